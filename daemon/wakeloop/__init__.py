@@ -1,0 +1,77 @@
+"""Wakeloop: LLM agents that sleep in Redis, wake on events, and are steered by hooks."""
+
+from ._app.app import App
+from ._client import ApiError, Client
+from ._config import env
+from ._core.errors import (
+    HookError,
+    MaxTurnsError,
+    ModelError,
+    OutputError,
+    RunTimeoutError,
+    SetupError,
+    StoreError,
+    WakeloopError,
+)
+from ._core.events import Event
+from ._core.messages import Message, ToolCall, ToolSpec, image
+from ._core.patch import Deny, Hold, Patch, Send
+from ._core.state import Change, Failure, RunResult, State
+from ._core.usage import Usage
+from ._engine.agent import Agent
+from ._engine.hooks import Hook, before, optional
+from ._engine.scope import agent_usage, complete
+from ._ingest.routes import Route
+from ._ingest.sources import PullSource, PushSource, Rejected, Reply, Request, Sender
+from ._run import Result, run, run_sync
+from .tools import Deferred, Tool, ToolContext, ToolError, tool
+
+__all__ = [
+    "Agent",
+    "ApiError",
+    "App",
+    "Change",
+    "Client",
+    "Deferred",
+    "Deny",
+    "Event",
+    "Failure",
+    "Hold",
+    "Hook",
+    "HookError",
+    "MaxTurnsError",
+    "Message",
+    "ModelError",
+    "OutputError",
+    "Patch",
+    "PullSource",
+    "PushSource",
+    "Rejected",
+    "Reply",
+    "Request",
+    "Result",
+    "Route",
+    "RunResult",
+    "RunTimeoutError",
+    "Send",
+    "Sender",
+    "SetupError",
+    "State",
+    "StoreError",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "ToolSpec",
+    "Usage",
+    "WakeloopError",
+    "agent_usage",
+    "before",
+    "complete",
+    "env",
+    "image",
+    "optional",
+    "run",
+    "run_sync",
+    "tool",
+]

@@ -1,0 +1,1 @@
+"""An app: agents and the routes to them, and how one is loaded from a file."""

@@ -1,0 +1,72 @@
+"""What a daemon runs."""
+
+from collections.abc import Sequence
+
+from .._config import Limits
+from .._core.errors import SetupError, suggest
+from .._core.events import INBOX
+from .._engine.agent import Agent, refuse_repeats
+from .._engine.engine import UNDRAINED_INBOX
+from .._engine.hooks import ToolLike, as_tools
+from .._engine.kit import Kit
+from .._ingest.routes import Route
+from ..models import Model
+from ..models._names import resolve
+
+
+class App:
+    """Agents, and the routes that bring them events.
+
+    Args:
+        agents: The definitions that this daemon runs.
+        routes: Which events go to which agent.
+        tools: Tools that any hook may offer to the model by name.
+        model: The model of agents that name none.
+    """
+
+    def __init__(
+        self,
+        agents: Sequence[Agent],
+        *,
+        routes: Sequence[Route] = (),
+        tools: Sequence[ToolLike] = (),
+        model: str | Model | None = None,
+    ) -> None:
+        self.agents = tuple([agents] if isinstance(agents, Agent) else agents)
+        self.routes = tuple(routes)
+        self.tools = as_tools(tools)
+        self.model = model
+        if model is not None:
+            resolve(model)
+        for kind, items in ((Agent, self.agents), (Route, self.routes)):
+            for item in items:
+                if not isinstance(item, kind):
+                    raise SetupError(f"App expected {kind.__name__}(...) and got {item!r}.")
+
+        names = [agent.name for agent in self.agents]
+        sources = {id(route.source): route.source.name for route in self.routes}
+        refuse_repeats("agents", names)
+        refuse_repeats("sources", sources.values())
+        refuse_repeats("tools of the app", (tool.name for tool in self.tools))
+        for route in self.routes:
+            if route.to not in names:
+                raise SetupError(
+                    f"{route!r} leads to an agent that is not in App([...]). "
+                    f"{suggest(route.to, names)}"
+                )
+        kits_of(self, Limits())  # refuses an agent without a model
+
+
+def kits_of(app: App, limits: Limits) -> list[Kit]:
+    peers = {agent.name for agent in app.agents}
+    return [Kit(each, limits, model=app.model, tools=app.tools, peers=peers) for each in app.agents]
+
+
+def warnings_of(app: App) -> list[str]:
+    """An agent that has a plain hook may drain its inbox; the engine warns if it does not."""
+    filled = {route.to for route in app.routes if route.into == INBOX}
+    return [
+        f"Agent {agent.name!r}: {UNDRAINED_INBOX}"
+        for agent in app.agents
+        if agent.name in filled and all(hook.before for hook in agent.hooks)
+    ]

@@ -1,0 +1,77 @@
+"""Load an app from `FILE.py`, `FILE.py:NAME` or `MODULE:NAME`."""
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from .._config import collecting_unset, unset
+from .._core.errors import SetupError, suggest
+from .._usercode import users_traceback
+from .app import App
+
+
+def load_app(target: str, problems: list[str] | None = None) -> App:
+    """With `problems`, unset variables are noted there, and the app is good only for checking."""
+    place, colon, name = target.rpartition(":")
+    if not (colon and name.isidentifier()):
+        place, name = target, ""
+
+    with collecting_unset() as missing:
+        try:
+            module = _import(place)
+        except (Exception, SystemExit) as error:
+            # It may only have tripped over the stand-in for an unset value.
+            raise SetupError(_all_unset(missing) or _explain(place, error)) from None
+    if missing and problems is None:
+        raise SetupError(_all_unset(missing))
+    if problems is not None:
+        problems += _all_unset(missing).splitlines()
+
+    apps = {key: value for key, value in vars(module).items() if isinstance(value, App)}
+    if not apps:
+        raise SetupError(f"{place} defines no App. Add a line: app = App([agent], routes=[...])")
+    name = name or ("app" if len(apps) > 1 else next(iter(apps)))
+    if name not in apps:
+        raise SetupError(
+            f"{place} has no App named {name!r}. Write {place}:NAME. {suggest(name, apps)}"
+        )
+    return apps[name]
+
+
+def _all_unset(names: list[str]) -> str:
+    return "\n".join(map(unset, dict.fromkeys(names)))
+
+
+def _import(place: str) -> ModuleType:
+    path = Path(place)
+    if path.is_dir() and (path / "app.py").exists():
+        path = path / "app.py"
+    if not path.is_file():
+        is_module = all(part.isidentifier() for part in place.split(".")) and path.suffix != ".py"
+        sys.path.insert(0, str(Path.cwd()))
+        if is_module and importlib.util.find_spec(place.partition(".")[0]):
+            return importlib.import_module(place)
+        raise SetupError(f"There is no file {place}. Check the path, or run: wakeloop init")
+
+    # The file may import its neighbours. Its own name must not shadow a module that is loaded.
+    path = path.resolve()
+    sys.path.insert(0, str(path.parent))
+    name = path.stem if path.stem not in sys.modules else f"wakeloop_app_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise SetupError(f"{place} is not a Python file. An app's name ends in .py.")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _explain(place: str, error: BaseException) -> str:
+    if not isinstance(error, SetupError):
+        return f"{place} could not be loaded. Mend this, and try again:\n{users_traceback(error)}"
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+    return (
+        f"{Path(frames[-1].filename).name}:{frames[-1].lineno}: {error}" if frames else str(error)
+    )

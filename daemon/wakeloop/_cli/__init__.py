@@ -1,0 +1,47 @@
+"""The `wakeloop` command."""
+
+import os
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+from .._core.errors import WakeloopError
+
+
+def main() -> None:
+    import cyclopts
+
+    from . import chat, check, demo, init, inspecting, serve, steering
+    from .terminal import complain, load_dotenv
+
+    cli = cyclopts.App(
+        name="wakeloop",
+        help="LLM agents that sleep in Redis, wake on events, and are steered by hooks.",
+        version=lambda: version("wakeloop"),
+        default_parameter=cyclopts.Parameter(negative=()),
+        result_action="return_int_as_exit_code_else_zero",
+    )
+    store = cyclopts.App(name="store", help="The embedded store.")
+    store.command(serve.url)
+    groups: dict[str, list[Callable[..., object]]] = {
+        "Run": [demo.demo, init.init, check.check, serve.serve],
+        "Watch": [inspecting.ls, inspecting.show, inspecting.log, inspecting.tail],
+        "Steer": [chat.chat, *steering.COMMANDS],
+    }
+    for order, (title, commands) in enumerate(groups.items()):
+        group = cyclopts.Group(title, sort_key=order)
+        for place, command in enumerate(commands):
+            cli.command(command, group=group, sort_key=place)
+    cli.command(store)
+
+    try:
+        load_dotenv(Path.cwd())
+        sys.exit(cli())
+    except WakeloopError as error:
+        complain(str(error))
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # as with `| head`; keep the interpreter from flushing into it again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

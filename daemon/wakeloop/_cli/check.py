@@ -1,0 +1,87 @@
+"""Find what would stop `serve`, without starting anything."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from .._app.app import kits_of, warnings_of
+from .._config import Limits, mask
+from .._core.errors import WakeloopError
+from .options import SERVING, Json, Serving
+from .serve import AppFile, load
+from .terminal import say, say_json
+
+_STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "error"]
+    message: str
+
+
+def check(app: AppFile = "app.py", /, *, options: Serving = SERVING, json: Json = False) -> int:
+    """Look for a broken app, a missing key or secret, a busy port or an unreachable Redis.
+
+    It takes the options of `serve`, and exits with 1 if it finds an error.
+
+    Example: `wakeloop check app.py`
+    """
+    findings: list[Finding] = []
+    for probe in (_app(app), _port(options), _store(options)):
+        try:
+            findings.extend(probe)
+        except WakeloopError as error:
+            findings.append(Finding("error", mask(str(error)).rstrip()))
+    passed = all(finding.level != "error" for finding in findings)
+    if json:
+        say_json({"ok": passed, "findings": [finding._asdict() for finding in findings]})
+    for level, message in [] if json else findings:
+        say((f"{level:<8}", _STYLES[level]), message.replace("\n", "\n" + " " * 8))
+    return 0 if passed else 1
+
+
+def _app(target: str) -> Iterator[Finding]:
+    unset: list[str] = []
+    app = load(target, unset)
+    yield from (Finding("error", problem) for problem in unset)
+    agents = ", ".join(agent.name for agent in app.agents) or "no agents"
+    yield Finding("ok", f"{target} loads: {agents}; {len(app.routes)} route(s).")
+    for kit in kits_of(app, Limits.from_env()):
+        yield from (Finding("error", mask(problem)) for problem in kit.problems())
+    yield from (Finding("warning", warning) for warning in warnings_of(app))
+
+
+def _port(options: Serving) -> Iterator[Finding]:
+    from .._server.daemon import bind
+
+    bind(options.host, options.port).close()
+    yield Finding("ok", f"Port {options.port} is free.")
+
+
+def _store(options: Serving) -> Iterator[Finding]:
+    yield from asyncio.run(_redis(options.redis) if options.redis else _embedded(options))
+
+
+async def _redis(url: str) -> list[Finding]:
+    from .._store.link import Link, public_url
+    from .._store.preflight import check_server
+
+    link = Link(url)
+    try:
+        version, warnings = await check_server(link)
+    finally:
+        await link.close()
+    found = Finding("ok", f"{version} answers at {public_url(url)}.")
+    return [found, *(Finding("warning", warning) for warning in warnings)]
+
+
+async def _embedded(options: Serving) -> list[Finding]:
+    from .._store.install import find_server
+
+    folder = options.data_dir.resolve()
+    nearest = next(each for each in (folder, *folder.parents) if each.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        return [Finding("error", f"Cannot write to {nearest}. Choose another --data-dir.")]
+    program = await find_server() or "Valkey, which `serve` will install from conda-forge"
+    return [Finding("ok", f"The embedded store will run {program}.")]

@@ -1,0 +1,106 @@
+"""Run the real daemon on a small app, and show what happens."""
+
+import logging
+import os
+import secrets
+import shlex
+import shutil
+import tempfile
+from contextlib import ExitStack, suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from .._app.loader import load_app
+from .._client import ApiError, Client
+from .._config import DEFAULT_PORT
+from .._core.errors import SetupError
+from .options import Serving
+from .render import say_commit
+from .serve import run_daemon
+from .terminal import log_to_stderr, say
+from .tour import AGENT, KEY, give_tour
+
+if TYPE_CHECKING:
+    from .._server.daemon import Daemon
+
+
+def demo(
+    *,
+    once: Annotated[bool, Parameter(help="Exit after the tour.")] = False,
+    model: Annotated[str | None, Parameter(help="A real model, such as claude-opus-5-5.")] = None,
+    port: Annotated[
+        int | None, Parameter(help=f"By default {DEFAULT_PORT}, or any free one.")
+    ] = None,
+    data_dir: Annotated[Path | None, Parameter(help="By default a temporary folder.")] = None,
+) -> None:
+    """Watch GitHub events wake, steer and stop an agent. It needs no key and no Redis.
+
+    Example: `wakeloop demo --once`
+    """
+    if model:
+        say(f"The model is {model}. The daemon, its store and the webhooks are real too.")
+    else:
+        say("The model is scripted, so no key is needed; --model NAME uses a real one.")
+        say("Everything else is real: the daemon, its store and the signed webhooks.")
+    log_to_stderr(logging.INFO)
+    secret = secrets.token_hex(12)
+    os.environ.update(WAKELOOP_DEMO_SECRET=secret, WAKELOOP_DEMO_MODEL=model or "")
+    app = load_app(str(files(__package__) / "templates" / "demo" / "app.py"))
+
+    with ExitStack() as stack:
+        folder = data_dir or Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="wakeloop-"))
+        )
+
+        async def present(daemon: "Daemon") -> None:
+            async with Client(daemon.url, token=daemon.service.token) as client:
+                with suppress(ApiError):
+                    await client.delete(AGENT, KEY)  # left by an earlier tour in this --data-dir
+                async with client.feed() as feed:
+                    await give_tour(client, feed, secret)
+                    await _say_what_next(daemon.url, folder, secret, once)
+                    while not once:
+                        say_commit(await anext(feed))
+
+        run_daemon(
+            app, Serving(port=_free_port() if port is None else port, data_dir=folder), present
+        )
+
+
+def _free_port() -> int:
+    from .._server.daemon import bind
+
+    try:
+        bind("127.0.0.1", DEFAULT_PORT).close()
+    except SetupError:
+        return 0
+    return DEFAULT_PORT
+
+
+async def _say_what_next(url: str, folder: Path, secret: str, once: bool) -> None:
+    from .._store.embedded import Embedded
+    from .._store.install import find_server
+
+    beside = str((await find_server() or Path()).parent)
+    redis_cli = "redis-cli"
+    if not shutil.which(redis_cli):
+        redis_cli = (
+            shutil.which(redis_cli, path=beside)
+            or shutil.which("valkey-cli", path=beside)
+            or redis_cli
+        )
+    post = ["curl", f"{url}/webhooks/webhook?key=mine", "-H", f"Authorization: Bearer {secret}"]
+    read = ["XREAD", "BLOCK", "0", "STREAMS", "wakeloop:{0}:feed", "$"]
+    for caption, command in (
+        ("Push your own event:", [*post, "-d", "The nightly build failed."]),
+        (
+            "Watch with redis-cli:",
+            [redis_cli, "-s", str(Embedded(folder).socket), "-r", "-1", *read],
+        ),
+    ):
+        say((f"\n{caption}", "bold"), f"\n  {shlex.join(command)}")
+    ending = "Without --once, the daemon stays up for these." if once else "Ctrl-C stops the demo."
+    say(f"\n{ending} `wakeloop init` writes an app of your own.")

@@ -1,0 +1,162 @@
+"""Commands that look at a running daemon."""
+
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from .._client import Client, instance_path
+from .._core.state import Status
+from .options import REMOTE, AgentName, Key, Remote
+from .render import STATUS_STYLES, Json, call_text, compact, message_text, say_commit, usage_text
+from .terminal import Piece, one_line, say, say_json, say_table
+
+Full = Annotated[bool, Parameter(help="Do not cut long lines.")]
+_ROLE_STYLES = {"user": "bold blue", "assistant": "bold green", "tool": "yellow"}
+
+
+async def ls(
+    agent: Annotated[str | None, Parameter(help="List this agent's instances.")] = None,
+    /,
+    *,
+    status: Annotated[Status | None, Parameter(help="Only instances with this status.")] = None,
+    limit: Annotated[int, Parameter(help="At most this many instances; 0 for all.")] = 100,
+    remote: Remote = REMOTE,
+) -> None:
+    """List the agents, or one agent's instances.
+
+    Example: `wakeloop ls triage --status failed`
+    """
+    async with remote.client() as client:
+        if agent is None and status is None:
+            return _list_agents(await client.agents(), remote.json)
+        names = [agent] if agent else [each["name"] for each in await client.agents()]
+        heads = [head for name in names for head in await _heads(client, name, status, limit)]
+    shown = heads[: limit or None]
+    if len(shown) < len(heads):
+        say(f"Showing the first {limit}. Pass --limit 0 for all.", stderr=True)
+    if remote.json:
+        return say_json(shown)
+    rows: list[list[Piece]] = [
+        [
+            head["agent"],
+            head["key"],
+            (head["status"], STATUS_STYLES.get(head["status"], "")),
+            str(head["seq"]),
+            f"{head['usage']['usd']:.4f}",
+            head["updated"][:19].replace("T", " "),
+            one_line(head["reason"] or (head["result"] or {}).get("text", ""), 60),
+        ]
+        for head in shown
+    ]
+    say_table(["AGENT", "KEY", "STATUS", "SEQ", "USD", "UPDATED (UTC)", "LAST"], rows)
+
+
+async def _heads(client: Client, agent: str, status: Status | None, limit: int) -> list[Json]:
+    heads: list[Json] = []
+    async for head in client.instances(agent, status=status):
+        heads.append(head)
+        if 0 < limit < len(heads):
+            break
+    return heads
+
+
+def _list_agents(agents: list[dict[str, Any]], json: bool) -> None:
+    if json:
+        return say_json(agents)
+    rows: list[list[Piece]] = [
+        [
+            agent["name"],
+            agent["model"],
+            ", ".join(f"{n} {status}" for status, n in agent["instances"].items() if n) or "none",
+            ", ".join(agent["hooks"]),
+        ]
+        for agent in agents
+    ]
+    say_table(["AGENT", "MODEL", "INSTANCES", "HOOKS"], rows)
+
+
+async def show(
+    agent: AgentName,
+    key: Key,
+    /,
+    *,
+    at: Annotated[int | None, Parameter(help="The state after this commit.")] = None,
+    remote: Remote = REMOTE,
+) -> None:
+    """Show an instance's state and transcript.
+
+    Example: `wakeloop show triage 'octo/app#12'`
+    """
+    async with remote.client() as client:
+        state = await client._json("GET", instance_path(agent, key), query={"at": at})
+    if remote.json:
+        return say_json(state)
+    say_status(state)
+    facts = {
+        "commit": f"{state['seq']}, run {state['run_number']}, turn {state['turn']}",
+        "model": state["model"],
+        "usage": usage_text(state["usage"]),
+        "pending": state["pending"] and f"{state['pending']} input(s)",
+        "inbox": state["inbox"] and f"{len(state['inbox'])} event(s)",
+        **{f"ext.{k}": one_line(compact(v), 200) for k, v in state["ext"].items() if k != "inbox"},
+        **{f"timer {name}": due for name, due in state["timers"].items()},
+        **{c["id"]: f"{c['state']}: {call_text(c)}" for c in state["calls"] + state["running"]},
+    }
+    for name, value in facts.items():
+        if value:
+            say((f"  {one_line(name):<9} ", "dim"), value)
+    if state["error"] and state["error"]["traceback"]:
+        say(("\n" + state["error"]["traceback"].rstrip(), "red"))
+    for note, messages in (("", state["messages"]), (" (queued)", state["queued"])):
+        for message in messages:
+            say((f"\n{message['role']}{note}", _ROLE_STYLES[message["role"]]))
+            say("  " + message_text(message).replace("\n", "\n  "))
+
+
+def say_status(state: Json) -> None:
+    status = (state["status"], STATUS_STYLES.get(state["status"], "bold"))
+    outcome = f" ({state['outcome']})" if state["status"] == "idle" and state["outcome"] else ""
+    reason = f": {state['reason']}" if state["reason"] else ""
+    say(f"{state['agent']} {one_line(state['key'])} is ", status, outcome, reason)
+
+
+async def log(
+    agent: AgentName,
+    key: Key,
+    /,
+    *,
+    after: Annotated[int, Parameter(help="Start after this commit.")] = 0,
+    full: Full = False,
+    remote: Remote = REMOTE,
+) -> None:
+    """Show an instance's commits: each change, and which hook did what.
+
+    Example: `wakeloop log triage 'octo/app#12' --full`
+    """
+    async with remote.client() as client:
+        async for commit in client.log(agent, key, after=after):
+            say_json(commit) if remote.json else say_commit(commit, full)
+
+
+async def tail(
+    agent: Annotated[str | None, Parameter(help="Only this agent.")] = None,
+    key: Annotated[str | None, Parameter(help="Only this instance.")] = None,
+    /,
+    *,
+    after: Annotated[str | None, Parameter(help="Resume after this id; 0 is the start.")] = None,
+    full: Full = False,
+    remote: Remote = REMOTE,
+) -> None:
+    """Follow every change as it happens, and which hook did what.
+
+    Example: `wakeloop tail triage`
+    """
+    async with remote.client() as client, client.feed(agent=agent, key=key, after=after) as feed:
+        say((f"Following {client.url}. Ctrl-C stops.", "dim"), stderr=True)
+        async for item in feed:
+            if remote.json:
+                say_json(item)
+            elif item["kind"] == "commit":
+                say_commit(item, full)
+            else:
+                say(("Some commits left the feed unread; `wakeloop log` has them.", "yellow"))

@@ -1,0 +1,80 @@
+"""Run the daemon until a signal says to stop."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from .._app.app import App
+from .._app.loader import load_app
+from .._core.errors import SetupError
+from .._tasks import Background
+from .options import DATA_DIR, SERVING, DataDir, Json, Serving
+from .terminal import load_dotenv, log_to_stderr, say, say_json
+
+if TYPE_CHECKING:
+    from .._server.daemon import Daemon
+
+AppFile = Annotated[str, Parameter(help="FILE.py, FILE.py:NAME or MODULE:NAME.")]
+
+
+def serve(app: AppFile = "app.py", /, *, options: Serving = SERVING) -> None:
+    """Run an app's agents, and take webhooks and API calls.
+
+    SIGTERM or Ctrl-C lets work in flight finish; a second one stops at once.
+
+    Example: `wakeloop serve app.py --redis redis://localhost`
+    """
+    log_to_stderr()
+    run_daemon(load(app), options, lambda _: asyncio.Event().wait())
+
+
+def load(app: str, unset: list[str] | None = None) -> App:
+    load_dotenv(Path(app).parent)
+    return load_app(app, unset)
+
+
+def run_daemon(app: App, options: Serving, main: Callable[["Daemon"], Awaitable[object]]) -> None:
+    """Serve until `main` returns or a signal comes, then drain."""
+    import uvloop
+
+    from .._server.daemon import serving
+
+    phases: list[Background] = []  # starting, serving, draining: a signal ends the one at hand
+
+    async def phase(work: Callable[[], Awaitable[object]]) -> None:
+        phases.append(Background(work))
+        await phases[-1].task
+
+    async def live() -> None:
+        async with serving(app, options.settings()) as daemon:
+            await phase(partial(main, daemon))
+            await phase(daemon.drain)
+
+    async def supervise() -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, lambda: phases[-1].cancel())
+        await phase(live)
+
+    uvloop.run(supervise())
+
+
+def url(*, data_dir: DataDir = DATA_DIR, json: Json = False) -> None:
+    """Print the address of the embedded store, for other Redis clients.
+
+    Example: `wakeloop store url`
+    """
+    from .._store.embedded import Embedded
+
+    store = Embedded(data_dir)
+    if not store.folder.is_dir():
+        raise SetupError(
+            f"There is no embedded store in {data_dir}. Start `wakeloop serve`, or pass --data-dir."
+        )
+    say_json({"url": store.url, "running": store.is_running}) if json else say(store.url)
+    if not store.is_running:
+        say("It is not running now. `wakeloop serve` starts it.", stderr=True)

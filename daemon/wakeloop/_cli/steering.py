@@ -1,0 +1,195 @@
+"""Commands that give an instance an input."""
+
+import sys
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from .._client import instance_path
+from .._core.errors import SetupError
+from .._ingest.sources import Rejected, Request
+from .inspecting import say_status
+from .options import REMOTE, AgentName, Key, Remote
+from .render import Json
+from .terminal import say, say_json
+
+Reason = Annotated[str | None, Parameter(help="Why, for the log.")]
+
+
+def text_or_stdin(text: str) -> str:
+    return Request(sys.stdin.buffer.read()).text() if text == "-" else text
+
+
+def json_or_text(text: str) -> Any:
+    """JSON, or else the text itself. What looks like an object or a list must be valid."""
+    try:
+        return Request().json(text)
+    except Rejected as error:
+        if text.lstrip().startswith(("{", "[")):
+            raise SetupError(error.cause.replace("The body", "That")) from None
+        return text
+
+
+async def request(
+    remote: Remote, method: str, agent: str, key: str, action: str, body: Json, **query: object
+) -> Json:
+    async with remote.client() as client:
+        path = instance_path(agent, key, action)
+        reply = await client._json(method, path, body=body, query=query)
+    if remote.json:
+        say_json(reply)
+    return reply
+
+
+async def control(remote: Remote, agent: str, key: str, action: str, **body: object) -> None:
+    state = await request(remote, "POST", agent, key, action, body)
+    if not remote.json:
+        say_status(state)
+        if state["pending"] and state["status"] in ("paused", "failed"):
+            say((f"{state['pending']} input(s) wait for `wakeloop resume`.", "dim"))
+
+
+async def send(
+    agent: AgentName,
+    key: Key,
+    message: Annotated[str, Parameter(help="The text; - reads stdin.", allow_leading_hyphen=True)],
+    /,
+    *,
+    wait: Annotated[float | None, Parameter(help="Seconds to wait for the answer.")] = None,
+    remote: Remote = REMOTE,
+) -> int:
+    """Send a message, creating the instance if need be.
+
+    With --wait it prints the answer, and exits with 1 if the run failed or has not ended.
+
+    Example: `wakeloop send triage 'octo/app#12' 'Look again.' --wait 60`
+    """
+    body = {"content": text_or_stdin(message)}
+    reply = await request(remote, "POST", agent, key, "messages", body, wait=wait)
+    if not remote.json:
+        if not wait:
+            say("Stored.")
+        elif reply["status"] == "idle" and reply["outcome"] not in (None, "stopped"):
+            say(reply["result"]["text"])
+        else:
+            say_status(reply)
+    return int(bool(wait) and reply["status"] != "idle")
+
+
+async def send_event(
+    agent: AgentName,
+    key: Key,
+    payload: Annotated[
+        str | None, Parameter(help="JSON or text; - reads stdin.", allow_leading_hyphen=True)
+    ] = None,
+    /,
+    *,
+    type: Annotated[str, Parameter(help="The event's type.")] = "event",
+    data: Annotated[str | None, Parameter(help="The payload, as an option.")] = None,
+    text: Annotated[str | None, Parameter(help="What the model reads; else the payload.")] = None,
+    id: Annotated[str | None, Parameter(help="An id that is applied only once.")] = None,
+    into: Annotated[str, Parameter(help="The key of ext that gets it.")] = "inbox",
+    remote: Remote = REMOTE,
+) -> None:
+    """Give an instance an event, creating the instance if need be.
+
+    Example: `wakeloop send-event triage 'octo/app#12' '{"job": "lint"}' --type ci.failed`
+    """
+    given = text_or_stdin(payload or data or "")
+    value = json_or_text(given) if given else None
+    text = text or (value if isinstance(value, str) else "")
+    body = {"type": type, "id": id, "source": "cli", "text": text, "data": value, "into": into}
+    reply = await request(remote, "POST", agent, key, "events", body)
+    if not remote.json:
+        say(
+            "Stored." if reply["status"] == "stored" else "A duplicate: it has had that id already."
+        )
+
+
+async def set_ext(
+    agent: AgentName,
+    key: Key,
+    /,
+    *values: Annotated[str, Parameter(help="NAME=VALUE, or a JSON object. A null removes a key.")],
+    remote: Remote = REMOTE,
+) -> None:
+    """Merge keys into an instance's ext. A value is JSON, or else text.
+
+    Example: `wakeloop set-ext triage 'octo/app#12' muted=true owner=payments`
+    """
+    changes: dict[str, Any] = {}
+    for value in values or ("",):
+        name, equals, text = value.partition("=")
+        if value.lstrip().startswith("{"):
+            changes |= json_or_text(value)
+        elif name and equals:
+            changes[name] = json_or_text(text)
+        else:
+            raise SetupError(f"{value!r} sets nothing. Write NAME=VALUE, or a JSON object.")
+    state = await request(remote, "PATCH", agent, key, "ext", changes)
+    if not remote.json:
+        say_status(state)
+
+
+async def pause(
+    agent: AgentName, key: Key, /, *, reason: Reason = None, remote: Remote = REMOTE
+) -> None:
+    """Start no more work until a resume. Inputs stay pending.
+
+    Example: `wakeloop pause triage 'octo/app#12' --reason 'looking into it'`
+    """
+    await control(remote, agent, key, "pause", reason=reason)
+
+
+async def resume(
+    agent: AgentName,
+    key: Key,
+    /,
+    *,
+    skip: Annotated[bool, Parameter(help="Set aside the change that a hook failed on.")] = False,
+    remote: Remote = REMOTE,
+) -> None:
+    """Let a paused or failed instance go on.
+
+    Example: `wakeloop resume triage 'octo/app#12' --skip`
+    """
+    await control(remote, agent, key, "resume", skip=skip)
+
+
+async def restart(
+    agent: AgentName,
+    key: Key,
+    message: Annotated[str | None, Parameter(help="The new transcript's first message.")] = None,
+    /,
+    *,
+    reason: Reason = None,
+    remote: Remote = REMOTE,
+) -> None:
+    """Cancel work and start over with an empty transcript. ext and timers stay.
+
+    Example: `wakeloop restart triage 'octo/app#12' 'Start from the newest run.'`
+    """
+    await control(remote, agent, key, "restart", content=message, reason=reason)
+
+
+async def interrupt(
+    agent: AgentName, key: Key, /, *, reason: Reason = None, remote: Remote = REMOTE
+) -> None:
+    """Cancel the model call or the tools in flight.
+
+    Example: `wakeloop interrupt triage 'octo/app#12'`
+    """
+    await control(remote, agent, key, "interrupt", reason=reason)
+
+
+async def rm(agent: AgentName, key: Key, /, *, remote: Remote = REMOTE) -> None:
+    """Remove an instance, with its log and its pending inputs.
+
+    Example: `wakeloop rm triage 'octo/app#12'`
+    """
+    async with remote.client() as client:
+        await client.delete(agent, key)
+    say_json({"status": "deleted"}) if remote.json else say("Deleted.")
+
+
+COMMANDS = (send, send_event, set_ext, pause, resume, restart, interrupt, rm)

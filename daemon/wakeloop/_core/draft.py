@@ -1,0 +1,68 @@
+"""A commit in the making."""
+
+from itertools import count
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from . import records as r
+from .fold import apply, committed
+from .instance import Instance
+from .state import State
+from .usage import NO_USAGE, Usage
+
+
+class Mark(NamedTuple):
+    instance: Instance
+    length: int
+    usage: Usage
+
+
+class Draft:
+    """The records of the next commit, and the instance as they leave it."""
+
+    def __init__(self, base: Instance, now: int) -> None:
+        self.base = base
+        self.instance = replace(base, now=max(now, base.now))
+        self.records: list[r.Record] = []
+        self.usage = NO_USAGE
+        self._serial = count(1)
+        self._view: State | None = None
+
+    def add(self, record: r.Record) -> None:
+        self.instance = apply(self.instance, record)
+        self.records.append(record)
+        if usage := r.usage_of(record):
+            self.usage += usage
+        self._view = None
+
+    @property
+    def view(self) -> State:
+        if self._view is None:
+            self._view = self.instance.view()
+        return self._view
+
+    def new_id(self) -> str:
+        """An id that no other instance, commit or call of this method gives."""
+        return f"{self.base.incarnation}_{self.base.seq + 1}_{next(self._serial)}"
+
+    def mark(self) -> Mark:
+        return Mark(self.instance, len(self.records), self.usage)
+
+    def rewind(self, mark: Mark) -> None:
+        """Take back what was added since the mark, except the money that it spent."""
+        undone = self.records[mark.length :]
+        del self.records[mark.length :]
+        self.instance, self.usage, self._view = mark.instance, mark.usage, None
+        for record in undone:
+            if r.usage_of(record):
+                self.add(record)
+
+    @property
+    def starts_work(self) -> bool:
+        return any(isinstance(record, r.ModelCalled | r.ToolStarted) for record in self.records)
+
+    def seal(self) -> tuple[r.Commit, Instance]:
+        """The commit, and the instance once it is stored."""
+        records = [x for x in self.records if not (isinstance(x, r.Patched) and x.is_empty)]
+        return r.Commit(self.base.seq + 1, self.instance.now, records), committed(self.instance)

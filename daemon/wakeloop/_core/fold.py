@@ -1,0 +1,285 @@
+"""What each record does to an instance. Nothing else changes one."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from . import records as r
+from .diff import rebuild
+from .events import INBOX, Event, StoredEvent, as_event
+from .instance import Attempts, Instance, measured
+from .messages import Message, ToolCall, result_of
+from .patch import Hold
+from .state import Change, Kind
+from .transcript import Transcript, open_calls
+from .usage import NO_USAGE
+from .values import FrozenList, encode, freeze, merged
+
+MINUTE_MS = 60_000
+
+
+def fold(instance: Instance, commit: r.Commit) -> Instance:
+    instance = replace(instance, now=commit.time)
+    for record in commit.records:
+        instance = apply(instance, record)
+    return committed(instance)
+
+
+def committed(i: Instance) -> Instance:
+    if i.failure and i.undo:
+        return replace(i, seq=i.seq + 1)
+    return replace(i, seq=i.seq + 1, undo=None, patches=())
+
+
+def apply(i: Instance, record: r.Record) -> Instance:
+    if usage := r.usage_of(record):
+        i = replace(i, usage=i.usage + usage, run_usage=i.run_usage + usage)
+    match record:
+        case r.Responded():
+            return _responded(_changed(i, "response", message=record.message), record)
+        case r.ToolAnswered(message=message):
+            call = i.open_call(message.tool_call_id)
+            return _place(_changed(i, "tool_result", message=message, call=call), [message])
+        case r.ModelCalled():
+            return replace(i, model_call=i.seq + 1, kept_open=False)
+        case r.ToolStarted(rerun=False):
+            call = next(call for call in i.calls if call.id == record.id)
+            started = replace(call, state="started", reason=None, since=i.seq + 1)
+            return replace(i, calls=_without(i.calls, call.id), running=(*i.running, started))
+        case r.Patched():
+            return _patched(replace(i, patches=(*i.patches, record)), record)
+        case r.MessageReceived(message=message):
+            i = _from_outside(_changed(i, "message", message=message))
+            return _place(_with_ext(i, record.ext), [message])
+        case r.EventReceived():
+            return _event_received(_from_outside(_changed(i, "event")), record)
+        case r.ExtChanged():
+            return _with_ext(_from_outside(_changed(i, "ext")), record.ext)
+        case r.TimerFired(name=name):
+            i = _changed(i, "timer", name=name)
+            return replace(i, timers=merged(i.timers, {name: None}), hops=0)
+        case r.ModelErred():
+            attempts = Attempts(errors=i.attempts.errors + 1)
+            i = _changed(i, "error", error=record.error)
+            return _place(replace(i, model_call=0, attempts=attempts), [])
+        case r.Controlled():
+            return _controlled(i, record)
+        case r.Defined():
+            return measured(replace(i, definition=record))
+        case r.RunStarted():
+            return _run_started(i, record)
+        case r.Restarted():
+            messages = rebuild(i.messages, record.rewrite)
+            i = replace(i, messages=Transcript(), queued=(), silent=False, uncounted_tokens=0)
+            i = replace(i, patched_system=None, patched_tools=None, patched_model=None)
+            return _place(_with_prompt(measured(i), record), messages)
+        case r.Retrying():
+            attempts = replace(
+                i.attempts,
+                until=record.until,
+                retries=i.attempts.retries + 1,
+                cutoffs=i.attempts.cutoffs + bool(record.max_tokens),
+                max_tokens=record.max_tokens or i.attempts.max_tokens,
+            )
+            return _place(replace(i, model_call=0, attempts=attempts), [])
+        case r.Postponed():
+            return replace(i, attempts=replace(i.attempts, until=record.until))
+        case r.ToolDeferred():
+            return replace(i, deferred={**i.deferred, record.id: record.until})
+        case r.Cancelled():
+            return _place(replace(i, model_call=0), record.inject)
+        case r.KeptOpen():
+            return replace(i, kept_open=True)
+        case r.Rested():
+            i = replace(i, outcome=record.outcome, reason=record.reason, result=record.result)
+            i = replace(i, in_run=False, kept_open=False, turn=0, attempts=Attempts())
+            return measured(replace(i, patched_system=None, patched_tools=None, patched_model=None))
+        case r.Paused():
+            return replace(i, paused=record.reason)
+        case r.Failed():
+            return replace(i, failure=record.error, undo=i.undo if record.unfinished else None)
+        case r.Resumed():
+            return replace(i, failure=None, own_runs=())
+        case r.Skipped():
+            return _place(_undone(i), record.inject)
+        case r.Sent(id=sent) | r.DeadLetter(send=r.Outgoing(id=sent)):
+            return replace(i, outbox=tuple(send for send in i.outbox if send.id != sent))
+        case r.SendFailed():
+            outbox = (
+                replace(s, attempts=s.attempts + 1, until=record.until) if s.id == record.id else s
+                for s in i.outbox
+            )
+            return replace(i, outbox=tuple(outbox))
+    return i
+
+
+def _changed(i: Instance, kind: Kind, **details: Any) -> Instance:
+    change = Change(kind=kind, **details)
+    return replace(i, change=change, event=None, kept_open=False, undo=i, patches=())
+
+
+def _from_outside(i: Instance) -> Instance:
+    return replace(i, own_runs=(), hops=0)
+
+
+def _without(calls: tuple[ToolCall, ...], call_id: str) -> tuple[ToolCall, ...]:
+    return tuple(call for call in calls if call.id != call_id)
+
+
+def _with_call(i: Instance, call: ToolCall) -> Instance:
+    return replace(i, calls=tuple(call if each.id == call.id else each for each in i.calls))
+
+
+def _place(i: Instance, arriving: Sequence[Message]) -> Instance:
+    """Append what may be appended now, and queue the rest. A result jumps the queue."""
+    queue = [*i.queued, *arriving]
+    waiting: list[Message] = []
+    for message in queue:
+        if message.role == "tool" and (call := i.open_call(message.tool_call_id)):
+            deferred = {id: until for id, until in i.deferred.items() if id != call.id}
+            i = replace(i, calls=_without(i.calls, call.id), running=_without(i.running, call.id))
+            i = replace(i, messages=i.messages.plus(message), deferred=deferred, silent=False)
+        elif waiting or i.calls or i.running or i.model_call:
+            waiting.append(message)
+        elif message.role != "tool":
+            calls = tuple(message.tool_calls)
+            i = replace(i, messages=i.messages.plus(message), calls=calls, silent=False)
+    i = replace(i, queued=tuple(waiting))
+    return _place(i, []) if waiting and len(waiting) < len(queue) else i
+
+
+def _responded(i: Instance, record: r.Responded) -> Instance:
+    answer = [record.message] if record.message else []
+    queued = i.queued
+    i = replace(i, model_call=0, turn=i.turn + 1, attempts=Attempts(), silent=True, queued=())
+    i = _place(i, answer)
+    if record.context_tokens:
+        estimate = i.prompt_tokens + i.messages.tokens
+        i = replace(i, uncounted_tokens=record.context_tokens - estimate)
+    return _place(i, [*record.inject, *queued]) if record.inject or queued else i
+
+
+def _event_received(i: Instance, record: r.EventReceived) -> Instance:
+    stored = StoredEvent(record.event)
+    i = _with_ext(i, {name: stored for name in record.into if name != INBOX})
+    if record.fills_inbox:
+        i = _with_inbox(i, [*i.inbox, stored], i.ext_bytes.get(INBOX, 0) + stored.size)
+    return _with_aliases(replace(i, event=stored.event, hops=record.hops), record.event.aliases)
+
+
+def _with_ext(i: Instance, changes: Mapping[str, Any]) -> Instance:
+    if INBOX in changes:
+        i = _with_inbox(i, [StoredEvent(as_event(event)) for event in changes[INBOX] or ()])
+    if values := {name: freeze(value) for name, value in changes.items() if name != INBOX}:
+        sizes = {
+            name: None if value is None else len(name) + len(encode(value))
+            for name, value in values.items()
+        }
+        i = replace(i, ext=merged(i.ext, values), ext_bytes=merged(i.ext_bytes, sizes))
+    return i
+
+
+def _with_inbox(i: Instance, events: list[StoredEvent], size: int | None = None) -> Instance:
+    size = sum(event.size for event in events) if size is None else size
+    ext = merged(i.ext, {INBOX: FrozenList(events)})
+    return replace(i, ext=ext, ext_bytes={**i.ext_bytes, INBOX: size})
+
+
+def _with_aliases(i: Instance, aliases: Iterable[str]) -> Instance:
+    return replace(i, aliases=tuple(dict.fromkeys([*i.aliases, *aliases]))) if aliases else i
+
+
+def _with_prompt(i: Instance, record: r.Patched | r.Restarted) -> Instance:
+    given = {
+        f"patched_{name}": value
+        for name in ("system", "tools", "model")
+        if (value := getattr(record, name)) is not None
+    }
+    return measured(replace(i, **given)) if given else i
+
+
+def _controlled(i: Instance, record: r.Controlled) -> Instance:
+    call = record.call
+    i = _from_outside(_changed(i, "control", name=record.name, call=call, message=record.message))
+    if record.name == "resume":
+        attempts = Attempts() if i.failure else i.attempts
+        return replace(i, paused=None, failure=None, attempts=attempts)
+    if record.name == "approve" and call:
+        return _with_call(i, replace(call, state="approved", reason=None))
+    if record.name == "deny" and call:
+        return _place(i, [record.message or result_of(call, "", is_error=True)])
+    return i
+
+
+def _run_started(i: Instance, record: r.RunStarted) -> Instance:
+    own_runs = (*(time for time in i.own_runs if time > i.now - MINUTE_MS), i.now)
+    i = replace(i, in_run=True, kept_open=False, outcome=None, reason=None, attempts=Attempts())
+    i = replace(i, run_number=record.number, run_started=i.now, run_usage=NO_USAGE, turn=0)
+    return replace(i, own_runs=own_runs)
+
+
+def _patched(i: Instance, patch: r.Patched) -> Instance:
+    for call_id, ruling in patch.calls.items():
+        call = i.open_call(call_id)
+        if call and isinstance(ruling, Hold):
+            i = _with_call(i, replace(call, state="held", reason=ruling.why, since=i.seq + 1))
+        elif call and isinstance(ruling, r.Rewrite):
+            i = _with_call(i, _rewritten(i, call, ruling.name, ruling.args))
+    if patch.rewrite is not None:
+        i = _with_transcript(i, Transcript(rebuild(i.messages, patch.rewrite)))
+    if patch.inject or patch.rewrite is not None:
+        i = _place(i, patch.inject)
+    if patch.inbox is not None:
+        pieces = [StoredEvent(p) if isinstance(p, Event) else p for p in patch.inbox]
+        i = _with_inbox(i, rebuild(i.inbox, pieces))
+    if patch.sections:
+        i = measured(replace(i, sections=merged(i.sections, patch.sections)))
+    if patch.timers:
+        due = {name: None if s is None else due_in(i, s) for name, s in patch.timers.items()}
+        i = replace(i, timers=merged(i.timers, due))
+    if patch.emit:
+        i = replace(i, outbox=i.outbox + patch.emit)
+    return _with_aliases(_with_prompt(_with_ext(i, patch.ext), patch), patch.aliases)
+
+
+def due_in(i: Instance, seconds: float) -> int:
+    return i.now + max(1, math.ceil(seconds * 1000))
+
+
+def _rewritten(i: Instance, call: ToolCall, name: str, args: Mapping[str, Any]) -> ToolCall:
+    state = "held" if call.state == "held" else "proposed"
+    return replace(call, name=name, args=args, state=state, since=i.seq + 1)
+
+
+def _with_transcript(i: Instance, messages: Transcript) -> Instance:
+    """The open calls follow the new transcript. One that it leaves as it was keeps its standing."""
+    calls, running = [], []
+    for call in open_calls(messages):
+        known = i.open_call(call.id)
+        if known and known.state == "started":
+            running.append(known)
+        elif known and i.messages.call(call.id) != call:
+            calls.append(_rewritten(i, known, call.name, call.args))
+        else:
+            calls.append(known or call)
+    return replace(
+        i,
+        messages=messages,
+        calls=tuple(calls),
+        running=tuple(running),
+        deferred={call.id: i.deferred[call.id] for call in running if call.id in i.deferred},
+        silent=i.silent and messages[-1:] == i.messages[-1:],
+        model_call=0,
+        uncounted_tokens=0,
+    )
+
+
+def _undone(i: Instance) -> Instance:
+    before = i.undo or i
+    # A skipped approval has used up its `since`; a new one lets the call be answered again.
+    calls = tuple(replace(c, since=i.seq + 1) if c.state == "held" else c for c in before.calls)
+    restored = ("messages", "queued", "silent", "running", "deferred", "ext", "ext_bytes")
+    i = replace(i, **{name: getattr(before, name) for name in restored})
+    return replace(i, calls=calls, kept_open=before.kept_open, failure=None, undo=None, own_runs=())

@@ -1,0 +1,60 @@
+"""Turn what is waiting for an instance into the first record of its next commit."""
+
+from msgspec.structs import replace
+
+from . import notices
+from . import records as r
+from .draft import Draft
+from .instance import Instance
+
+
+def receive(draft: Draft, record: r.Record) -> bool:
+    """Add an input to the draft, or a note that it came too late. Says whether hooks fire."""
+    i = draft.instance
+    match record:
+        case r.Responded() | r.ModelErred() | r.Retrying() if record.since != i.model_call:
+            record = r.Ignored("the model call was cancelled", record)
+        case r.ToolAnswered(message=message):
+            call = i.open_call(message.tool_call_id)
+            if call and call.state == "started" and call.since == record.since:
+                record = replace(record, message=notices.with_what_ran(i, call, message))
+            else:
+                record = r.Ignored("the call was already closed", record)
+        case r.ToolDeferred() if (record.id, record.since) not in _started(i):
+            record = r.Ignored("the call was already closed", record)
+        case r.Controlled():
+            record = _control(i, record)
+    draft.add(record)
+    return isinstance(record, r.ChangeRecord | r.Resumed)
+
+
+def _started(i: Instance) -> list[tuple[str, int]]:
+    return [(call.id, call.since) for call in i.running]
+
+
+def _control(i: Instance, control: r.Controlled) -> r.Record:
+    if control.name == "pause" and i.held:
+        return r.Ignored(f"the instance is already {i.status}", control)
+    if control.name == "resume" and not i.held:
+        return r.Ignored("the instance is neither paused nor failed", control)
+    if control.name == "resume" and i.undo:
+        if not control.skip:
+            return r.Resumed()
+        call = i.change.call if i.change.kind == "tool_result" else None
+        return r.Skipped((notices.set_aside(call),) if call else ())
+    if control.call:
+        call = i.open_call(control.call.id)
+        if not (call and call.state == "held" and call.since == control.call.since):
+            return r.Ignored("the call has been answered or changed", control)
+        if control.name == "deny":
+            return replace(control, message=notices.denied(call, control.reason))
+    return control
+
+
+def next_alarm(i: Instance) -> tuple[int, r.Record] | None:
+    """The earliest change that time alone will bring, and when."""
+    alarms: list[tuple[int, r.Record]] = [(due, r.TimerFired(n)) for n, due in i.timers.items()]
+    for call in i.running:
+        if deadline := i.deferred.get(call.id):
+            alarms.append((deadline, r.ToolAnswered(call.since, notices.timed_out(call))))
+    return None if i.held else min(alarms, key=lambda alarm: alarm[0], default=None)

@@ -1,0 +1,200 @@
+"""Everything that the log says about an instance, and what follows from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import field
+
+from .events import INBOX, Event, StoredEvent
+from .messages import Message, ToolCall, ToolSpec, text_tokens
+from .records import Defined, Outgoing, Patched
+from .state import Action, Change, Failure, Outcome, RunResult, State, Status, moment
+from .transcript import Transcript
+from .usage import Usage
+from .values import NO_KEYS, FrozenDict, encode, frozen_list
+
+
+class Address(NamedTuple):
+    agent: str
+    key: str
+
+    def __str__(self) -> str:
+        return f"{self.agent} {self.key!r}"
+
+
+class Attempts(msgspec.Struct, frozen=True):
+    """How the model call that is due has fared so far."""
+
+    until: int = 0
+    retries: int = 0
+    cutoffs: int = 0
+    errors: int = 0
+    max_tokens: int | None = None
+
+
+class Instance(msgspec.Struct, frozen=True):
+    """The fold of a log. `State` is the part of it that users see."""
+
+    agent: str
+    key: str
+    incarnation: str
+    seq: int = 0
+    now: int = 0
+    change: Change = field(default_factory=lambda: Change(kind="control"))
+    event: Event | None = None
+
+    messages: Transcript = field(default_factory=Transcript)
+    queued: tuple[Message, ...] = ()
+    silent: bool = False  # the model answered the last message with nothing
+    calls: tuple[ToolCall, ...] = ()
+    running: tuple[ToolCall, ...] = ()
+    deferred: dict[str, int | None] = {}  # call id -> its deadline
+    model_call: int = 0  # the commit that began the call in flight
+    attempts: Attempts = Attempts()
+
+    definition: Defined = Defined()
+    patched_system: str | None = None
+    patched_tools: tuple[ToolSpec, ...] | None = None
+    patched_model: str | None = None
+    sections: dict[str, str] = NO_KEYS
+    prompt_tokens: int = 0  # estimated: system, sections and tools
+    uncounted_tokens: int = 0  # the provider's last count, less our estimate at that time
+
+    ext: dict[str, Any] = NO_KEYS
+    ext_bytes: dict[str, int] = {}
+    timers: dict[str, int] = {}
+    aliases: tuple[str, ...] = ()
+    outbox: tuple[Outgoing, ...] = ()
+
+    in_run: bool = False
+    kept_open: bool = False
+    run_number: int = 0
+    run_started: int | None = None
+    run_usage: Usage = field(default_factory=Usage)
+    turn: int = 0
+    usage: Usage = field(default_factory=Usage)
+    outcome: Outcome | None = None
+    reason: str | None = None
+    result: RunResult | None = None
+
+    paused: str | None = None
+    failure: Failure | None = None
+    # Until a change's hooks have passed: the instance before it, and the patches that came with it.
+    undo: Instance | None = None
+    patches: tuple[Patched, ...] = ()
+    own_runs: tuple[int, ...] = ()  # this minute's run starts since the last input from outside
+    hops: int = 0
+
+    @property
+    def address(self) -> Address:
+        return Address(self.agent, self.key)
+
+    @property
+    def system(self) -> str:
+        return self.definition.system if self.patched_system is None else self.patched_system
+
+    @property
+    def full_system(self) -> str:
+        """The system prompt and the sections, as one text."""
+        return "\n\n".join(text for text in (self.system, *self.sections.values()) if text.strip())
+
+    @property
+    def tools(self) -> tuple[ToolSpec, ...]:
+        return self.definition.tools if self.patched_tools is None else self.patched_tools
+
+    @property
+    def model(self) -> str:
+        return self.patched_model or self.definition.model
+
+    @property
+    def inbox(self) -> Sequence[StoredEvent]:
+        inbox: Sequence[StoredEvent] = self.ext.get(INBOX, ())
+        return inbox
+
+    @property
+    def ext_size(self) -> int:
+        """The bytes in `ext`, the inbox aside."""
+        return sum(self.ext_bytes.values()) - self.ext_bytes.get(INBOX, 0)
+
+    def ext_size_with(self, changes: Mapping[str, Any]) -> int:
+        changed = {name: value for name, value in changes.items() if name != INBOX}
+        added = sum(len(name) + len(encode(v)) for name, v in changed.items() if v is not None)
+        return self.ext_size + added - sum(self.ext_bytes.get(name, 0) for name in changed)
+
+    @property
+    def held(self) -> bool:
+        return self.paused is not None or self.failure is not None
+
+    @property
+    def in_flight(self) -> list[ToolCall]:
+        """The started calls that need a worker."""
+        return [call for call in self.running if call.id not in self.deferred]
+
+    @property
+    def next_action(self) -> Action | None:
+        if self.held or not self.in_run or self.model_call:
+            return None
+        if any(call.state != "held" for call in self.calls):
+            return "tool"
+        if self.calls or self.running:
+            return None
+        if self.messages and self.messages[-1].role != "assistant" and not self.silent:
+            return "model" if self.attempts.until <= self.now else None
+        return None if self.kept_open else "rest"
+
+    @property
+    def status(self) -> Status:
+        if self.held:
+            return "failed" if self.failure else "paused"
+        if not self.in_run:
+            return "idle"
+        return "running" if self.model_call or self.in_flight or self.next_action else "waiting"
+
+    @property
+    def status_reason(self) -> str | None:
+        return self.failure.message if self.failure else self.paused or self.reason
+
+    def open_call(self, call_id: str | None) -> ToolCall | None:
+        return next((call for call in (*self.calls, *self.running) if call.id == call_id), None)
+
+    def view(self) -> State:
+        return State(
+            agent=self.agent,
+            key=self.key,
+            seq=self.seq,
+            status=self.status,
+            next_action=self.next_action,
+            outcome=self.outcome,
+            reason=self.status_reason,
+            result=self.result,
+            error=self.failure,
+            messages=self.messages,
+            queued=frozen_list(self.queued),
+            calls=frozen_list(self.calls),
+            running=frozen_list(self.running),
+            system=self.system,
+            sections=self.sections,
+            tools=frozen_list(self.tools),
+            model=self.model,
+            ext=self.ext,
+            timers=FrozenDict({name: moment(due) for name, due in self.timers.items()}),
+            aliases=frozen_list(self.aliases),
+            change=self.change,
+            event=self.event,
+            now=moment(self.now),
+            run_number=self.run_number,
+            run_started=None if self.run_started is None else moment(self.run_started),
+            run_usage=self.run_usage,
+            turn=self.turn,
+            usage=self.usage,
+            context_tokens=self.prompt_tokens + self.messages.tokens + self.uncounted_tokens,
+        )
+
+
+def measured(instance: Instance) -> Instance:
+    """The instance with `prompt_tokens` brought up to date."""
+    tokens = text_tokens(instance.full_system) + sum(text_tokens(encode(t)) for t in instance.tools)
+    return msgspec.structs.replace(instance, prompt_tokens=tokens)

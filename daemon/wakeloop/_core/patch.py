@@ -1,0 +1,79 @@
+"""What a hook returns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .events import Event
+from .messages import Message, ToolCall
+from .values import Frozen
+
+MessageLike = Message | Mapping[str, Any] | str
+
+
+class Deny(Frozen, tag="deny"):
+    """Answer a tool call with an error instead of running it. The model reads `why`."""
+
+    why: str = ""
+
+
+class Hold(Frozen, tag="hold"):
+    """Park a tool call until a person approves or denies it. That person reads `why`."""
+
+    why: str = ""
+
+
+class _Carrying(Frozen):
+    event: Event | Mapping[str, Any]
+
+
+class Send(_Carrying, kw_only=True):
+    """An event to deliver after the commit: to an instance's inbox, or as a POST to `url`.
+
+    `agent` defaults to the sender's own, and `key` to the event's or else the sender's.
+    """
+
+    agent: str | None = None
+    key: str | None = None
+    url: str | None = None
+
+
+class Patch(Frozen, kw_only=True):
+    """The changes that a hook asks for. A field left as None changes nothing.
+
+    Attributes:
+        inject: Messages to append. A string is a user message.
+        messages: A new transcript, repaired if it is not valid.
+        system: The system prompt until the run ends.
+        tools: The tools until the run ends, as tools, `ToolSpec`s or names.
+        model: The model until the run ends.
+        ext: Top-level keys of `ext` to set; None removes one.
+        sections: Named texts that follow the system prompt; None removes one.
+        stop: True ends the run and cancels its work. False keeps it open, or reopens it.
+        restart: Cancel work and start a new run from this patch's `messages` and `inject`.
+        interrupt: Cancel work in flight, and go on if a message is unanswered.
+        wait: From a model gate, seconds to put the call off.
+        pause: Hold the instance until an operator resumes it.
+        calls: By call id, a `Deny`, a `Hold`, or the `ToolCall` to run instead.
+        timers: By name, seconds until a durable timer fires; None clears one.
+        emit: Events to deliver after the commit.
+        aliases: Other keys that route to this instance.
+        reason: Why, for the log.
+    """
+
+    inject: MessageLike | Sequence[MessageLike] | None = None
+    messages: Sequence[MessageLike] | None = None
+    system: str | None = None
+    tools: Sequence[Any] | None = None
+    model: Any = None
+    ext: Mapping[str, Any] | None = None
+    sections: Mapping[str, str | None] | None = None
+    stop: bool | None = None
+    restart: bool | None = None
+    interrupt: bool | None = None
+    wait: float | None = None
+    pause: bool | None = None
+    calls: Mapping[str, Deny | Hold | ToolCall] | None = None
+    timers: Mapping[str, float | None] | None = None
+    emit: Send | Sequence[Send] | None = None
+    aliases: str | Sequence[str] | None = None
+    reason: str | None = None

@@ -1,0 +1,324 @@
+"""What a log holds. These are the stored format: add to them, and never change a meaning.
+
+Times are milliseconds since the epoch. `since` is the `seq` of the commit that began the work that
+a record answers. Whatever the engine tells the model is stored as a message, so no wording is
+part of the format.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from .diff import Span
+from .events import INBOX, Event
+from .messages import Message, ToolCall, ToolSpec
+from .patch import Deny, Hold
+from .state import Failure, Outcome, RunResult
+from .usage import Usage
+
+FORMAT = 1
+
+Control = Literal["pause", "resume", "restart", "interrupt", "stop", "approve", "deny"]
+
+
+class _Record(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    pass
+
+
+# Changes. A commit has at most one, first, and it fires the hooks.
+
+
+class MessageReceived(_Record, frozen=True, tag="message"):
+    message: Message
+    id: str
+    ext: dict[str, Any] = {}
+
+
+class EventReceived(_Record, frozen=True, tag="event"):
+    event: Event
+    into: tuple[str, ...]
+    hops: int = 0
+
+    @property
+    def fills_inbox(self) -> bool:
+        return INBOX in self.into
+
+
+class ExtChanged(_Record, frozen=True, tag="ext"):
+    ext: dict[str, Any]
+
+
+class Responded(_Record, frozen=True, tag="response"):
+    """A whole answer. An empty one has no `message`; `inject` answers its unreadable calls."""
+
+    since: int
+    usage: Usage
+    stop_reason: str
+    message: Message | None = None
+    inject: tuple[Message, ...] = ()
+    context_tokens: int = 0
+
+
+class ToolAnswered(_Record, frozen=True, tag="tool_result"):
+    since: int
+    message: Message
+
+
+class TimerFired(_Record, frozen=True, tag="timer"):
+    name: str
+
+
+class ModelErred(_Record, frozen=True, tag="error"):
+    since: int
+    usage: Usage
+    error: Failure
+
+
+class Controlled(_Record, frozen=True, tag="control"):
+    name: Control
+    reason: str | None = None
+    by: str | None = None
+    skip: bool = False
+    call: ToolCall | None = None
+    message: Message | None = None
+
+
+# What hooks did.
+
+
+class Outgoing(_Record, frozen=True):
+    """An event in the outbox. `secrets` names the variables that were masked in `url`."""
+
+    event: Event
+    id: str = ""
+    agent: str | None = None
+    key: str | None = None
+    url: str | None = None
+    secrets: tuple[str, ...] = ()
+    hops: int = 0
+    attempts: int = 0
+    until: int = 0
+
+
+class Rewrite(_Record, frozen=True, tag="rewrite"):
+    name: str
+    args: dict[str, Any]
+
+
+class Patched(_Record, frozen=True, tag="patch"):
+    """The part of a patch that changed something. Its controls act through the records after it."""
+
+    hook: str
+    reason: str | None = None
+    inject: tuple[Message, ...] = ()
+    rewrite: tuple[Span | Message, ...] | None = None
+    system: str | None = None
+    tools: tuple[ToolSpec, ...] | None = None
+    model: str | None = None
+    ext: dict[str, Any] = {}
+    inbox: tuple[Span | Event, ...] | None = None
+    sections: dict[str, str | None] = {}
+    calls: dict[str, Deny | Hold | Rewrite] = {}
+    timers: dict[str, float | None] = {}
+    emit: tuple[Outgoing, ...] = ()
+    aliases: tuple[str, ...] = ()
+    stop: bool | None = None
+    restart: bool = False
+    interrupt: bool = False
+    pause: bool = False
+    wait: float | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self == Patched(self.hook, self.reason)
+
+
+class Completed(_Record, frozen=True, tag="completion"):
+    """A call of `complete()`. `text` is None if it failed."""
+
+    hook: str
+    model: str
+    usage: Usage
+    text: str | None = None
+
+
+class HookErred(_Record, frozen=True, tag="hook_error"):
+    """An optional hook failed and was passed over."""
+
+    error: Failure
+
+
+# What the engine did.
+
+
+class Defined(_Record, frozen=True, tag="definition"):
+    system: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    model: str = ""
+
+
+class RunStarted(_Record, frozen=True, tag="run"):
+    number: int
+
+
+class Restarted(_Record, frozen=True, tag="restart"):
+    """The transcript of the next run, and what the same change set for that run."""
+
+    rewrite: tuple[Span | Message, ...]
+    system: str | None = None
+    tools: tuple[ToolSpec, ...] | None = None
+    model: str | None = None
+
+
+class ModelCalled(_Record, frozen=True, tag="model_call"):
+    model: str
+
+
+class Retrying(_Record, frozen=True, tag="retry"):
+    since: int
+    usage: Usage
+    error: Failure
+    until: int = 0
+    max_tokens: int | None = None
+
+
+class Postponed(_Record, frozen=True, tag="wait"):
+    until: int
+
+
+class ToolStarted(_Record, frozen=True, tag="tool_call"):
+    id: str
+    name: str
+    rerun: bool = False
+
+
+class ToolDeferred(_Record, frozen=True, tag="deferred"):
+    since: int
+    id: str
+    until: int | None = None
+
+
+class Cancelled(_Record, frozen=True, tag="cancelled"):
+    inject: tuple[Message, ...] = ()
+
+
+class Spent(_Record, frozen=True, tag="usage"):
+    """What a model call had used when it was cancelled."""
+
+    usage: Usage
+
+
+class KeptOpen(_Record, frozen=True, tag="kept_open"):
+    pass
+
+
+class Rested(_Record, frozen=True, tag="rest"):
+    outcome: Outcome
+    result: RunResult
+    reason: str | None = None
+
+
+class Paused(_Record, frozen=True, tag="paused"):
+    reason: str
+
+
+class Failed(_Record, frozen=True, tag="failed"):
+    """`unfinished` means that the change was kept without its patches, for `resume` to redo."""
+
+    error: Failure
+    unfinished: bool = False
+
+
+class Resumed(_Record, frozen=True, tag="resumed"):
+    """The hooks run again on the unfinished change."""
+
+
+class Skipped(_Record, frozen=True, tag="skipped"):
+    """The unfinished change is undone. If it was a tool's result, `inject` stands in for it."""
+
+    inject: tuple[Message, ...] = ()
+
+
+class Ignored(_Record, frozen=True, tag="ignored"):
+    """An input that came too late to apply, such as the result of a cancelled call."""
+
+    why: str
+    input: Responded | ToolAnswered | ModelErred | Retrying | ToolDeferred | Controlled
+
+
+class Sent(_Record, frozen=True, tag="sent"):
+    id: str
+
+
+class SendFailed(_Record, frozen=True, tag="send_failed"):
+    id: str
+    why: str
+    until: int
+
+
+class DeadLetter(_Record, frozen=True, tag="dead_letter"):
+    send: Outgoing
+    why: str
+
+
+class Deleted(_Record, frozen=True, tag="deleted"):
+    """Appears in the feed only."""
+
+
+ChangeRecord = (
+    MessageReceived
+    | EventReceived
+    | ExtChanged
+    | Responded
+    | ToolAnswered
+    | TimerFired
+    | ModelErred
+    | Controlled
+)
+Record = (
+    ChangeRecord
+    | Patched
+    | Completed
+    | HookErred
+    | Defined
+    | RunStarted
+    | Restarted
+    | ModelCalled
+    | Retrying
+    | Postponed
+    | ToolStarted
+    | ToolDeferred
+    | Cancelled
+    | Spent
+    | KeptOpen
+    | Rested
+    | Paused
+    | Failed
+    | Resumed
+    | Skipped
+    | Ignored
+    | Sent
+    | SendFailed
+    | DeadLetter
+    | Deleted
+)
+
+
+class Commit(NamedTuple):
+    seq: int
+    time: int
+    records: Sequence[Record]
+
+
+_decoder = msgspec.json.Decoder(list[Record])
+
+
+def decode(records: bytes) -> list[Record]:
+    return _decoder.decode(records)
+
+
+def usage_of(record: Record) -> Usage | None:
+    if isinstance(record, Ignored):
+        record = record.input
+    return getattr(record, "usage", None)

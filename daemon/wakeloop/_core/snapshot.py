@@ -1,0 +1,44 @@
+"""An instance as bytes, so that waking it need not replay its whole log.
+
+A snapshot is a cache: one that another version wrote is passed over, and the log is replayed.
+"""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from .events import INBOX, Event, StoredEvent, frozen_event
+from .instance import Instance
+from .messages import Message
+from .transcript import Transcript
+from .values import FrozenList, encode, freeze, merged
+
+_HEADER = encode(Instance.__struct_fields__) + b"\n"
+
+
+def _transcript(_: type, messages: Any) -> Transcript:
+    return Transcript(msgspec.convert(messages, list[Message]))
+
+
+_decoder = msgspec.json.Decoder(Instance, dec_hook=_transcript)
+
+
+def dump(instance: Instance) -> bytes:
+    return _HEADER + encode(instance)
+
+
+def load(snapshot: bytes) -> Instance | None:
+    if not snapshot.startswith(_HEADER):
+        return None
+    instance = _decoder.decode(memoryview(snapshot)[len(_HEADER) :])
+    ext = {name: freeze(value) for name, value in instance.ext.items() if name != INBOX}
+    if INBOX in instance.ext:
+        events = msgspec.convert(instance.ext[INBOX], list[Event])
+        ext[INBOX] = FrozenList(map(StoredEvent, events))
+    return replace(
+        instance,
+        ext=merged(instance.ext, ext),
+        sections=freeze(instance.sections),
+        event=instance.event and frozen_event(instance.event),
+    )

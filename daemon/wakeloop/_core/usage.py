@@ -1,0 +1,41 @@
+"""What model calls cost."""
+
+from __future__ import annotations
+
+from .values import Frozen
+
+
+class Usage(Frozen, kw_only=True):
+    """Tokens, dollars and completed model calls.
+
+    `input_tokens` leaves out what was read from or written to the prompt cache. Tokens of a model
+    with no known price add nothing to `usd`, and are counted again in `unpriced_tokens`.
+    """
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    unpriced_tokens: int = 0
+    usd: float = 0.0
+    turns: int = 0
+
+    @property
+    def tokens(self) -> int:
+        """Input, output and cache tokens together."""
+        cached = self.cache_read_tokens + self.cache_write_tokens
+        return self.input_tokens + self.output_tokens + cached
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cache_read_tokens=self.cache_read_tokens + other.cache_read_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            unpriced_tokens=self.unpriced_tokens + other.unpriced_tokens,
+            usd=round(self.usd + other.usd, 10),
+            turns=self.turns + other.turns,
+        )
+
+
+NO_USAGE = Usage()

@@ -1,0 +1,54 @@
+"""A worker's view of the inputs that are stored for its instance."""
+
+from collections.abc import Awaitable, Callable
+
+from .._config import Limits
+from .._core import records as r
+from .._core.events import INBOX
+from .._core.instance import Instance
+from .._store.base import Front, Lane, Pending
+
+
+class Backlog:
+    """Every commit returns the front of the queue, so the store is asked only after a hint."""
+
+    def __init__(self, peek: Callable[[], Awaitable[Front]], limits: Limits) -> None:
+        self.front: Front = []
+        self.stale = True
+        self._peek = peek
+        self._limits = limits
+
+    async def _refresh(self) -> None:
+        self.stale = False
+        self.front = await self._peek()
+
+    def _inbox_is_full(self, i: Instance) -> bool:
+        too_big = i.ext_bytes.get(INBOX, 0) >= self._limits.inbox_bytes
+        return too_big or len(i.inbox) >= self._limits.inbox_events
+
+    def last_lane(self, i: Instance) -> Lane:
+        """The last lane whose inputs the instance can take now."""
+        if i.held:
+            return Lane.HOLD
+        if self.front and self.front[0].lane == Lane.OTHER and self._inbox_is_full(i):
+            input = r.decode(self.front[0].body)[0]
+            if isinstance(input, r.EventReceived) and input.fills_inbox:
+                return Lane.RESULT
+        return Lane.OTHER
+
+    async def next(self, i: Instance) -> Pending | None:
+        if self.stale and not self._ready(i):
+            await self._refresh()
+        return self.front[0] if self._ready(i) else None
+
+    def _ready(self, i: Instance) -> bool:
+        return bool(self.front) and self.front[0].lane <= self.last_lane(i)
+
+    async def after(self, current: Pending | None, i: Instance) -> Pending | None:
+        """The input that will be applied after the current one, if that is certain."""
+        current_id = current and current.id
+        if self.stale and all(each.id == current_id for each in self.front):
+            await self._refresh()
+        following = next((each for each in self.front if each.id != current_id), None)
+        blocked = following and following.lane == Lane.OTHER and self._inbox_is_full(i)
+        return None if blocked else following

@@ -1,0 +1,221 @@
+"""Run an agent's hooks and gates on a draft, and begin what comes next."""
+
+import inspect
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from .. import _usercode as usercode
+from .._core import records as r
+from .._core.controls import Controls
+from .._core.draft import Draft, Mark
+from .._core.state import Action, Failure, State
+from .._core.values import same
+from .._store.base import Store
+from .hooks import Hook
+from .kit import Kit
+from .patches import InvalidPatch, check_patch
+from .scope import Scope, entered
+
+log = logging.getLogger("wakeloop")
+
+MAX_TOOL_PASSES = 3
+MAX_SWITCHES = 10
+MAX_OWN_RUNS = 100
+SLOW_HOOK_SECONDS = 0.1
+OUT_OF_TURNS = "max_turns was reached"
+
+MayAct = Callable[[Action], Awaitable[bool]]
+
+
+class _Failed(Exception):
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def _over_limit(message: str) -> _Failed:
+    return _Failed(Failure(kind="limit", message=message))
+
+
+class Chain:
+    """One commit's worth of hooks."""
+
+    def __init__(self, kit: Kit, store: Store, draft: Draft) -> None:
+        self._kit, self._store, self._draft = kit, store, draft
+        self._controls = Controls(draft)
+        self._screened: dict[str, tuple[str, Any]] = {}  # the calls as every tool gate saw them
+        self.before_action: Mark = draft.mark()
+
+    async def run(self, changed: bool, patches: Sequence[r.Patched], may_act: MayAct) -> None:
+        """`patches` came with the change, from a tool. If a hook fails, only those are kept."""
+        draft = self._draft
+        if changed:
+            self._controls.heed_change(getattr(draft.records[0], "reason", None))
+        for patch in patches:
+            self._controls.patch(patch)
+        unpatched = draft.mark()
+        try:
+            if changed:
+                self._check_ext()
+                for hook in self._kit.hooks[None]:
+                    await self._fire(hook)
+                await self._screen_calls()
+            self._resolve()
+            self.before_action = draft.mark()
+            await self._advance(may_act)
+        except _Failed as failed:
+            draft.rewind(unpatched)
+            draft.add(r.Failed(failed.failure, unfinished=draft.instance.undo is not None))
+
+    async def _advance(self, may_act: MayAct) -> None:
+        draft, controls = self._draft, self._controls
+        for _ in range(MAX_SWITCHES + 1):
+            action, run = self._next(), draft.instance.run_number
+            if action is None or not (controls.stopped or await may_act(action)):
+                return None
+            await self._gate(action)
+            was_paused = draft.instance.paused
+            self._resolve()
+            if action == "model" == self._next() and self._out_of_turns():
+                controls.stop(OUT_OF_TURNS)
+            if action == "rest" and draft.instance.paused != was_paused:
+                self._rest_if_done()
+            elif (self._next(), draft.instance.run_number) == (action, run):
+                return self._begin(action)
+        raise _over_limit(
+            f"The gates changed what comes next {MAX_SWITCHES} times in a row. "
+            "Look for two gates that undo each other."
+        )
+
+    def _next(self) -> Action | None:
+        i = self._draft.instance
+        return "rest" if self._controls.stopped and i.in_run else i.next_action
+
+    def _out_of_turns(self) -> bool:
+        return self._draft.instance.turn >= self._kit.agent.max_turns
+
+    def _rest_if_done(self) -> None:
+        """A rest gate that pauses does not undo the ending, or each resume would pause again."""
+        if (
+            self._controls.stopped
+            or replace(self._draft.instance, paused=None).next_action == "rest"
+        ):
+            self._begin("rest")
+
+    def _begin(self, action: Action) -> None:
+        draft = self._draft
+        if action == "model":
+            draft.add(r.ModelCalled(draft.instance.model))
+        elif action == "rest":
+            draft.add(self._controls.ending())
+        else:
+            for call in draft.instance.calls:
+                if call.state != "held":
+                    draft.add(r.ToolStarted(call.id, call.name))
+
+    async def _gate(self, action: Action) -> None:
+        if action == "tool":
+            return await self._screen_calls()
+        for gate in self._kit.hooks[action]:
+            await self._fire(gate)
+
+    async def _screen_calls(self) -> None:
+        """Run the tool gates until all have seen each call in the form that it is left in."""
+        gates = self._kit.hooks["tool"]
+        for _ in range(MAX_TOOL_PASSES):
+            if not gates or self._all_in(self._screened):
+                return
+            seen = []
+            for gate in gates:
+                seen.append({c.id: (c.name, c.args) for c in self._draft.instance.calls})
+                await self._fire(gate)
+            self._screened = seen[0] if all(map(self._all_in, seen)) else {}
+        if not self._all_in(self._screened):
+            raise _over_limit(
+                f"The tool gates ({', '.join(gate.name for gate in gates)}) still rewrote a call "
+                f"on pass {MAX_TOOL_PASSES}. A gate must leave alone a call that it has rewritten."
+            )
+
+    def _all_in(self, seen: dict[str, tuple[str, Any]]) -> bool:
+        return all(same(seen.get(c.id), (c.name, c.args)) for c in self._draft.instance.calls)
+
+    def _resolve(self) -> None:
+        self._controls.resolve()
+        if len(self._draft.instance.own_runs) > MAX_OWN_RUNS:
+            raise _over_limit(
+                f"More than {MAX_OWN_RUNS} runs began in a minute with no input from outside. "
+                "Look for a hook or timer that restarts the instance without end."
+            )
+
+    def _check_ext(self) -> None:
+        i, limits = self._draft.instance, self._kit.limits
+        if i.ext_size > limits.ext_bytes and i.undo and i.ext_size > i.undo.ext_size:
+            raise _over_limit(
+                f"This change takes ext to {i.ext_size} bytes ({limits.cite('ext_bytes')}). "
+                "Raise the limit and resume, or set the change aside with resume --skip."
+            )
+
+    async def _fire(self, hook: Hook) -> None:
+        draft = self._draft
+        try:
+            if patch := await self._patch_of(hook):
+                self._controls.patch(patch)
+        except _Failed as failed:
+            if not hook.optional:
+                raise
+            log.warning("%s: passed over: %s", draft.instance.address, failed.failure)
+            draft.add(r.HookErred(failed.failure))
+
+    def _view_for(self, hook: Hook) -> State:
+        if hook.before != "rest":
+            return self._draft.view
+        ending = self._controls.ending()
+        return replace(
+            self._draft.view, outcome=ending.outcome, result=ending.result, reason=ending.reason
+        )
+
+    async def _patch_of(self, hook: Hook) -> r.Patched | None:
+        draft, state = self._draft, self._view_for(hook)
+        timeout = hook.timeout or self._kit.limits.hook_seconds
+        scope = Scope(hook.name, self._kit, self._store, draft.instance, draft.usage, [])
+
+        def failed(how: str, traceback: str | None = None) -> _Failed:
+            message = f"The hook {hook.name!r} {how}"
+            return _Failed(
+                Failure(kind="hook", message=message, hook=hook.name, traceback=traceback)
+            )
+
+        def timed() -> Any:
+            began = time.perf_counter()
+            returned = hook.function(state)
+            if (took := time.perf_counter() - began) > min(SLOW_HOOK_SECONDS, timeout):
+                self._kit.warn_once(
+                    f"slow {hook.name}",
+                    f"the hook {hook.name!r} is slow: it blocked every agent for {took:.2f} s. "
+                    "Make it async, and move the slow part to a thread or a tool.",
+                )
+                if took > timeout and not inspect.isawaitable(returned):
+                    raise usercode.TimedOut
+            return returned
+
+        try:
+            with entered(scope):
+                returned = await usercode.call(timed, timeout)
+            if returned is None:
+                return None
+            return check_patch(
+                returned, hook.name, self._kit, draft.instance, hook.before == "model"
+            )
+        except usercode.TimedOut:
+            fix = "its timeout=" if hook.timeout else self._kit.limits.cite("hook_seconds")
+            raise failed(f"timed out after {timeout:g} s ({fix}).") from None
+        except usercode.Raised as raised:
+            raise failed(f"raised {raised}", usercode.users_traceback(raised.error)) from None
+        except InvalidPatch as invalid:
+            raise failed(f"returned an invalid patch: {invalid}") from None
+        finally:
+            for completion in scope.completions:
+                draft.add(completion)

@@ -1,0 +1,235 @@
+"""Lease the instances that are due, give each a worker, and keep their leases alive."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+
+from .._config import Limits
+from .._core import records as r
+from .._core.errors import StoreError
+from .._core.instance import Address, Instance
+from .._store.base import Lease, Store
+from .._store.journal import Journal
+from .._store.mailbox import Mailbox
+from .._tasks import Background, Bell
+from .kit import Kit
+from .worker import Worker
+
+log = logging.getLogger("wakeloop")
+
+DEFAULT_LEASE_SECONDS = 10.0
+POLL_SECONDS = 1.0  # hints can be lost, and other daemons' leases and timers send none
+_RENEWALS_PER_LEASE = 4
+_QUIET_SECONDS = 10
+
+
+@dataclass
+class _Slot:
+    worker: Worker
+    task: Background
+    expires: float  # on the monotonic clock
+
+
+class Engine:
+    """`only_key` confines it to the instances with that key."""
+
+    def __init__(
+        self,
+        store: Store,
+        kits: Sequence[Kit],
+        limits: Limits,
+        lease_seconds: float = DEFAULT_LEASE_SECONDS,
+        only_key: str = "",
+    ) -> None:
+        self.store = store
+        self.limits = limits
+        self.journal = Journal(store)
+        self.mailbox = Mailbox(store, limits)
+        self.kits = {kit.agent.name: kit for kit in kits}
+        self.lease_seconds = lease_seconds
+        self.crowded = self.draining = self.closed = False
+        self._lease_ms = int(lease_seconds * 1000)
+        self._only_key = only_key
+        self._slots: dict[Address, _Slot] = {}
+        self._due: dict[str, int | None] = dict.fromkeys(self.kits, 0)
+        self._bell = Bell()
+        self._watchers: dict[Address | None, set[Bell]] = {}
+        self._complained_at = -float(_QUIET_SECONDS)
+
+    async def run(self) -> None:
+        """Work until cancelled."""
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self.store.hints, self.hint)
+                tasks.start_soon(self._keep_leases)
+                await self._keep_dispatching()
+        finally:
+            await self.close()
+
+    async def drain(self) -> None:
+        """Start nothing new, and wait until what is in flight has been committed."""
+        self.draining = True
+        self.hint(None)
+        with self.watching(None) as bell:
+            while self._slots:
+                await bell.wait()
+
+    async def close(self) -> None:
+        self.closed = True
+        slots = list(self._slots.values())
+        for slot in slots:
+            slot.task.cancel()
+        for slot in slots:
+            await slot.task.stop()
+
+    @property
+    def workers(self) -> list[Worker]:
+        return [slot.worker for slot in self._slots.values()]
+
+    @property
+    def next_due(self) -> int | None:
+        return min((due for due in self._due.values() if due is not None), default=None)
+
+    def hint(self, address: Address | None) -> None:
+        """An input was stored for this instance, or perhaps for any."""
+        if address is None:
+            self.poll()
+            self._bell.ring()
+            for worker in self.workers:
+                worker.hint()
+        elif slot := self._slots.get(address):
+            slot.worker.hint()
+        elif address.agent in self.kits:
+            self._expect(address.agent, 0)
+
+    def poll(self) -> None:
+        """Have the next `dispatch` ask the store about every agent."""
+        self._due = dict.fromkeys(self.kits, 0)
+
+    def _expect(self, agent: str, due: int | None) -> None:
+        if due is not None:
+            known = self._due[agent]
+            self._due[agent] = due if known is None else min(due, known)
+            self._bell.ring()
+
+    async def _keep_dispatching(self) -> None:
+        poll_at = 0.0
+        while True:
+            if time.monotonic() >= poll_at:
+                poll_at = time.monotonic() + POLL_SECONDS
+                self.poll()
+            wait = poll_at - time.monotonic()
+            try:
+                if await self.dispatch() and (due := self.next_due) is not None:
+                    wait = min(wait, (due - self.store.now()) / 1000)
+            except StoreError as error:
+                self.trouble(error)
+            await self._bell.wait(wait)
+
+    async def dispatch(self) -> bool:
+        """Claim what is due, and say whether there is room for more."""
+        # After a stall our own leases look expired; renewing them spares the work in flight.
+        if self.draining or any(slot.expires < time.monotonic() for slot in self._slots.values()):
+            return False
+        crowded = False
+        for agent, due in sorted(self._due.items(), key=lambda item: item[1] or 0):
+            if due is None or due > self.store.now():
+                continue
+            self._due[agent], asked_at = None, time.monotonic()
+            room = max(0, self.limits.active_instances - len(self._slots))
+            claims = await self.store.claim(agent, room, self._lease_ms, self._only_key)
+            for lease in claims.leases:
+                self._start(lease, asked_at)
+            if claims.next_due is not None:
+                crowded |= len(claims.leases) == room and claims.next_due <= self.store.now()
+                if self._due[agent] is None:  # else a hint came meanwhile
+                    self._due[agent] = claims.next_due
+        self.crowded = crowded
+        return not crowded
+
+    def _start(self, lease: Lease, asked_at: float) -> None:
+        worker = Worker(self, self.kits[lease.address.agent], lease)
+        task = Background(partial(self._employ, worker, self._slots.get(lease.address)))
+        self._slots[lease.address] = _Slot(worker, task, asked_at + self.lease_seconds)
+
+    async def _employ(self, worker: Worker, previous: _Slot | None) -> None:
+        address, due = worker.lease.address, None
+        try:
+            if previous:  # it may still be storing a result, which this worker must find
+                await previous.task.stop()
+            due = await worker.run()
+        except Exception:
+            if not self.closed:
+                log.exception("%s: its worker crashed; it is retried when its lease ends.", address)
+        finally:
+            if (slot := self._slots.get(address)) and slot.worker is worker:
+                del self._slots[address]
+            self._expect(address.agent, due)
+            if self.crowded:
+                self._bell.ring()
+            self.notify(address)
+
+    async def _keep_leases(self) -> None:
+        interval = self.lease_seconds / _RENEWALS_PER_LEASE
+        while True:
+            await anyio.sleep(interval)
+            slots, asked_at, lost = list(self._slots.values()), time.monotonic(), None
+            with anyio.move_on_after(interval):
+                try:
+                    lost = await self.store.renew([s.worker.lease for s in slots], self._lease_ms)
+                except StoreError as error:
+                    self.trouble(error)
+            for slot in slots:
+                if lost is not None and slot.worker.lease not in lost:
+                    slot.expires = asked_at + self.lease_seconds
+                    slot.worker.hint()  # in case a real one was lost
+                elif lost is not None or slot.expires < time.monotonic() + interval:
+                    slot.task.cancel()
+                    slot.expires = float("inf")
+
+    def trouble(self, error: StoreError) -> None:
+        if time.monotonic() - self._complained_at > _QUIET_SECONDS:
+            self._complained_at = time.monotonic()
+            log.warning("%s Retrying.", error)
+
+    @contextmanager
+    def watching(self, address: Address | None) -> Iterator[Bell]:
+        """A bell for when the instance (None for any) has got as far as it can for now."""
+        bell = Bell()
+        self._watchers.setdefault(address, set()).add(bell)
+        try:
+            yield bell
+        finally:
+            self._watchers[address].discard(bell)
+            if not self._watchers[address]:
+                del self._watchers[address]
+
+    def notify(self, address: Address) -> None:
+        for bell in (*self._watchers.get(address, ()), *self._watchers.get(None, ())):
+            bell.ring()
+
+    def committed(self, kit: Kit, i: Instance, commit: r.Commit) -> None:
+        if i.status != "running":
+            self.notify(i.address)
+        for record in commit.records:
+            if isinstance(record, r.Failed):
+                trace = f"\n{record.error.traceback.rstrip()}" if record.error.traceback else ""
+                log.error("%s failed. %s%s", i.address, record.error, trace)
+            elif isinstance(record, r.DeadLetter):
+                log.error("%s gave up on sending an event. %s", i.address, record.why)
+        first = commit.records[0]
+        if isinstance(first, r.EventReceived) and first.fills_inbox and not i.timers:
+            unheeded = not any(isinstance(record, r.Patched) for record in commit.records)
+            if unheeded and i.status == "idle":
+                kit.warn_once("inbox", UNDRAINED_INBOX)
+
+
+UNDRAINED_INBOX = (
+    "events reach its inbox, but no hook takes them out, so the model never sees them. "
+    "Add deliver() from wakeloop_hooks to its hooks."
+)

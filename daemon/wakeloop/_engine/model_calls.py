@@ -1,0 +1,103 @@
+"""One attempt at a model call, and the record that it leaves."""
+
+import asyncio
+import math
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from .. import _usercode as usercode
+from .._core import records as r
+from .._core.errors import ModelError, SetupError, StoreError
+from .._core.instance import Instance
+from .._core.messages import is_blank, result_of
+from .._core.state import Failure
+from .._core.transcript import with_sound_ids
+from .._core.values import clean, encode
+from .._store.base import Store
+from .._tasks import backoff
+from ..models import ModelReply, ModelRequest, ModelStream
+from .kit import Kit
+
+MAX_CUTOFFS = 2
+
+
+class ModelCall:
+    def __init__(self, kit: Kit, store: Store, instance: Instance) -> None:
+        self._kit, self._store, self._instance = kit, store, instance
+        self.stream = ModelStream(self._heard)
+        self._unsent: list[str] = []
+        self._sender: asyncio.Task[None] | None = None
+
+    async def run(self) -> list[r.Record]:
+        i, kit = self._instance, self._kit
+        request = ModelRequest(
+            system=i.full_system,
+            messages=i.messages,
+            tools=i.view().tools,
+            max_tokens=i.attempts.max_tokens,
+            timeout=kit.limits.model_silence_seconds,
+        )
+
+        async def attempt() -> r.Responded:
+            return self._responded(await kit.model(i.model).respond(request, self.stream))
+
+        try:
+            return [await usercode.call(attempt, math.inf)]
+        except usercode.Raised as raised:
+            return [self._failed(raised)]
+        finally:
+            if self._sender:
+                await self._sender
+
+    def _responded(self, reply: ModelReply) -> r.Responded:
+        i, usage = self._instance, replace(self.stream.usage, turns=1)
+        queued = {call.id for message in i.queued for call in message.tool_calls}
+        ids = (f"call_{i.incarnation}_{i.seq}_m{n}" for n in range(len(reply.message.tool_calls)))
+        (message,) = with_sound_ids(
+            [reply.message], lambda id: id in queued or i.messages.call(id), lambda: next(ids)
+        )
+        complaints = tuple(
+            result_of(
+                message.tool_calls[position],
+                f"Not run: the arguments are not a JSON object. They were: {clean(raw)[:2000]}",
+                is_error=True,
+            )
+            for position, raw in reply.unreadable.items()
+        )
+        answer = None if is_blank(message) else message
+        return r.Responded(i.model_call, usage, reply.stop_reason, answer, complaints, usage.tokens)
+
+    def _failed(self, raised: usercode.Raised) -> r.Retrying | r.ModelErred:
+        i, error, usage = self._instance, raised.error, self.stream.usage
+        if not isinstance(error, ModelError):
+            expected = isinstance(error, SetupError)
+            message = str(error) if expected else f"The model {i.model!r} raised {raised}"
+            traceback = None if expected else usercode.users_traceback(error)
+            failure = Failure(kind="model", message=message, traceback=traceback)
+            return r.ModelErred(i.model_call, usage, failure)
+
+        failure = Failure(kind=error.kind, message=clean(str(error)))
+        exhausted = i.attempts.retries >= self._kit.limits.model_retries
+        if error.max_tokens:
+            exhausted, wait = exhausted or i.attempts.cutoffs >= MAX_CUTOFFS, 0.0
+        else:
+            wait = backoff(i.attempts.retries) if error.retry_after is None else error.retry_after
+        if exhausted or not error.retryable:
+            return r.ModelErred(i.model_call, usage, failure)
+        until = self._store.now() + math.ceil(wait * 1000) + 1 if wait else 0
+        return r.Retrying(i.model_call, usage, failure, until, error.max_tokens)
+
+    def _heard(self, text: str) -> None:
+        self._unsent.append(text)
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._send_tokens())
+
+    async def _send_tokens(self) -> None:
+        """Whatever arrives during one round trip goes out in the next. Tokens may be lost."""
+        i = self._instance
+        while self._unsent:
+            text, self._unsent = "".join(self._unsent), []
+            delta = {"agent": i.agent, "key": i.key, "since": i.model_call, "text": text}
+            with suppress(StoreError):
+                await self._store.publish_tokens(i.address, encode(delta))

@@ -1,0 +1,106 @@
+"""The tasks that one instance has in flight, kept in step with what its log says is in flight."""
+
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import anyio
+from anyio.abc import TaskGroup
+
+from .._core import notices
+from .._core import records as r
+from .._core.instance import Instance
+from .._core.state import Failure
+from .._core.usage import NO_USAGE, Usage
+from .._store.journal import Journal
+from .._store.mailbox import Mailbox
+from .kit import Kit
+from .model_calls import ModelCall
+from .sends import deliver, next_sends
+from .tool_calls import run_tool
+
+
+@dataclass
+class _Job:
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    done: bool = False
+
+
+class Work:
+    """`hand_in` stores a job's records as an input; `ring` says that a job has ended."""
+
+    def __init__(
+        self,
+        kit: Kit,
+        journal: Journal,
+        mailbox: Mailbox,
+        tasks: TaskGroup,
+        hand_in: Callable[[list[r.Record]], Awaitable[None]],
+        ring: Callable[[], None],
+    ) -> None:
+        self._kit, self._journal, self._mailbox = kit, journal, mailbox
+        self._tasks, self._hand_in, self._ring = tasks, hand_in, ring
+        self._jobs: dict[Hashable, _Job] = {}  # a job stays until the log has closed its work
+        self._model_call: ModelCall | None = None
+        self.deliveries: list[r.Record] = []  # outcomes of sends, not yet committed
+
+    @property
+    def busy(self) -> bool:
+        return any(not job.done for job in self._jobs.values())
+
+    def follow(self, i: Instance, records: Sequence[r.Record]) -> None:
+        """Cancel what a commit closed, and start what it began."""
+        wanted: set[Hashable] = {i.model_call, *((call.id, call.since) for call in i.in_flight)}
+        wanted.update((send.id, send.attempts) for send in i.outbox)
+        for key in self._jobs.keys() - wanted:
+            self._jobs.pop(key).scope.cancel()
+        for record in records:
+            if isinstance(record, r.ModelCalled):
+                self._model_call = ModelCall(self._kit, self._journal.store, i)
+                self._start(i.model_call, self._model_call.run)
+            elif isinstance(record, r.ToolStarted) and (call := i.open_call(record.id)):
+                run = partial(run_tool, self._kit, self._journal, i, call)
+                self._start((call.id, call.since), run)
+
+    def send_due(self, i: Instance, now: int) -> None:
+        for send in next_sends(i):
+            if send.until <= now and (send.id, send.attempts) not in self._jobs:
+                self._start((send.id, send.attempts), partial(self._send, send))
+
+    async def _send(self, send: r.Outgoing) -> list[r.Record]:
+        outcome = await deliver(self._mailbox, send)
+        self.deliveries.append(outcome)  # losing this costs only a second delivery
+        return []
+
+    def _start(self, key: Hashable, run: Callable[[], Awaitable[list[r.Record]]]) -> None:
+        self._jobs[key] = job = _Job()
+        self._tasks.start_soon(self._run, job, run)
+
+    async def _run(self, job: _Job, run: Callable[[], Awaitable[list[r.Record]]]) -> None:
+        with job.scope:
+            records = await run()
+            job.scope.shield = True  # a result is stored even if it has just become late
+            if records:
+                await self._hand_in(records)
+        job.done = True
+        self._ring()
+
+    def unreported_usage(self, i: Instance) -> Usage | None:
+        """What the model call in flight has used, should it be cancelled now."""
+        job = self._jobs.get(i.model_call)
+        if job is None or job.scope.shield or self._model_call is None:
+            return None
+        usage = self._model_call.stream.usage
+        return None if usage == NO_USAGE else usage
+
+    def orphan(self, i: Instance) -> r.Record | None:
+        """The record that settles one piece of work which an earlier holder left in flight."""
+        if i.model_call and i.model_call not in self._jobs:
+            lost = Failure(kind="lost", message="The process stopped during the model call.")
+            return r.Retrying(i.model_call, NO_USAGE, lost)
+        for call in i.in_flight:
+            if (call.id, call.since) not in self._jobs:
+                if (tool := self._kit.tools.get(call.name)) and tool.idempotent:
+                    return r.ToolStarted(call.id, call.name, rerun=True)
+                return r.ToolAnswered(call.since, notices.lost(call))
+        return None

@@ -1,0 +1,236 @@
+"""Drive one leased instance, a commit at a time, until it has nothing in flight and nothing due."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING, TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+from .._core import records as r
+from .._core.draft import Draft
+from .._core.errors import StoreError
+from .._core.events import random_id
+from .._core.inputs import next_alarm, receive
+from .._core.instance import Instance
+from .._core.state import Action
+from .._core.values import encode
+from .._store.base import Input, Lane, Lease, LeaseLost, Overtaken, Pending
+from .._store.journal import Loaded, prepare
+from .._tasks import Bell, backoff
+from .backlog import Backlog
+from .chain import Chain
+from .kit import Kit
+from .sends import next_sends
+from .work import Work
+
+if TYPE_CHECKING:
+    from .engine import Engine
+
+T = TypeVar("T")
+log = logging.getLogger("wakeloop")
+
+_COMMITS_WORTH_AN_ACTION = 100
+
+
+class Worker:
+    _loaded: Loaded
+    _work: Work
+
+    def __init__(self, engine: Engine, kit: Kit, lease: Lease) -> None:
+        self.lease = lease
+        self.asleep = False
+        self._engine, self._kit, self._store = engine, kit, engine.store
+        self._backlog = Backlog(partial(self._persist, self._store.peek, lease), kit.limits)
+        self._bell = Bell()
+        self._share = 0  # of the daemon's time, in commits
+        self._due_since: int | None = None
+        self._looked_at = 0  # the time up to which all that was due has been seen to
+
+    @property
+    def _instance(self) -> Instance:
+        return self._loaded.instance
+
+    def hint(self) -> None:
+        """An input may have been stored, or time may have jumped."""
+        self._backlog.stale, self.asleep = True, False
+        self._bell.ring()
+
+    async def run(self) -> int | None:
+        """Returns when the instance is next due, as far as this worker knows."""
+        released = False
+        try:
+            if loaded := await self._persist(self._engine.journal.load, self.lease.address):
+                self._loaded = loaded
+                async with anyio.create_task_group() as tasks:
+                    due = await self._drive(tasks)
+                    released = True
+                    tasks.cancel_scope.cancel()
+                return 0 if self._backlog.stale else due
+        except anyio.get_cancelled_exc_class():
+            if not released:  # let the next daemon in at once
+                with anyio.move_on_after(1, shield=True), suppress(StoreError, LeaseLost):
+                    await self._store.release(self.lease, self._store.now(), None)
+            raise
+        return None
+
+    async def _drive(self, tasks: TaskGroup) -> int | None:
+        journal, mailbox = self._engine.journal, self._engine.mailbox
+        self._work = Work(self._kit, journal, mailbox, tasks, self._hand_in, self._bell.ring)
+        with suppress(LeaseLost):
+            while True:
+                if await self._step() or self._work.deliveries:
+                    continue
+                due = self._next_due()
+                if self._work.busy:
+                    await self._sleep_until(due)
+                elif await self._release(due):
+                    return 0 if self._yielding else due
+        return None
+
+    async def _sleep_until(self, due: int | None) -> None:
+        self.asleep = not self._backlog.stale
+        if self.asleep:
+            self._engine.notify(self.lease.address)
+            await self._bell.wait(None if due is None else (due - self._store.now()) / 1000)
+        self.asleep = False
+
+    async def _release(self, due: int | None) -> bool:
+        unless: Lane | None = self._backlog.last_lane(self._instance)
+        if self._yielding:
+            due, unless = self._store.now(), None
+        self._backlog.stale = False
+        released = await self._persist(self._store.release, self.lease, due, unless)
+        self._backlog.stale |= not released
+        return released
+
+    @property
+    def _yielding(self) -> bool:
+        """Whether to start nothing more, because the daemon is stopping or others wait."""
+        had_its_turn = self._share >= _COMMITS_WORTH_AN_ACTION and not self._work.busy
+        return self._engine.draining or (self._engine.crowded and had_its_turn)
+
+    def _next_due(self) -> int | None:
+        """When the passing of time will next give this instance something to do."""
+        i, now = self._instance, self._store.now()
+        times = [send.until for send in next_sends(i) if send.until > self._looked_at]
+        if self._engine.draining:
+            return min(times, default=None)
+        if alarm := next_alarm(i):
+            times.append(alarm[0])
+        if not i.held and i.attempts.until > self._looked_at:
+            times.append(i.attempts.until)
+        return max(now, min(times)) if times else None
+
+    async def _step(self) -> bool:
+        """Make the next commit, and say whether there was one to make."""
+        pending = await self._backlog.next(self._instance)
+        draft = Draft(self._instance, self._store.now())
+        self._looked_at = draft.instance.now
+        self._work.send_due(self._instance, self._looked_at)
+        pending, records = self._choose(draft.instance, pending)
+        if not records and not draft.instance.next_action:
+            return False
+
+        changed = bool(records) and receive(draft, records[0])
+        applied = bool(records) and not isinstance(draft.records[0], r.Ignored)
+        for record in records[1:]:
+            if not isinstance(record, r.Patched):
+                draft.add(record)
+        if draft.instance.definition != self._kit.definition:
+            draft.add(self._kit.definition)
+        chain = Chain(self._kit, self._store, draft)
+        patches = [record for record in records if applied and isinstance(record, r.Patched)]
+        await chain.run(changed, patches, partial(self._may_act, draft, pending))
+
+        try:
+            return await self._commit(draft, pending)
+        except Overtaken:
+            draft.rewind(chain.before_action)
+            if draft.starts_work:  # a rerun, which can wait for the resume
+                draft = Draft(self._instance, self._store.now())
+            self._backlog.front, self._backlog.stale = [], True
+            await self._commit(draft, pending)
+            return True
+
+    def _choose(
+        self, i: Instance, pending: Pending | None
+    ) -> tuple[Pending | None, list[r.Record]]:
+        """What goes first: controls and results, recovery, then the oldest of timers and inputs."""
+        if self._work.deliveries:
+            return None, [self._work.deliveries.pop(0)]
+        if pending and pending.lane < Lane.OTHER:
+            return pending, r.decode(pending.body)
+        if i.held or self._yielding:
+            return None, []
+        if orphan := self._work.orphan(i):
+            return None, [orphan]
+        if (alarm := next_alarm(i)) and alarm[0] <= min(i.now, pending.time if pending else i.now):
+            return None, [alarm[1]]
+        return pending, r.decode(pending.body) if pending else []
+
+    async def _may_act(self, draft: Draft, current: Pending | None, action: Action) -> bool:
+        """Inputs stored before the action fell due go first; later ones cannot starve it."""
+        if action != "rest" and self._yielding:
+            return False
+        following = await self._backlog.after(current, draft.instance)
+        if self._due_since is None:
+            self._due_since = self._store.now()
+        if following and (following.lane < Lane.OTHER or following.time <= self._due_since):
+            return False
+        alarm = next_alarm(draft.instance)
+        return not (alarm and alarm[0] <= min(self._due_since, draft.instance.now))
+
+    async def _commit(self, draft: Draft, pending: Pending | None) -> bool:
+        old, new = self._instance, draft.instance
+        if old.model_call != new.model_call and (usage := self._work.unreported_usage(old)):
+            draft.add(r.Spent(usage))
+        commit, instance = draft.seal()
+        if not commit.records:
+            return False
+        write, loaded = prepare(self._loaded, commit, instance)
+        write = write._replace(
+            input_id=pending.id if pending else "", starts_work=draft.starts_work
+        )
+
+        self._backlog.stale = False
+        self._backlog.front = await self._persist(self._store.commit, self.lease, write)
+        self._loaded = loaded
+        self._engine.journal.remember(loaded)
+        self._share += _COMMITS_WORTH_AN_ACTION if write.starts_work else 1
+        if write.starts_work or not instance.next_action:
+            self._due_since = None
+        self._work.follow(instance, commit.records)
+        self._engine.committed(self._kit, instance, commit)
+        return True
+
+    async def _hand_in(self, records: list[r.Record]) -> None:
+        """Store a result before any hook sees it, so that no crash from here on can lose it."""
+        address, incarnation = self.lease.address, self._instance.incarnation
+        input = Input(
+            random_id(), Lane.RESULT, encode(records), incarnation=incarnation, quiet=True
+        )
+        with suppress(StoreError):  # raised only once the daemon is shutting down
+            receipt = await self._persist(self._store.put, address, input)
+            if self.asleep and receipt == ("stored", 1):  # it is the whole queue: no need to ask
+                self._backlog.front = [Pending(input.id, input.lane, 0, input.body)]
+                self.asleep = False
+            else:
+                self.hint()
+
+    async def _persist(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
+        """Retry until the store answers. If the lease runs out meanwhile, the engine cancels us."""
+        for attempt in count():
+            try:
+                return await operation(*args)
+            except StoreError as error:
+                if self._engine.closed:
+                    raise
+                self._engine.trouble(error)
+                await anyio.sleep(backoff(attempt, first=0.05, longest=1))
+        raise AssertionError

@@ -1,0 +1,105 @@
+"""Store each event for every instance that its source's routes pick."""
+
+import logging
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from .._core.errors import WakeloopError
+from .._core.events import Event, as_event
+from .._core.instance import Address
+from .._core.values import clean
+from .._store.mailbox import BacklogFull, Mailbox
+from .._usercode import describe, users_traceback
+from .routes import DEFAULT_KEY, Route, given_keys, wants
+from .sources import Source
+
+log = logging.getLogger("wakeloop")
+
+Outcome = Literal["stored", "duplicate", "ignored"]
+
+
+class RouteError(WakeloopError):
+    """A route's own function raised."""
+
+
+class Routed(NamedTuple):
+    event: Event
+    stored: dict[Address, bool]  # False where it was a duplicate
+
+    @property
+    def outcome(self) -> Outcome:
+        return "stored" if any(self.stored.values()) else "duplicate" if self.stored else "ignored"
+
+
+class Router:
+    def __init__(self, routes: Sequence[Route], mailbox: Mailbox) -> None:
+        self.sources: dict[str, Source] = {route.source.name: route.source for route in routes}
+        self._routes = routes
+        self._mailbox = mailbox
+
+    async def accept(self, source: str, events: Sequence[Event]) -> list[Routed]:
+        """Store what can be stored, then raise the first error: some senders never try again.
+
+        ValueError means that the event is at fault. After any other, sending it again may help.
+        """
+        routed, errors = [], list[Exception]()
+        full: set[Address] = set()
+        for event in events:
+            event = _checked(event, source)
+            stored = {}
+            for address, into in (await self._targets(source, event, errors)).items():
+                try:
+                    if address not in full:  # or it might overtake the one that was refused
+                        stored[address] = await self._mailbox.event(address, event, into)
+                except BacklogFull as error:
+                    full.add(address)
+                    errors.append(error)
+                except ValueError as error:
+                    errors.append(error)
+            routed.append(Routed(event, stored))
+        if errors:
+            raise min(errors, key=lambda error: isinstance(error, ValueError))
+        return routed
+
+    async def _targets(
+        self, source: str, event: Event, errors: list[Exception]
+    ) -> dict[Address, list[str]]:
+        """An instance takes an event once, so the routes that pick it share one input."""
+        targets: dict[Address, list[str]] = {}
+        for route in self._routes:
+            try:
+                if route.source.name != source or not wants(route, event):
+                    continue
+                keys = None if route.key is None else given_keys(route, event)
+            except Exception as error:
+                log.error("%r raised on a %r event.\n%s", route, event.type, users_traceback(error))
+                errors.append(
+                    RouteError(
+                        f"{route!r} raised {describe(error)}. "
+                        "Mend its when= or key=, then send the event again."
+                    )
+                )
+                continue
+            for key in [await self._default_key(route.to, event)] if keys is None else keys:
+                into = targets.setdefault(Address(route.to, clean(key)), [])
+                into += [route.into] * (route.into not in into)
+        return targets
+
+    async def _default_key(self, agent: str, event: Event) -> str:
+        key = event.key or DEFAULT_KEY
+        if event.pinned:
+            return key
+        return await self._mailbox.store.owner(agent, [key, *event.aliases]) or key
+
+
+def _checked(event: Event, source: str) -> Event:
+    """The event with its source's name, once it is certain to read back from the log."""
+    if not isinstance(event, Event):
+        raise TypeError(f"The source {source!r} gave a {type(event).__name__}, not an Event.")
+    envelope = replace(event, source=event.source or source, data=None)
+    try:
+        return replace(as_event(envelope), data=event.data)  # the payload is large, and any JSON
+    except ValueError as error:
+        raise TypeError(f"The source {source!r} gave an invalid Event: {error}.") from None

@@ -1,0 +1,94 @@
+"""Which instances an event is for."""
+
+import re
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, Protocol
+
+from .._core.errors import SetupError
+from .._core.events import INBOX, Event
+from .sources import PullSource, PushSource, Source
+
+DEFAULT_KEY = "default"
+
+KeyFunction = Callable[[Event], str | int | Sequence[str] | None]
+
+
+class Named(Protocol):
+    name: str
+
+
+class Route:
+    """Send a source's events to an agent.
+
+    Args:
+        source: Where the events come from.
+        to: The agent, or its name.
+        types: Globs, one of which the event's type must match.
+        when: A function of the event that must return true.
+        key: The instance: a string, or a function of the event that returns a key, several or
+            None. By default it is the event's own, or that of the instance whose alias it has.
+        into: The key of `ext` that gets the event. "inbox" collects; any other keeps the latest.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        to: Named | str,
+        types: str | Sequence[str] | None = None,
+        when: Callable[[Event], object] | None = None,
+        key: str | KeyFunction | None = None,
+        into: str = INBOX,
+    ) -> None:
+        if isinstance(source, type) or not isinstance(source, PushSource | PullSource):
+            raise SetupError(
+                f"{source!r} is not a source. A source is an object with a name and an async "
+                "receive() or listen() method, such as Webhook(secret=...)."
+            )
+        if not isinstance(source.name, str) or not re.fullmatch(r"\w[\w.-]*", source.name, re.A):
+            raise SetupError(
+                f"A source cannot be named {source.name!r}. Use letters, digits, _ . and -."
+            )
+        if not isinstance(getattr(to, "name", to), str):
+            raise SetupError(f"A route's to= is one agent or its name, not {to!r}.")
+        if when is not None and not callable(when):
+            raise SetupError(f"A route's when= is a function of the event, not {when!r}.")
+        if not (key is None or callable(key) or (key and isinstance(key, str))):
+            raise SetupError(f"A route's key= is a string or a function of the event, not {key!r}.")
+        if not into or not isinstance(into, str):
+            raise SetupError(f"A route's into= names a key of ext, which {into!r} does not.")
+        self.source = source
+        self.to = to if isinstance(to, str) else to.name
+        self.types = (types,) if isinstance(types, str) else types and tuple(types)
+        self.when = when
+        self.key = key
+        self.into = into
+
+    def __repr__(self) -> str:
+        return f"Route({self.source.name!r}, to={self.to!r})"
+
+
+def wants(route: Route, event: Event) -> bool:
+    if route.types is not None and not any(fnmatchcase(event.type, glob) for glob in route.types):
+        return False
+    return route.when is None or bool(_plain(route.when(event)))
+
+
+def given_keys(route: Route, event: Event) -> list[str]:
+    """The keys that a route with a `key` gives the event."""
+    keys = _plain(route.key(event)) if callable(route.key) else route.key
+    several = keys if isinstance(keys, list | tuple | set | frozenset) else [keys]
+    found: list[Any] = [
+        str(key) if isinstance(key, int) else key for key in several if key is not None
+    ]
+    if not all(isinstance(key, str) for key in found):
+        raise TypeError(f"key= must return a string, several or None, not {keys!r}")
+    return found
+
+
+def _plain(returned: object) -> object:
+    if hasattr(returned, "__await__"):  # it would count as true, whatever it went on to say
+        getattr(returned, "close", lambda: None)()
+        raise TypeError("a route's when= and key= must be plain functions, not async ones")
+    return returned

@@ -1,0 +1,210 @@
+"""What a source is, and what it is handed."""
+
+import codecs
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from email.message import Message
+from email.parser import HeaderParser
+from email.utils import collapse_rfc2231_value
+from typing import Any, NoReturn, Protocol, runtime_checkable
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from .._config import Limits
+from .._core.errors import WakeloopError
+from .._core.events import Event
+from .._core.values import clean, thaw
+
+_DEFAULT_LIMITS = Limits()
+_MAX_FIELDS = 10_000
+_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+
+
+class Rejected(WakeloopError):
+    """Raise this in `receive` to refuse a request. The sender reads `cause`."""
+
+    def __init__(self, status: int, cause: str) -> None:
+        super().__init__(cause)
+        self.status = status
+        self.cause = cause
+
+
+class _WithBody(msgspec.Struct, frozen=True):
+    body: Any = ""
+
+
+class Reply(_WithBody, frozen=True, kw_only=True):
+    """Return this from `receive` to answer a handshake. A body of text or bytes goes as it is;
+    any other goes as JSON."""
+
+    status: int = 200
+    headers: Mapping[str, str] = {}
+
+
+class Headers(Mapping[str, str]):
+    """Names are matched whatever their case."""
+
+    def __init__(self, headers: Mapping[str, str]) -> None:
+        self._headers = {name.lower(): clean(value).strip() for name, value in headers.items()}
+
+    def __getitem__(self, name: str) -> str:
+        return self._headers[name.lower()]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._headers)
+
+    def __len__(self) -> int:
+        return len(self._headers)
+
+
+class Request:
+    """An HTTP request to a push source. Check its signature over `body` before decoding it.
+
+    `text`, `json` and `form` raise `Rejected` with status 400 if the body is not what they read.
+    """
+
+    def __init__(
+        self,
+        body: bytes = b"",
+        *,
+        headers: Mapping[str, str] | None = None,
+        query: Mapping[str, str] | None = None,
+        method: str = "POST",
+    ) -> None:
+        self.body = body
+        self.headers: Mapping[str, str] = Headers(headers or {})
+        self.query: Mapping[str, str] = {k: clean(v) for k, v in (query or {}).items()}
+        self.method = method
+        self._limits = _DEFAULT_LIMITS
+
+    @property
+    def content_type(self) -> str:
+        """The media type in lower case, without its parameters."""
+        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+    def text(self) -> str:
+        """The body in the charset that its byte order mark or Content-Type gives, else UTF-8."""
+        declared = _parsed("content-type", self.headers.get("content-type", ""))
+        marked = (name for mark, name in _BOMS.items() if self.body.startswith(mark))
+        charset = next(marked, None) or declared.get_content_charset() or "utf-8"
+        try:
+            errors = "surrogatepass" if codecs.lookup(charset).name.startswith("utf") else "strict"
+            return clean(self.body.decode(charset, errors))
+        except (LookupError, ValueError):
+            raise Rejected(
+                400,
+                f"The body is not valid {charset[:40]}. Send UTF-8, "
+                "or name the charset in Content-Type.",
+            ) from None
+
+    def json(self, text: str | None = None) -> Any:
+        """The body as JSON; or `text` as JSON, such as a field of a form."""
+        try:
+            try:
+                value = msgspec.json.decode(self.body if text is None else text)
+            except ValueError:  # the slow way reads marks, charsets and lone surrogates
+                text = (self.text() if text is None else text).removeprefix("\ufeff")
+                value = thaw(json.loads(text, parse_constant=_refuse, parse_float=_finite))
+        except RecursionError:
+            self._too_deep()
+        except ValueError as error:
+            raise Rejected(400, f"The body is not valid JSON: {error}. Correct it.") from None
+        brackets = self.body.count(b"[") + self.body.count(b"{") if text is None else len(text)
+        if brackets > self._limits.json_depth and _deeper_than(value, self._limits.json_depth):
+            self._too_deep()
+        return value
+
+    def _too_deep(self) -> NoReturn:
+        limit = self._limits.cite("json_depth")
+        raise Rejected(400, f"The JSON's nesting is too deep ({limit}). Flatten it.") from None
+
+    def form(self) -> dict[str, Any]:
+        """The body as a form, URL-encoded or multipart.
+
+        A name that is repeated has a list of values. An uploaded file's value is its bytes.
+        """
+        fields: dict[str, list[str | bytes]] = {}
+        for name, value in self._parts() if "multipart/" in self.content_type else self._pairs():
+            fields.setdefault(name, []).append(value)
+        return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
+
+    def _pairs(self) -> Iterator[tuple[str, str | bytes]]:
+        try:
+            text = self.text().rstrip("\r\n")
+            yield from parse_qsl(text, keep_blank_values=True, max_num_fields=_MAX_FIELDS)
+        except ValueError:
+            raise Rejected(400, f"The form has over {_MAX_FIELDS} fields. Send JSON.") from None
+
+    def _parts(self) -> Iterator[tuple[str, str | bytes]]:
+        boundary = _parsed("content-type", self.headers["content-type"]).get_boundary()
+        parts = (b"\r\n" + self.body).split(f"\r\n--{boundary}".encode(), _MAX_FIELDS + 1)
+        if not boundary or len(parts) < 2 or not parts[-1].startswith(b"--"):
+            raise Rejected(400, "The multipart body is cut short, or its boundary is wrong.")
+        for part in parts[1:-1]:
+            head, _, content = part.partition(b"\r\n\r\n")
+            headers = HeaderParser().parsestr(head.decode(errors="replace").lstrip())
+            name = collapse_rfc2231_value(headers.get_param("name", "", "content-disposition"))
+            try:
+                charset = headers.get_content_charset("utf-8")
+                yield name, content if headers.get_filename() else clean(content.decode(charset))
+            except (LookupError, ValueError):
+                yield name, content
+
+
+def _parsed(name: str, value: str) -> Message:
+    header = Message()
+    header[name] = value
+    return header
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a number that JSON can carry")
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    return _refuse(text) if abs(number) == float("inf") else number
+
+
+def _deeper_than(value: Any, limit: int) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(limit):
+        children = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [child for group in children for child in group if isinstance(child, dict | list)]
+        if not level:
+            break
+    return bool(level)
+
+
+@runtime_checkable
+class PushSource(Protocol):
+    """A source that is called at `POST /webhooks/NAME`."""
+
+    name: str
+
+    async def receive(self, request: Request) -> Sequence[Event] | Reply:
+        """The events in a request. Raise `Rejected` to refuse it."""
+
+
+class Sender(Protocol):
+    """What a pull source hands its events to."""
+
+    async def __call__(self, events: Sequence[Event], cursor: str | None = None) -> None:
+        """Returns once the events, and then the cursor, are stored."""
+
+
+@runtime_checkable
+class PullSource(Protocol):
+    """A source that fetches its own events. One daemon at a time runs it."""
+
+    name: str
+
+    async def listen(self, cursor: str | None, send: Sender) -> None:
+        """Send events from after `cursor`, for as long as there are any.
+
+        If this raises or returns, it is called again, with the last cursor, after a pause.
+        """
+
+
+Source = PushSource | PullSource

@@ -1,0 +1,92 @@
+"""One authorised request to the API, and the things that most handlers need from it."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import anyio
+import msgspec
+from aiohttp import web
+
+from .._core import records as r
+from .._core.errors import suggest
+from .._core.instance import Address, Instance
+from .._core.state import spelled_out
+from .._engine.watch import POLL_SECONDS
+from .._ingest.sources import Rejected
+from .bodies import read_request
+from .replies import json_reply
+from .service import SERVICE
+
+T = TypeVar("T")
+
+_SETTLE_SECONDS = 2
+
+
+class Call:
+    def __init__(self, request: web.Request) -> None:
+        self.request = request
+        self.service = request.app[SERVICE]
+        self.engine = self.service.engine
+
+    @property
+    def agent(self) -> str:
+        return self.known_agent(self.request.match_info["agent"])
+
+    def known_agent(self, name: str) -> str:
+        if name not in self.engine.kits:
+            raise Rejected(404, f"There is no agent {name!r}. {suggest(name, self.engine.kits)}")
+        return name
+
+    @property
+    def address(self) -> Address:
+        agent = self.agent
+        try:
+            return Address(agent, self.engine.limits.check_key(self.request.match_info["key"]))
+        except ValueError as error:
+            raise Rejected(400, str(error)) from None
+
+    def query(self, kind: type[T]) -> T:
+        return _convert(dict(self.request.query), kind, "query string", strict=False)
+
+    async def body(self, kind: type[T]) -> T:
+        request = await read_request(self.request, self.engine.limits)
+        return _convert(request.json() if request.body.strip() else {}, kind, "body", strict=True)
+
+    async def instance(self, at: int | None = None) -> Instance:
+        loaded = await self.engine.journal.load(self.address, at)
+        if loaded is None:
+            raise Rejected(
+                404,
+                f"There is no instance {self.address}. `wakeloop ls {self.agent}` lists them; "
+                "a message or an event creates one.",
+            )
+        return loaded.instance
+
+    async def seq(self) -> int:
+        origin = await self.engine.store.origin(self.address)
+        return origin.seq if origin else 0
+
+    async def state_reply(self, instance: Instance, status: int = 200) -> web.Response:
+        origin = await self.engine.store.origin(self.address)
+        pending = origin.pending if origin else 0
+        return json_reply({**spelled_out(instance.view()), "pending": pending}, status)
+
+    async def reply_once(self, after: int, applied: Callable[[r.Record], bool]) -> web.Response:
+        """200 and the state once an input shows in the log, or 202 if that takes a while."""
+        with anyio.move_on_after(_SETTLE_SECONDS), self.engine.watching(self.address) as bell:
+            while True:
+                async for entry in self.engine.journal.entries(self.address, after):
+                    if applied(r.decode(entry.records)[0]):
+                        return await self.state_reply(await self.instance())
+                    after = entry.seq
+                await bell.wait(POLL_SECONDS / 4)
+        return await self.state_reply(await self.instance(), 202)
+
+
+def _convert(value: object, kind: type[T], where: str, strict: bool) -> T:
+    try:
+        return msgspec.convert(value, kind, strict=strict)
+    except msgspec.ValidationError as error:
+        fields = ", ".join(getattr(kind, "__struct_fields__", ()))
+        takes = f" It takes: {fields}." if fields else ""
+        raise Rejected(400, f"The {where} is wrong: {error}.{takes}") from None

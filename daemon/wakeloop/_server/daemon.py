@@ -1,0 +1,133 @@
+"""Start the parts of a daemon in order, and stop them in the order that loses nothing."""
+
+import errno
+import logging
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+from aiohttp import web
+
+from .._app.app import App, kits_of, warnings_of
+from .._config import Limits, find_token, keep_secret
+from .._core.errors import SetupError
+from .._engine.engine import Engine
+from .._ingest.listeners import Listener
+from .._ingest.router import Router
+from .._ingest.sources import PullSource, PushSource
+from .._store.embedded import Embedded, make_data_dir
+from .._store.link import public_url
+from .._store.redis_store import RedisStore
+from .._tasks import background
+from .feed import Feed
+from .http import make_http_app
+from .service import Service
+
+log = logging.getLogger("wakeloop")
+
+
+class Settings(NamedTuple):
+    host: str
+    port: int
+    redis: str | None
+    data_dir: Path
+    namespace: str
+    shards: int | None = None
+    lease: float = 10
+
+
+class Daemon(NamedTuple):
+    url: str
+    redis_url: str
+    service: Service
+
+    async def drain(self) -> None:
+        """Let work in flight finish. Webhooks are still stored meanwhile, as some never retry."""
+        engine = self.service.engine
+        if busy := sum(worker.asleep for worker in engine.workers):
+            log.info("Waiting for the model calls and tools of %d instance(s).", busy)
+        with anyio.move_on_after(engine.limits.drain_seconds) as waiting:
+            await engine.drain()
+        if waiting.cancelled_caught:
+            limit = engine.limits.cite("drain_seconds")
+            log.warning("Cancelling the work of %d instance(s) (%s).", len(engine.workers), limit)
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=1024)
+    except (OSError, OverflowError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            problem = f"Port {port} is in use. Stop what listens there, or pass another --port."
+        else:
+            problem = f"Cannot listen on {host}:{port} ({error}). Check --host and --port."
+        raise SetupError(problem) from None
+
+
+def _token(data_dir: Path) -> str:
+    if find_token(data_dir) is None:
+        # Written in full under another name first, since two daemons may start at once.
+        draft = make_data_dir(data_dir) / f"token.{os.getpid()}"
+        draft.touch(mode=0o600)
+        draft.write_text(secrets.token_urlsafe(32) + "\n")
+        try:
+            (data_dir / "token").hardlink_to(draft)
+        except OSError:
+            if find_token(data_dir) is None:
+                draft.replace(data_dir / "token")
+        draft.unlink(missing_ok=True)
+    token = find_token(data_dir) or ""
+    keep_secret("WAKELOOP_TOKEN", token)
+    return token
+
+
+@asynccontextmanager
+async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
+    limits = Limits.from_env()
+    kits = kits_of(app, limits)
+    if problems := [problem for kit in kits for problem in kit.problems()]:
+        raise SetupError("\n".join(problems))
+
+    async with AsyncExitStack() as stack:
+        listening = stack.enter_context(bind(settings.host, settings.port))
+        token = _token(settings.data_dir)
+        redis_url = settings.redis or await stack.enter_async_context(
+            Embedded(settings.data_dir).serving()
+        )
+        store = await RedisStore.open(redis_url, settings.namespace, limits, settings.shards)
+        stack.push_async_callback(store.close)
+        for warning in (*store.server.warnings, *warnings_of(app)):
+            log.warning("%s", warning)
+
+        engine = Engine(store, kits, limits, settings.lease)
+        router = Router(app.routes, engine.mailbox)
+        listeners = [
+            Listener(source, name, router, store, settings.lease)
+            for name, source in router.sources.items()
+            if isinstance(source, PullSource)
+        ]
+        service = Service(engine, router, Feed(store, limits), listeners, token)
+        runner = web.AppRunner(make_http_app(service), access_log=None, shutdown_timeout=3)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        stack.push_async_callback(service.feed.close)
+        for work in (engine.run, *(listener.run for listener in listeners)):
+            await stack.enter_async_context(background(work))
+        await web.SockSite(runner, listening, backlog=1024).start()
+
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        url = f"http://{host}:{listening.getsockname()[1]}"
+        where = public_url(redis_url) if settings.redis else f"embedded in {settings.data_dir}"
+        log.info(
+            "Serving %s at %s (%s, %s).", ", ".join(engine.kits), url, store.server.version, where
+        )
+        for name, source in router.sources.items():
+            if isinstance(source, PushSource):
+                log.info("Webhook: POST %s/webhooks/%s", url, name)
+        yield Daemon(url, redis_url, service)

@@ -1,0 +1,87 @@
+"""The API's routes that change nothing."""
+
+import base64
+from typing import get_args
+
+import msgspec
+from aiohttp import web
+
+from .._core.state import RunResult, Status, moment, spelled_out
+from .._core.usage import Usage
+from .._ingest.sources import Rejected
+from .._store.base import Listed
+from . import schemas as s
+from .call import Call
+from .replies import json_reply
+
+
+async def list_agents(call: Call) -> web.Response:
+    """The agents that this daemon defines, with how many instances each has."""
+    agents = [
+        s.Definition(
+            name=name,
+            model=kit.definition.model,
+            system=kit.definition.system,
+            tools=spelled_out(list(kit.definition.tools)),
+            hooks=list(dict.fromkeys(hook.name for hook in kit.agent.hooks)),
+            instances={
+                each: await call.engine.store.count(name, each) for each in get_args(Status)
+            },
+        )
+        for name, kit in call.engine.kits.items()
+    ]
+    return json_reply(s.Definitions(agents))
+
+
+async def list_instances(call: Call) -> web.Response:
+    """An agent's instances, the most recently changed first. Pass `next` as `cursor`."""
+    agent, query = call.agent, call.query(s.ListQuery)
+    try:
+        position = base64.urlsafe_b64decode(query.cursor or "")
+        before = msgspec.json.decode(position, type=tuple[s.Seq, str]) if position else None
+    except ValueError:
+        raise Rejected(400, "That is not a cursor. Pass the `next` of an earlier page.") from None
+    page = await call.engine.store.instances(agent, query.status, before, query.limit + 1)
+    page, more = page[: query.limit], len(page) > query.limit
+    cursor = base64.urlsafe_b64encode(msgspec.json.encode(page[-1][:2])).decode() if more else None
+    return json_reply(spelled_out(s.Heads([_head(agent, each) for each in page], cursor)))
+
+
+def _head(agent: str, listed: Listed) -> s.Head:
+    head = listed.head
+    fields = {
+        **head,
+        "outcome": head["outcome"] or None,
+        "reason": head["reason"] or None,
+        "usage": msgspec.json.decode(head["usage"], type=Usage),
+        "result": msgspec.json.decode(head["result"], type=RunResult | None),
+        "updated": moment(listed.updated),
+    }
+    return msgspec.convert({"agent": agent, "key": listed.key, **fields}, s.Head, strict=False)
+
+
+async def show(call: Call) -> web.Response:
+    """An instance's state, now or after commit `at`."""
+    at = call.query(s.StateQuery).at
+    instance = await call.instance(at)
+    if at is None and instance.seq == 0:  # its first input is stored, and about to be applied
+        return await call.reply_once(0, lambda _: True)
+    if at is not None and at > instance.seq:
+        raise Rejected(404, f"There is no commit {at}: the last is {instance.seq}.")
+    return await call.state_reply(instance)
+
+
+async def show_log(call: Call) -> web.Response:
+    """An instance's commits, oldest first. Pass `next` as `after`."""
+    query, last = call.query(s.LogQuery), await call.seq() or (await call.instance()).seq
+    until = min(last, query.after + query.limit)
+    commits = [
+        {
+            "seq": e.seq,
+            "time": moment(e.time),
+            "status": e.status,
+            "records": msgspec.Raw(e.records),
+        }
+        async for e in call.engine.journal.entries(call.address, query.after, until)
+    ]
+    return json_reply({"commits": commits, "next": until if until < last else None})

@@ -1,0 +1,55 @@
+"""Every route, with what it takes and gives."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from aiohttp import web
+
+from .._core.state import State
+from . import health, reading, steering, streaming, webhooks
+from . import schemas as s
+from .call import Call
+
+
+class Endpoint(NamedTuple):
+    method: str
+    path: str
+    handler: Callable[[Call], Awaitable[web.StreamResponse]]
+    replies: dict[int, Any]
+    query: Any = None
+    body: Any = None
+
+    @property
+    def needs_token(self) -> bool:
+        return self.path.startswith("/v1/")
+
+
+_I = "/v1/agents/{agent}/{key}"
+_STATE = {200: State, 202: State}
+EVENT_STREAM = "text/event-stream"
+
+ENDPOINTS = [
+    Endpoint("POST", "/webhooks/{source}", webhooks.receive, {200: s.Accepted}, body=Any),
+    Endpoint("GET", "/v1/agents", reading.list_agents, {200: s.Definitions}),
+    Endpoint("GET", "/v1/agents/{agent}", reading.list_instances, {200: s.Heads}, s.ListQuery),
+    Endpoint("GET", _I, reading.show, _STATE, s.StateQuery),
+    Endpoint("DELETE", _I, steering.delete, {204: None}),
+    Endpoint("GET", f"{_I}/log", reading.show_log, {200: s.Log}, s.LogQuery),
+    Endpoint(
+        "POST",
+        f"{_I}/messages",
+        steering.send_message,
+        {200: State, 202: (s.Receipt, State)},
+        s.WaitQuery,
+        s.MessageBody,
+    ),
+    Endpoint("POST", f"{_I}/events", steering.send_event, {202: s.Receipt}, body=s.EventBody),
+    Endpoint("PATCH", f"{_I}/ext", steering.set_ext, _STATE, body=dict[str, Any]),
+    Endpoint("POST", f"{_I}/pause", steering.pause, _STATE, body=s.ControlBody),
+    Endpoint("POST", f"{_I}/resume", steering.resume, _STATE, s.ResumeQuery, s.ResumeBody),
+    Endpoint("POST", f"{_I}/restart", steering.restart, _STATE, body=s.RestartBody),
+    Endpoint("POST", f"{_I}/interrupt", steering.interrupt, _STATE, body=s.ControlBody),
+    Endpoint("GET", "/v1/feed", streaming.follow, {200: EVENT_STREAM}, s.FeedQuery),
+    Endpoint("GET", "/healthz", health.alive, {200: s.Health}),
+    Endpoint("GET", "/readyz", health.ready, {200: s.Health}),
+]

@@ -1,0 +1,159 @@
+"""The bodies and query strings of the API. `/openapi.json` is made from these."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from .._core.messages import ToolSpec
+from .._core.state import Outcome, RunResult, Status
+from .._core.usage import Usage
+
+Seq = Annotated[int, Meta(ge=0, le=2**53)]
+PageSize = Annotated[int, Meta(ge=1, le=1000)]
+Content = str | list[dict[str, Any] | str]
+
+
+class _Strict(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class ListQuery(Struct):
+    status: Status | None = None
+    limit: PageSize = 100
+    cursor: str | None = None
+
+
+class StateQuery(Struct):
+    at: Seq | None = None
+
+
+class LogQuery(Struct):
+    after: Seq = 0
+    limit: PageSize = 1000
+
+
+class WaitQuery(Struct):
+    wait: Annotated[float, Meta(ge=0, le=86_400)] | None = None
+
+
+class ResumeQuery(Struct):
+    skip: bool = False
+
+
+class FeedQuery(Struct):
+    agent: str | None = None
+    key: str | None = None
+    after: str | None = None
+    tokens: bool = False
+
+
+class MessageBody(_Strict):
+    content: Content
+
+
+class EventBody(_Strict):
+    type: str = "event"
+    id: str | None = None
+    source: str = "api"
+    key: str | None = None
+    aliases: list[str] = []
+    pinned: bool = False
+    time: datetime | None = None
+    text: str = ""
+    data: Any = None
+    facts: dict[str, Any] = {}
+    automated: bool = False
+    trusted: bool = False
+    into: Annotated[str, Meta(min_length=1)] = "inbox"
+
+
+class ControlBody(_Strict):
+    reason: str | None = None
+    by: str | None = None
+
+
+class ResumeBody(ControlBody):
+    skip: bool = False
+
+
+class RestartBody(ControlBody):
+    content: Content | None = None
+
+
+class Receipt(Struct):
+    status: Literal["stored", "duplicate"]
+    id: str
+
+
+class Target(Struct):
+    agent: str
+    key: str
+
+
+class EventReceipt(Struct):
+    id: str
+    type: str
+    status: Literal["stored", "duplicate", "ignored"]
+    instances: list[Target]
+
+
+class Accepted(Struct):
+    status: Literal["stored", "duplicate", "ignored"]
+    events: list[EventReceipt]
+
+
+class Definition(Struct):
+    name: str
+    model: str
+    system: str
+    tools: list[ToolSpec]
+    hooks: list[str]
+    instances: dict[Status, int]
+
+
+class Definitions(Struct):
+    agents: list[Definition]
+
+
+class Head(Struct):
+    agent: str
+    key: str
+    seq: int
+    status: Status
+    outcome: Outcome | None
+    reason: str | None
+    turn: int
+    inbox: int
+    usage: Usage
+    result: RunResult | None
+    updated: datetime
+
+
+class Heads(Struct):
+    instances: list[Head]
+    next: str | None
+
+
+class LoggedCommit(Struct):
+    seq: int
+    time: datetime
+    status: Status
+    records: list[dict[str, Any]]
+
+
+class Log(Struct):
+    commits: list[LoggedCommit]
+    next: int | None
+
+
+class Health(Struct):
+    status: Literal["ok"]
+    sources: dict[str, str] = {}
+
+
+class Problem(Struct):
+    type: str
+    title: str
+    status: int
+    detail: str

@@ -1,0 +1,22 @@
+"""What the HTTP handlers work with."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from aiohttp import web
+
+from .._engine.engine import Engine
+from .._ingest.listeners import Listener
+from .._ingest.router import Router
+from .feed import Feed
+
+
+class Service(NamedTuple):
+    engine: Engine
+    router: Router
+    feed: Feed
+    listeners: Sequence[Listener]
+    token: str
+
+
+SERVICE = web.AppKey("service", Service)

@@ -1,0 +1,136 @@
+"""The API's routes that give an instance an input."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import anyio
+import msgspec
+from aiohttp import web
+
+from .._core import records as r
+from .._core.events import Event, random_id
+from .._core.messages import Message
+from .._core.values import encode
+from .._engine.watch import POLL_SECONDS, RunWatch
+from .._ingest.sources import Rejected
+from .._run import as_prompt
+from .._store.mailbox import TooLarge, message_id
+from . import schemas as s
+from .call import Call
+from .replies import json_reply
+
+
+@contextmanager
+def _senders_fault() -> Iterator[None]:
+    try:
+        yield
+    except TooLarge:
+        raise
+    except (TypeError, ValueError) as error:
+        raise Rejected(400, str(error)) from None
+
+
+def _message(content: s.Content) -> Message:
+    with _senders_fault():
+        return as_prompt(content)
+
+
+async def send_message(call: Call) -> web.Response:
+    """Send a user's message, creating the instance if need be.
+
+    With `wait`, the reply is the state when the run that took the message ends: 202 if that takes
+    longer. A repeated `Idempotency-Key` header is not applied again.
+    """
+    address, wait = call.address, call.query(s.WaitQuery).wait
+    message = _message((await call.body(s.MessageBody)).content)
+    once = call.request.headers.get("Idempotency-Key")
+    id, after = message_id(address, once), await call.seq() if wait else 0
+    stored = await call.engine.mailbox.message(address, message, id, remember=bool(once))
+    if not wait:
+        return json_reply(s.Receipt("stored" if stored else "duplicate", id), 202)
+
+    watch = RunWatch(call.engine.journal, address, after if stored else 0, id)
+    with anyio.move_on_after(wait), call.engine.watching(address) as bell:
+        while not call.engine.closed and call.request.transport:
+            current = await call.instance()
+            if ended := await watch.ended():
+                return await call.state_reply(ended)
+            if current.held:
+                break
+            await bell.wait(POLL_SECONDS)
+    return await call.state_reply(await call.instance(), 202)
+
+
+async def send_event(call: Call) -> web.Response:
+    """Give an instance an event, creating the instance if need be."""
+    address, fields = call.address, msgspec.structs.asdict(await call.body(s.EventBody))
+    into = fields.pop("into")
+    fields["id"] = fields["id"] or call.request.headers.get("Idempotency-Key") or random_id()
+    event = Event(**{**fields, "key": fields["key"] or address.key})
+    with _senders_fault():
+        stored = await call.engine.mailbox.event(address, event, [into])
+    return json_reply(s.Receipt("stored" if stored else "duplicate", event.id), 202)
+
+
+async def set_ext(call: Call) -> web.Response:
+    """Merge keys into `ext`, creating the instance if need be. A null removes a key."""
+    address, changes = call.address, await call.body(dict[str, Any])
+    loaded, limits = await call.engine.journal.load(address), call.engine.limits
+    if loaded and (size := loaded.instance.ext_size_with(changes)) > max(
+        limits.ext_bytes, loaded.instance.ext_size
+    ):
+        raise TooLarge(f"ext would hold {size} bytes ({limits.cite('ext_bytes')}). Remove keys.")
+    with _senders_fault():
+        await call.engine.mailbox.ext(address, changes)
+    return await call.reply_once(
+        loaded.instance.seq if loaded else 0,
+        lambda record: isinstance(record, r.ExtChanged) and record.ext.keys() == changes.keys(),
+    )
+
+
+async def apply_control(call: Call, control: r.Controlled) -> web.Response:
+    instance = await call.instance()
+    await call.engine.mailbox.control(instance, control)
+    if instance.held and control.name not in ("pause", "resume"):
+        return await call.state_reply(instance, 202)  # it waits for a resume, like any input
+
+    def applied(record: r.Record) -> bool:
+        if isinstance(record, r.Resumed | r.Skipped):
+            return control.name == "resume"
+        return (record.input if isinstance(record, r.Ignored) else record) == control
+
+    return await call.reply_once(instance.seq, applied)
+
+
+async def pause(call: Call) -> web.Response:
+    """Start no more work until a resume. Inputs stay pending, and work in flight finishes."""
+    body = await call.body(s.ControlBody)
+    return await apply_control(call, r.Controlled("pause", body.reason, body.by))
+
+
+async def resume(call: Call) -> web.Response:
+    """Let a paused or failed instance go on. `skip` sets aside the change that a hook failed on."""
+    body = await call.body(s.ResumeBody)
+    skip = body.skip or call.query(s.ResumeQuery).skip
+    return await apply_control(call, r.Controlled("resume", body.reason, body.by, skip))
+
+
+async def restart(call: Call) -> web.Response:
+    """Cancel work and start over with an empty transcript, or with `content`. `ext` stays."""
+    body = await call.body(s.RestartBody)
+    first = None if body.content is None else _message(body.content)
+    return await apply_control(call, r.Controlled("restart", body.reason, body.by, message=first))
+
+
+async def interrupt(call: Call) -> web.Response:
+    """Cancel work in flight. The run goes on only if a message is queued."""
+    body = await call.body(s.ControlBody)
+    return await apply_control(call, r.Controlled("interrupt", body.reason, body.by))
+
+
+async def delete(call: Call) -> web.Response:
+    """Remove an instance, with its log and its pending inputs."""
+    if not await call.engine.store.delete(call.address, encode([r.Deleted()])):
+        await call.instance()  # says that there is none
+    return web.Response(status=204)

@@ -1,0 +1,117 @@
+"""`GET /v1/feed`: commits as server-sent events. An event's id is a position in each shard."""
+
+import logging
+import re
+from contextlib import suppress
+
+import msgspec
+from aiohttp import web
+
+from .._core.errors import StoreError
+from .._core.instance import Address
+from .._core.state import moment
+from .._core.values import encode
+from .._ingest.sources import Rejected
+from .._store.base import FeedEntry, stream_order
+from .call import Call
+from .feed import PAGE, Follower
+from .schemas import FeedQuery
+
+log = logging.getLogger("wakeloop")
+
+_HEARTBEAT_SECONDS = 10
+
+
+async def follow(call: Call) -> web.StreamResponse:
+    """Every commit from now on, as server-sent events.
+
+    `Last-Event-ID` or `after` resumes; "0" is the oldest commit kept. A `gap` event says that some
+    were trimmed meanwhile. With `tokens`, `token` events carry answers as they are written.
+    """
+    query, store = call.query(FeedQuery), call.engine.store
+    agent = query.agent and call.known_agent(query.agent)
+    given = _positions(call.request.headers.get("Last-Event-ID") or query.after, store.shards)
+
+    def wants(address: Address) -> bool:
+        return agent in (None, address.agent) and query.key in (None, address.key)
+
+    def drop() -> None:
+        limit = call.engine.limits.cite("feed_reader_bytes")
+        log.warning("Dropped a feed reader that fell behind (%s). It may resume.", limit)
+        if call.request.transport:
+            call.request.transport.abort()
+
+    follower = Follower(wants, query.tokens, drop)
+    async with call.service.feed.following(follower):
+        bounds = [await store.feed_bounds(shard) for shard in range(store.shards)]
+        stream = _Stream(call, follower, given or [newest for _, newest in bounds])
+        with suppress(ConnectionError, StoreError):  # the client resumes from its last id
+            await stream.open()
+            for shard, (trimmed, newest) in enumerate(bounds):
+                await stream.catch_up(shard, trimmed, newest)
+            await stream.keep_up()
+    return stream.response
+
+
+def _positions(cursor: str | None, shards: int) -> list[str] | None:
+    if cursor in (None, "", "0"):
+        return ["0-0"] * shards if cursor else None
+    positions = (cursor or "").split(",")
+    if len(positions) != shards or not all(
+        re.fullmatch(r"\d{1,18}-\d{1,18}", p, re.A) for p in positions
+    ):
+        raise Rejected(400, "That is not a position in the feed. Pass an event's id, or 0.")
+    return positions
+
+
+class _Stream:
+    def __init__(self, call: Call, follower: Follower, positions: list[str]) -> None:
+        self._call, self._follower, self._positions = call, follower, positions
+        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        self.response = web.StreamResponse(headers=headers)
+        self.response.content_type = "text/event-stream"
+
+    async def open(self) -> None:
+        self.response.headers["Wakeloop-Position"] = ",".join(self._positions)
+        await self.response.prepare(self._call.request)
+        await self.response.write(b": open\n\n")
+
+    async def catch_up(self, shard: int, trimmed: str, newest: str) -> None:
+        store, position = self._call.engine.store, stream_order(self._positions[shard])
+        if (0, 0) < position < stream_order(trimmed):
+            await self.response.write(b"event: gap\ndata: %b\n\n" % encode({"shard": shard}))
+        while stream_order(self._positions[shard]) < stream_order(newest):
+            if not (page := await store.feed(shard, self._positions[shard], PAGE, wait=False)):
+                break
+            for entry in page:
+                await self._send(entry)
+
+    async def keep_up(self) -> None:
+        follower = self._follower
+        while follower.unsent or not follower.ended:
+            if not follower.unsent:
+                await follower.bell.wait(_HEARTBEAT_SECONDS)
+                if not follower.unsent:
+                    await self.response.write(b": alive\n\n")  # also finds a client that has gone
+            elif isinstance(item := follower.take(), bytes):
+                await self.response.write(
+                    b"event: token\ndata: %b\n\n" % msgspec.json.format(item, indent=-1)
+                )
+            else:
+                await self._send(item)
+
+    async def _send(self, entry: FeedEntry) -> None:
+        if stream_order(entry.id) <= stream_order(self._positions[entry.shard]):
+            return  # sent while catching up
+        self._positions[entry.shard] = entry.id
+        if self._follower.wants(entry.address):
+            commit = {
+                **entry.address._asdict(),
+                "incarnation": entry.incarnation,
+                "seq": entry.commit.seq,
+                "time": moment(entry.commit.time),
+                "status": entry.commit.status,
+                "records": msgspec.Raw(entry.commit.records),
+            }
+            id = ",".join(self._positions).encode()
+            await self.response.write(b"id: %b\ndata: %b\n\n" % (id, encode(commit)))

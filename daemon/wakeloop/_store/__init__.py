@@ -1,0 +1,1 @@
+"""Where instances live: the `Store` contract, on Redis and in memory."""

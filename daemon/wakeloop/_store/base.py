@@ -1,0 +1,200 @@
+"""The contract that every store keeps. Payloads are opaque bytes; times are the store's, in ms."""
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum
+from typing import Literal, NamedTuple, Protocol
+
+from .._core.instance import Address
+from .._core.usage import Usage
+
+Window = Literal["hour", "day", "lifetime"]
+WINDOW_MS: dict[Window, int] = {"hour": 3_600_000, "day": 86_400_000, "lifetime": 0}
+
+REMEMBER_IDS_MS = 7 * WINDOW_MS["day"]
+REFUSALS_KEPT = 100
+
+
+class Lane(IntEnum):
+    """Inputs are applied lane by lane, and in stored order within a lane."""
+
+    HOLD = 0  # pause and resume: the only lane that a paused or failed instance reads
+    CONTROL = 1
+    RESULT = 2
+    OTHER = 3  # the only lane that can be full
+
+
+class Input(NamedTuple):
+    id: str
+    lane: Lane
+    body: bytes
+    remember_ms: int = 0  # for how long the id is a duplicate, besides while it is pending
+    aliases: Sequence[str] = ()
+    incarnation: str = ""  # if set, the input is for that incarnation or for nobody
+    quiet: bool = False  # the lease's holder is the sender, and needs no hint
+
+
+class Receipt(NamedTuple):
+    outcome: Literal["stored", "duplicate", "full", "gone"]
+    pending: int = 0
+
+
+class Pending(NamedTuple):
+    id: str
+    lane: Lane
+    time: int
+    body: bytes
+
+
+Front = list[Pending]
+"""The next two inputs, at most. Only the first has its body."""
+
+
+class Lease(NamedTuple):
+    address: Address
+    token: str
+
+
+class Claims(NamedTuple):
+    leases: list[Lease]
+    next_due: int | None  # when the next unclaimed instance, timer or lease is due
+
+
+class Write(NamedTuple):
+    """All that one commit stores."""
+
+    id: str
+    seq: int
+    time: int
+    records: bytes
+    status: str
+    old_status: str
+    head: Mapping[str, str | bytes | int] = {}
+    ext: Mapping[str, bytes | None] = {}
+    aliases: Sequence[str] = ()
+    usage: Usage | None = None
+    input_id: str = ""
+    starts_work: bool = False
+    snapshot: bytes = b""
+
+
+class Entry(NamedTuple):
+    """One commit in a log."""
+
+    seq: int
+    time: int
+    status: str
+    records: bytes
+
+
+class FeedEntry(NamedTuple):
+    shard: int
+    id: str
+    address: Address
+    incarnation: str
+    commit: Entry
+
+
+class Origin(NamedTuple):
+    """Where to start reading an instance from."""
+
+    incarnation: str
+    seq: int
+    pending: int
+    snapshot: bytes
+
+
+class Listed(NamedTuple):
+    updated: int
+    key: str
+    head: dict[str, str]
+
+
+class LeaseLost(Exception):
+    """Another daemon has the instance, or it was deleted."""
+
+
+class Overtaken(Exception):
+    """A pause is pending, so a commit that starts work was not stored."""
+
+
+class Store(Protocol):
+    shards: int
+
+    def now(self) -> int: ...
+
+    async def ping(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    async def put(self, address: Address, input: Input) -> Receipt:
+        """Store an input and mark its instance ready, creating it if need be."""
+
+    async def claim(self, agent: str, count: int, lease_ms: int, key: str = "") -> Claims:
+        """Lease up to `count` instances that are due, or just the one with `key`."""
+
+    async def renew(self, leases: Sequence[Lease], lease_ms: int) -> set[Lease]:
+        """Extend leases, and return those that are lost."""
+
+    async def peek(self, lease: Lease) -> Front: ...
+
+    async def commit(self, lease: Lease, write: Write) -> Front:
+        """Store all of a commit or none of it. Sending the last one again is harmless."""
+
+    async def release(self, lease: Lease, due: int | None, unless: Lane | None) -> bool:
+        """Let go until `due`, unless an input waits in that lane or one before it."""
+
+    async def hints(self, notify: Callable[[Address | None], None]) -> None:
+        """Until cancelled, report each instance that gets an input; None if some were missed."""
+
+    async def origin(self, address: Address, known: tuple[str, int] | None = None) -> Origin | None:
+        """The instance's position, and a snapshot if it is past the `known` incarnation and seq."""
+
+    async def log(self, address: Address, after: int, count: int) -> list[Entry]: ...
+
+    async def delete(self, address: Address, records: bytes) -> bool:
+        """Remove every trace of an instance, and put `records` in the feed."""
+
+    async def instances(
+        self, agent: str, status: str | None, before: tuple[int, str] | None, count: int
+    ) -> list[Listed]:
+        """Newest first, starting after the `(updated, key)` of an earlier page."""
+
+    async def count(self, agent: str, status: str) -> int: ...
+
+    async def owner(self, agent: str, aliases: Sequence[str]) -> str | None:
+        """The key of the instance that last took the first known one of these aliases."""
+
+    async def usage(self, agent: str, window: Window) -> Usage: ...
+
+    async def feed_bounds(self, shard: int) -> tuple[str, str]:
+        """The id of the last entry that was trimmed, and of the newest. "0-0" stands for none."""
+
+    async def feed(self, shard: int, after: str, count: int, wait: bool) -> list[FeedEntry]:
+        """Entries after an id. With `wait`, block for a while if there are none."""
+
+    async def publish_tokens(self, address: Address, payload: bytes) -> None: ...
+
+    async def tokens(self, notify: Callable[[bytes | None], None]) -> None:
+        """Until cancelled, report each published payload, after a None on connecting."""
+
+    async def lead(self, source: str, token: str, lease_ms: int) -> bool:
+        """Take or extend the right to run a pull source. A lease of 0 gives it up."""
+
+    async def cursor(self, source: str) -> str | None: ...
+
+    async def save_cursor(self, source: str, token: str, cursor: str) -> None: ...
+
+    async def note_refusal(self, note: bytes) -> None: ...
+
+    async def refusals(self) -> list[bytes]:
+        """The newest notes, newest first."""
+
+
+def window_number(window: Window, time: int) -> int:
+    """Which UTC hour or day it is. A lifetime is one window."""
+    return time // WINDOW_MS[window] if WINDOW_MS[window] else 0
+
+
+def stream_order(id: str) -> tuple[int, int]:
+    time, _, number = id.partition("-")
+    return int(time), int(number)

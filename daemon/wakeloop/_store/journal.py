@@ -1,0 +1,145 @@
+"""Instances in and out of a store: replay, snapshots, and a bounded cache."""
+
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from .._config import MIB
+from .._core import records as r
+from .._core import snapshot
+from .._core.events import INBOX, random_id
+from .._core.fold import fold
+from .._core.instance import Address, Instance
+from .._core.state import spelled_out
+from .._core.usage import NO_USAGE
+from .._core.values import encode
+from .base import Entry, Store, Write
+
+CACHED_INSTANCES = 1000
+CACHED_BYTES = 64 * MIB
+SMALLEST_SNAPSHOT_GAP = 64 * 1024
+_PAGE = 256
+
+
+class Loaded(NamedTuple):
+    instance: Instance
+    replay_bytes: int = 0  # what a cold load reads: the last snapshot and the log after it
+    next_weighing: int = SMALLEST_SNAPSHOT_GAP  # the `replay_bytes` at which to weigh a snapshot
+
+
+class Journal:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._cache: OrderedDict[Address, Loaded] = OrderedDict()
+        self._cached_bytes = 0
+
+    def remember(self, loaded: Loaded) -> None:
+        self._forget(loaded.instance.address)
+        self._cache[loaded.instance.address] = loaded
+        self._cached_bytes += loaded.replay_bytes
+        while len(self._cache) > (1 if self._cached_bytes > CACHED_BYTES else CACHED_INSTANCES):
+            self._forget(next(iter(self._cache)))
+
+    def cached(self, address: Address) -> Instance | None:
+        """The instance as of the last commit that this process made."""
+        return self._cache[address].instance if address in self._cache else None
+
+    def _forget(self, address: Address) -> None:
+        if forgotten := self._cache.pop(address, None):
+            self._cached_bytes -= forgotten.replay_bytes
+
+    async def load(self, address: Address, at: int | None = None) -> Loaded | None:
+        """The instance as it is now, or as it was after commit `at`."""
+        cached = self._cache.get(address)
+        known = (cached.instance.incarnation, cached.instance.seq) if cached else ("", 0)
+        origin = await self.store.origin(address, known)
+        if origin is None:
+            return None
+
+        last = origin.seq if at is None else min(at, origin.seq)
+        loaded = Loaded(Instance(*address, origin.incarnation))
+        if cached and known[0] == origin.incarnation and known[1] <= last:
+            loaded = cached
+        if origin.snapshot and (taken := snapshot.load(origin.snapshot)) and taken.seq <= last:
+            loaded = _weighed(taken, len(origin.snapshot), len(origin.snapshot))
+        if loaded.instance.seq == last:
+            return loaded
+
+        instance, size = loaded.instance, loaded.replay_bytes
+        async for entry in self.entries(address, instance.seq, last):
+            instance = fold(instance, r.Commit(entry.seq, entry.time, r.decode(entry.records)))
+            size += len(entry.records)
+        after = await self.store.origin(address)
+        if after is None or after.incarnation != origin.incarnation:
+            return await self.load(address, at)  # it was deleted while we read
+        return Loaded(instance, size, loaded.next_weighing)
+
+    async def entries(
+        self, address: Address, after: int, last: int | None = None
+    ) -> AsyncIterator[Entry]:
+        while last is None or after < last:
+            count = _PAGE if last is None else min(_PAGE, last - after)
+            page = await self.store.log(address, after, count)
+            for entry in page:
+                yield entry
+            if len(page) < count:
+                return
+            after += count
+
+
+def _weighed(instance: Instance, replay_bytes: int, state_bytes: int) -> Loaded:
+    return Loaded(instance, replay_bytes, replay_bytes + max(state_bytes, SMALLEST_SNAPSHOT_GAP))
+
+
+def prepare(before: Loaded, commit: r.Commit, instance: Instance) -> tuple[Write, Loaded]:
+    """What to store for a commit, and what will have been loaded once it is stored."""
+    old, records = before.instance, encode(commit.records)
+    after = Loaded(instance, before.replay_bytes + len(records), before.next_weighing)
+
+    # Encoding the state costs as much as the log has grown since the last time, so the cost per
+    # commit stays flat. A snapshot is kept only if it halves the cost of waking: one of a
+    # transcript that only grows would double the storage for nothing.
+    taken = b""
+    if after.replay_bytes > after.next_weighing and instance.undo is None:
+        state = snapshot.dump(instance)
+        taken = state if 2 * len(state) < after.replay_bytes else b""
+        after = _weighed(instance, len(taken) or after.replay_bytes, len(state))
+
+    usage = sum(filter(None, map(r.usage_of, commit.records)), NO_USAGE)
+    return Write(
+        id=random_id(),
+        seq=commit.seq,
+        time=commit.time,
+        records=records,
+        status=instance.status,
+        old_status=old.status,
+        head=_head(old, instance),
+        ext=_ext(old, instance),
+        aliases=[a for x in commit.records if isinstance(x, r.Patched) for a in x.aliases],
+        usage=None if usage == NO_USAGE else usage,
+        snapshot=taken,
+    ), after
+
+
+def _head(old: Instance, new: Instance) -> dict[str, str | bytes | int]:
+    head: dict[str, str | bytes | int] = {
+        "outcome": new.outcome or "",
+        "reason": new.status_reason or "",
+        "turn": new.turn,
+        "inbox": len(new.inbox),
+    }
+    if old.seq == 0 or new.usage is not old.usage:
+        head["usage"] = encode(spelled_out(new.usage))
+    if old.seq == 0 or new.result is not old.result:
+        head["result"] = encode(spelled_out(new.result))
+    return head
+
+
+def _ext(old: Instance, new: Instance) -> dict[str, bytes | None]:
+    if old.ext is new.ext:
+        return {}
+    return {
+        name: encode(new.ext[name]) if name in new.ext else None
+        for name in old.ext.keys() | new.ext.keys()
+        if name != INBOX and old.ext.get(name) is not new.ext.get(name)
+    }

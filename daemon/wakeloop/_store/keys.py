@@ -1,0 +1,90 @@
+"""Every Redis key and channel. docs/redis.md describes the public ones.
+
+The shard's hash tag comes first, so all that a script touches is in one Cluster slot whatever text
+an instance's key holds. Agent names have no colon, so `AGENT:KEY` splits one way only.
+"""
+
+import zlib
+
+from .._core.instance import Address
+
+
+def meta(namespace: str) -> str:
+    return f"{namespace}:meta"
+
+
+def shard_of(address: Address, shards: int) -> int:
+    return zlib.crc32(f"{address.agent}:{address.key}".encode()) % shards
+
+
+class Keys:
+    """The keys of one shard."""
+
+    def __init__(self, namespace: str, shard: int, database: int) -> None:
+        self._prefix = prefix = f"{namespace}:{{{shard}}}"
+        self.feed = f"{prefix}:feed"
+        self.feed_meter = f"{prefix}:feed-meter"  # hash: bytes in the feed, and what was trimmed
+        self.feed_parts = f"{prefix}:feed-parts"  # list: "last id, bytes" of each run of entries
+        self.cursors = f"{prefix}:cursors"  # hash: pull source -> cursor
+        self.refusals = f"{prefix}:refusals"  # list, capped
+        # A server's databases share its channels.
+        self.hints = f"{prefix}:hints{database or ''}"
+        self.tokens = f"{prefix}:tokens{database or ''}"
+
+    def _of(self, kind: str, address: Address) -> str:
+        return f"{self._prefix}:{kind}:{address.agent}:{address.key}"
+
+    def log(self, address: Address) -> str:
+        return self._of("log", address)
+
+    def head(self, address: Address) -> str:
+        return self._of("head", address)
+
+    def ext(self, address: Address) -> str:
+        return self._of("ext", address)
+
+    def guard(self, address: Address) -> str:
+        """Hash: `incarnation`, `seq`, the last `commit`'s id, pending `bytes`, `snapshot` seq."""
+        return self._of("guard", address)
+
+    def pending(self, address: Address) -> str:
+        """Sorted set: input ids by lane and time."""
+        return self._of("pending", address)
+
+    def inputs(self, address: Address) -> str:
+        """Hash: input id -> body."""
+        return self._of("inputs", address)
+
+    def snapshot(self, address: Address) -> str:
+        return self._of("snapshot", address)
+
+    def names(self, address: Address) -> str:
+        """Set: the aliases that the instance has taken, for `delete` to find."""
+        return self._of("names", address)
+
+    def seen(self, input_id: str) -> str:
+        """String, expiring: this input was accepted."""
+        return f"{self._prefix}:seen:{input_id}"
+
+    def instances(self, agent: str, status: str | None = None) -> str:
+        return f"{self._prefix}:{status or 'instances'}:{agent}"
+
+    def due(self, agent: str) -> str:
+        """Sorted set: keys by when to claim them. Ready is now, and leased is the lease's end."""
+        return f"{self._prefix}:due:{agent}"
+
+    def leases(self, agent: str) -> str:
+        """Hash: key -> token."""
+        return f"{self._prefix}:leases:{agent}"
+
+    def aliases(self, agent: str) -> str:
+        """Hash: alias -> "TIME KEY"."""
+        return f"{self._prefix}:aliases:{agent}"
+
+    def usage(self, agent: str) -> str:
+        """Hash: WINDOW -> its number, and WINDOW:FIELD -> the sum within it."""
+        return f"{self._prefix}:usage:{agent}"
+
+    def leader(self, source: str) -> str:
+        """String, expiring: the token of the daemon that runs this pull source."""
+        return f"{self._prefix}:leader:{source}"

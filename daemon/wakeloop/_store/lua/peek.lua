@@ -1,0 +1,8 @@
+-- peek: show a lease's holder its next inputs.
+-- Returns: "ok" and the front of the queue, or "lost".
+
+local leases, pending, inputs = unpack(KEYS)
+local key, token = arg(), arg()
+
+if redis.call('HGET', leases, key) ~= token then return {'lost', now} end
+return {'ok', now, front(pending, inputs)}

@@ -1,0 +1,40 @@
+-- put: store an input once, however often it is sent, and mark its instance ready.
+-- Returns: "stored" and how many are pending; or "duplicate", "full" or "gone", writing nothing.
+-- Emits: a hint.
+
+local guard, pending, inputs, seen, due, leases, aliases, names = unpack(KEYS)
+local agent, key, channel = arg(), arg(), arg()
+local id, lane, body, remember_ms = arg(), tonumber(arg()), arg(), tonumber(arg())
+local only_for, quiet = arg(), arg() == '1'
+local attempt = arg() -- random: tells a resent call from a duplicate, and names a new incarnation
+local max_inputs, max_bytes, new_aliases = tonumber(arg()), tonumber(arg()), args()
+
+local incarnation, bytes = unpack(redis.call('HMGET', guard, 'incarnation', 'bytes'))
+if only_for ~= '' and only_for ~= incarnation then return {'gone', now, 0} end
+
+local stored_by = redis.call('GET', seen)
+if stored_by == attempt then return {'stored', now, 0} end
+if stored_by or redis.call('HEXISTS', inputs, id) == 1 then return {'duplicate', now, 0} end
+
+local count = redis.call('ZCARD', pending)
+if lane == OTHER and (count >= max_inputs or (count > 0 and bytes + #body > max_bytes)) then
+  return {'full', now, count}
+end
+
+-- Later than all before it in its lane, even if the clock has stepped back.
+local last = redis.call('ZREVRANGEBYSCORE', pending, '(' .. digits((lane + 1) * LANE), '-inf',
+  'WITHSCORES', 'LIMIT', 0, 1)[2]
+local score = math.max(lane * LANE + tick, (last or 0) + 1)
+
+if not incarnation then redis.call('HSET', guard, 'incarnation', attempt, 'seq', 0) end
+redis.call('ZADD', pending, digits(score), id)
+redis.call('HSET', inputs, id, body)
+redis.call('HINCRBY', guard, 'bytes', #body)
+if remember_ms > 0 then redis.call('SET', seen, attempt, 'PX', digits(remember_ms)) end
+take_aliases(aliases, names, key, new_aliases)
+
+-- A lease's holder cannot let go without seeing the input: see release.lua.
+local leased = redis.call('HEXISTS', leases, key) == 1
+if not leased then redis.call('ZADD', due, 'LT', digits(now), key) end
+if not (leased and quiet) then redis.call('PUBLISH', channel, agent .. ':' .. key) end
+return {'stored', now, count + 1}

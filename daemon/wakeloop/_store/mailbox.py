@@ -1,0 +1,126 @@
+"""Address records to an instance: which lane they take, and when one is a duplicate."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from .._config import Limits
+from .._core import records as r
+from .._core.errors import WakeloopError
+from .._core.events import INBOX, Event, as_event, random_id
+from .._core.instance import Address, Instance
+from .._core.messages import Message
+from .._core.state import moment
+from .._core.values import DEPTH_CEILING, encode, freeze
+from .base import REMEMBER_IDS_MS, Input, Lane, Store
+
+# An input with no id of its sender's is remembered only for as long as we might resend it.
+_RESEND_MS = 60_000
+
+
+class BacklogFull(WakeloopError):
+    """An instance has as many pending inputs as it may."""
+
+
+class TooLarge(WakeloopError, ValueError):
+    """An input can never fit."""
+
+
+def _digest(address: Address, *parts: object) -> str:
+    return hashlib.blake2b(encode([*address, *parts]), digest_size=12).hexdigest()
+
+
+def message_id(address: Address, idempotency_key: str | None) -> str:
+    return _digest(address, "message", idempotency_key or random_id())
+
+
+class Mailbox:
+    """Each method returns False if the input was a duplicate, or its instance is gone."""
+
+    def __init__(self, store: Store, limits: Limits) -> None:
+        self.store = store
+        self.limits = limits
+
+    async def _put(self, address: Address, input: Input) -> bool:
+        self.limits.check_key(address.key)
+        receipt = await self.store.put(address, input)
+        if receipt.outcome == "full":
+            limits = f"{self.limits.cite('pending_inputs')}, {self.limits.cite('pending_bytes')}"
+            raise BacklogFull(
+                f"{address} has a full backlog of {receipt.pending} inputs ({limits}). "
+                "Check that it is not paused or failed and that a hook empties its inbox."
+            )
+        return receipt.outcome == "stored"
+
+    async def message(
+        self,
+        address: Address,
+        message: Message,
+        id: str,
+        *,
+        remember: bool = False,
+        ext: Mapping[str, Any] | None = None,
+    ) -> bool:
+        body = self._readable(r.MessageReceived(message, id, self._checked_ext(ext or {})))
+        remember_ms = REMEMBER_IDS_MS if remember else _RESEND_MS
+        return await self._put(address, Input(id, Lane.OTHER, body, remember_ms))
+
+    async def event(
+        self, address: Address, event: Event, into: Sequence[str] = (INBOX,), hops: int = 0
+    ) -> bool:
+        if event.time is None:
+            event = replace(event, time=moment(self.store.now()))
+        self._checked_ext({name: event for name in into if name != INBOX})
+        aliases = [self.limits.check_key(alias) for alias in event.aliases]
+        id = _digest(address, "event", event.source, event.id)
+        body = self._readable(r.EventReceived(event, tuple(into), hops))
+        return await self._put(address, Input(id, Lane.OTHER, body, REMEMBER_IDS_MS, aliases))
+
+    async def ext(self, address: Address, changes: Mapping[str, Any]) -> bool:
+        # Emptying the inbox is the way out when it is full, so that must not queue behind events.
+        lane = Lane.CONTROL if INBOX in changes else Lane.OTHER
+        body = self._readable(r.ExtChanged(self._checked_ext(changes)))
+        return await self._put(address, Input(random_id(), lane, body, _RESEND_MS))
+
+    def _readable(self, record: r.Record) -> bytes:
+        """The record as an input. One that no worker could read would block its instance."""
+        try:
+            body = encode([record])
+            if body.count(b"[") + body.count(b"{") > DEPTH_CEILING:
+                freeze(msgspec.json.decode(body))
+        except (RecursionError, ValueError):
+            raise TooLarge(f"The data is nested over {DEPTH_CEILING} deep. Flatten it.") from None
+        return body
+
+    def _checked_ext(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        size = sum(len(encode(value)) for name, value in values.items() if name != INBOX)
+        if size > self.limits.ext_bytes:
+            raise TooLarge(
+                f"{size} bytes do not fit in ext ({self.limits.cite('ext_bytes')}). "
+                "Send less, or send it as an event to the inbox."
+            )
+        if INBOX not in values:
+            return dict(values)
+        if not isinstance(events := values[INBOX] or [], list | tuple):
+            raise ValueError('ext["inbox"] is reserved for a list of events. Use another key.')
+        return {**values, INBOX: [as_event(event) for event in events]}
+
+    async def control(self, instance: Instance, control: r.Controlled) -> bool:
+        lane = Lane.HOLD if control.name in ("pause", "resume") else Lane.CONTROL
+        input = Input(random_id(), lane, encode([control]), _RESEND_MS)
+        if control.call:
+            return await self._answer(instance, control.call.id, control.call.since, input)
+        return await self._put(instance.address, input._replace(incarnation=instance.incarnation))
+
+    async def result(self, instance: Instance, result: r.ToolAnswered) -> bool:
+        input = Input("", Lane.RESULT, encode([result]))
+        return await self._answer(instance, result.message.tool_call_id, result.since, input)
+
+    async def _answer(self, i: Instance, call_id: str | None, since: int, input: Input) -> bool:
+        """All answers to one form of a call share an id, so the first to be stored wins."""
+        id = _digest(i.address, "answer", i.incarnation, call_id, since)
+        input = input._replace(id=id, remember_ms=REMEMBER_IDS_MS, incarnation=i.incarnation)
+        return await self._put(i.address, input)

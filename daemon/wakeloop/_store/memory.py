@@ -1,0 +1,279 @@
+"""The store in this process's memory, for `run()` and for tests. It keeps the same contract."""
+
+import secrets
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import count as count_from
+from itertools import islice
+from typing import Any
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+from .._config import Limits
+from .._core.instance import Address
+from .._core.usage import NO_USAGE, Usage
+from . import base
+from .base import Claims, Entry, FeedEntry, Front, Input, Lane, Lease, LeaseLost, Listed, Window
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass
+class _Stored:
+    incarnation: str = field(default_factory=lambda: secrets.token_hex(8))
+    log: list[Entry] = field(default_factory=list)
+    head: dict[str, str] = field(default_factory=dict)
+    lanes: list[dict[str, base.Pending]] = field(default_factory=lambda: [{} for _ in Lane])
+    pending_bytes: int = 0
+    last_commit: str = ""
+    snapshot: tuple[int, bytes] = (0, b"")
+    token: str | None = None
+
+    @property
+    def pending(self) -> int:
+        return sum(map(len, self.lanes))
+
+    def front(self) -> Front:
+        front = list(islice((input for lane in self.lanes for input in lane.values()), 2))
+        return front[:1] + [input._replace(body=b"") for input in front[1:]]
+
+
+class MemoryStore:
+    shards = 1
+
+    def __init__(self, limits: Limits, clock: Callable[[], int] = wall_clock) -> None:
+        self._limits = limits
+        self._clock = clock
+        self._instances: dict[Address, _Stored] = {}
+        self._due: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        self._seen: dict[str, int] = {}
+        self._aliases: dict[tuple[str, str], str] = {}
+        self._usage: dict[tuple[str, Window], tuple[int, Usage]] = {}
+        self._feed: deque[FeedEntry] = deque()
+        self._feed_ids = count_from(1)
+        self._feed_bytes = 0
+        self._feed_trimmed = "0-0"
+        self._feed_grew: anyio.Event | None = None
+        self._listeners: defaultdict[str, list[Callable[[Any], None]]] = defaultdict(list)
+        self._leaders: dict[str, tuple[str, int]] = {}
+        self._cursors: dict[str, str] = {}
+        self._refusals: deque[bytes] = deque(maxlen=base.REFUSALS_KEPT)
+
+    def now(self) -> int:
+        return self._clock()
+
+    async def ping(self) -> None:
+        await checkpoint()
+
+    close = ping
+
+    def _leased(self, lease: Lease) -> _Stored:
+        stored = self._instances.get(lease.address)
+        if stored is None or stored.token != lease.token:
+            raise LeaseLost
+        return stored
+
+    def _notify(self, channel: str, message: object) -> None:
+        for listener in self._listeners[channel]:
+            listener(message)
+
+    async def _listen(self, channel: str, notify: Callable[[Any], None]) -> None:
+        self._listeners[channel].append(notify)
+        try:
+            notify(None)
+            await anyio.sleep_forever()
+        finally:
+            self._listeners[channel].remove(notify)
+
+    async def put(self, address: Address, input: Input) -> base.Receipt:
+        now, stored = self.now(), self._instances.get(address) or _Stored()
+        if input.incarnation not in ("", stored.incarnation):
+            return base.Receipt("gone")
+        if self._seen.get(input.id, 0) > now or input.id in stored.lanes[input.lane]:
+            return base.Receipt("duplicate")
+        too_big = stored.pending_bytes + len(input.body) > self._limits.pending_bytes
+        too_many = stored.pending >= self._limits.pending_inputs
+        if input.lane == Lane.OTHER and (too_many or (stored.pending and too_big)):
+            return base.Receipt("full", stored.pending)
+
+        self._instances[address] = stored
+        stored.lanes[input.lane][input.id] = base.Pending(input.id, input.lane, now, input.body)
+        stored.pending_bytes += len(input.body)
+        if input.remember_ms:
+            self._seen[input.id] = now + input.remember_ms
+        self._aliases.update({(address.agent, alias): address.key for alias in input.aliases})
+        if stored.token is None:
+            due = self._due[address.agent]
+            due[address.key] = min(now, due.get(address.key, now))
+        if not (stored.token and input.quiet):
+            self._notify("hints", address)
+        return base.Receipt("stored", stored.pending)
+
+    async def claim(self, agent: str, count: int, lease_ms: int, key: str = "") -> Claims:
+        await checkpoint()
+        now, due = self.now(), self._due[agent]
+        keys = [each for each in due if key in ("", each)]
+        leases = []
+        for each in sorted((k for k in keys if due[k] <= now), key=due.__getitem__)[:count]:
+            leases.append(Lease(Address(agent, each), secrets.token_hex(8)))
+            self._instances[leases[-1].address].token = leases[-1].token
+            due[each] = now + lease_ms
+        return Claims(leases, min((due[each] for each in keys), default=None))
+
+    async def renew(self, leases: Sequence[Lease], lease_ms: int) -> set[Lease]:
+        lost = set()
+        for lease in leases:
+            try:
+                self._leased(lease)
+                self._due[lease.address.agent][lease.address.key] = self.now() + lease_ms
+            except LeaseLost:
+                lost.add(lease)
+        return lost
+
+    async def peek(self, lease: Lease) -> Front:
+        return self._leased(lease).front()
+
+    async def commit(self, lease: Lease, write: base.Write) -> Front:
+        await checkpoint()
+        stored, (agent, key) = self._leased(lease), lease.address
+        if stored.last_commit == write.id:
+            return stored.front()
+        if len(stored.log) != write.seq - 1:
+            raise LeaseLost
+        if write.starts_work and stored.lanes[Lane.HOLD].keys() - {write.input_id}:
+            raise base.Overtaken
+
+        stored.log.append(Entry(write.seq, write.time, write.status, write.records))
+        stored.last_commit = write.id
+        head = {"seq": write.seq, "status": write.status, "updated": write.time, **write.head}
+        stored.head.update({k: v.decode() if type(v) is bytes else str(v) for k, v in head.items()})
+        for lane in stored.lanes:
+            if applied := lane.pop(write.input_id, None):
+                stored.pending_bytes -= len(applied.body)
+        if write.snapshot:
+            stored.snapshot = (write.seq, write.snapshot)
+        self._aliases.update({(agent, alias): key for alias in write.aliases})
+        if write.usage:
+            for window in base.WINDOW_MS:
+                number = base.window_number(window, write.time)
+                self._usage[agent, window] = number, self._sum(agent, window, number) + write.usage
+        self._publish(lease.address, stored, stored.log[-1])
+        return stored.front()
+
+    def _publish(self, address: Address, stored: _Stored, commit: Entry) -> None:
+        id = f"{next(self._feed_ids)}-0"
+        self._feed.append(FeedEntry(0, id, address, stored.incarnation, commit))
+        self._feed_bytes += len(commit.records)
+        while self._feed_bytes > self._limits.feed_bytes and len(self._feed) > 1:
+            dropped = self._feed.popleft()
+            self._feed_bytes -= len(dropped.commit.records)
+            self._feed_trimmed = dropped.id
+        if self._feed_grew:
+            self._feed_grew.set()
+            self._feed_grew = None
+
+    async def release(self, lease: Lease, due: int | None, unless: Lane | None) -> bool:
+        stored, (agent, key) = self._leased(lease), lease.address
+        if unless is not None and any(stored.lanes[: unless + 1]):
+            return False
+        stored.token = None
+        del self._due[agent][key]
+        if due is not None:
+            self._due[agent][key] = due
+        return True
+
+    async def hints(self, notify: Callable[[Address | None], None]) -> None:
+        await self._listen("hints", notify)
+
+    async def origin(
+        self, address: Address, known: tuple[str, int] | None = None
+    ) -> base.Origin | None:
+        if (stored := self._instances.get(address)) is None:
+            return None
+        taken, snapshot = stored.snapshot
+        newer = known is not None and (known[0] != stored.incarnation or taken > known[1])
+        return base.Origin(stored.incarnation, len(stored.log), stored.pending, snapshot * newer)
+
+    async def log(self, address: Address, after: int, count: int) -> list[Entry]:
+        stored = self._instances.get(address)
+        return stored.log[after : after + count] if stored else []
+
+    async def delete(self, address: Address, records: bytes) -> bool:
+        if (stored := self._instances.pop(address, None)) is None:
+            return False
+        self._due[address.agent].pop(address.key, None)
+        self._aliases = {a: key for a, key in self._aliases.items() if (a[0], key) != address}
+        self._publish(address, stored, Entry(len(stored.log) + 1, self.now(), "deleted", records))
+        self._notify("hints", address)
+        return True
+
+    def _listed(self, agent: str, status: str | None) -> list[Listed]:
+        return [
+            Listed(stored.log[-1].time, address.key, dict(stored.head))
+            for address, stored in self._instances.items()
+            if address.agent == agent and stored.log and status in (None, stored.log[-1].status)
+        ]
+
+    async def instances(
+        self, agent: str, status: str | None, before: tuple[int, str] | None, count: int
+    ) -> list[Listed]:
+        listed = (each for each in self._listed(agent, status) if not before or each[:2] < before)
+        return sorted(listed, reverse=True)[:count]
+
+    async def count(self, agent: str, status: str) -> int:
+        return len(self._listed(agent, status))
+
+    async def owner(self, agent: str, aliases: Sequence[str]) -> str | None:
+        return next(filter(None, (self._aliases.get((agent, alias)) for alias in aliases)), None)
+
+    def _sum(self, agent: str, window: Window, number: int) -> Usage:
+        summed, usage = self._usage.get((agent, window), (-1, NO_USAGE))
+        return usage if summed >= number else NO_USAGE
+
+    async def usage(self, agent: str, window: Window) -> Usage:
+        return self._sum(agent, window, base.window_number(window, self.now()))
+
+    async def feed_bounds(self, shard: int) -> tuple[str, str]:
+        return self._feed_trimmed, self._feed[-1].id if self._feed else "0-0"
+
+    async def feed(self, shard: int, after: str, count: int, wait: bool) -> list[FeedEntry]:
+        position = base.stream_order(after)
+        if wait and not (self._feed and base.stream_order(self._feed[-1].id) > position):
+            self._feed_grew = self._feed_grew or anyio.Event()
+            await self._feed_grew.wait()
+        return list(islice((e for e in self._feed if base.stream_order(e.id) > position), count))
+
+    async def publish_tokens(self, address: Address, payload: bytes) -> None:
+        self._notify("tokens", payload)
+
+    async def tokens(self, notify: Callable[[bytes | None], None]) -> None:
+        await self._listen("tokens", notify)
+
+    def _leader(self, source: str) -> str | None:
+        token, until = self._leaders.get(source, (None, 0))
+        return token if until > self.now() else None
+
+    async def lead(self, source: str, token: str, lease_ms: int) -> bool:
+        if self._leader(source) not in (None, token):
+            return False
+        self._leaders[source] = (token, self.now() + lease_ms)
+        return True
+
+    async def cursor(self, source: str) -> str | None:
+        return self._cursors.get(source)
+
+    async def save_cursor(self, source: str, token: str, cursor: str) -> None:
+        if self._leader(source) != token:
+            raise LeaseLost
+        self._cursors[source] = cursor
+
+    async def note_refusal(self, note: bytes) -> None:
+        self._refusals.appendleft(note)
+
+    async def refusals(self) -> list[bytes]:
+        return list(self._refusals)

@@ -1,0 +1,288 @@
+"""The store on Redis or Valkey. Each mutation is one script in `lua/`."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from typing import Any, Self, get_args
+
+import msgspec
+
+from .._config import Limits
+from .._core.instance import Address
+from .._core.state import Status
+from .._core.usage import NO_USAGE, Usage
+from . import base
+from .base import Claims, Entry, FeedEntry, Front, Input, Lane, Lease, LeaseLost, Listed, Window
+from .keys import Keys, shard_of
+from .link import TIMEOUT_SECONDS, Argument, Link
+from .preflight import Server, inspect
+
+
+def _counted(items: Iterable[Argument]) -> list[Argument]:
+    listed = list(items)
+    return [len(listed), *listed]
+
+
+def _fields(flat: Sequence[bytes]) -> dict[bytes, bytes]:
+    return dict(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _entry(seq: bytes, fields: dict[bytes, bytes]) -> Entry:
+    return Entry(int(seq), int(fields[b"time"]), fields[b"status"].decode(), fields[b"records"])
+
+
+def _front(inputs: list[Any]) -> Front:
+    return [base.Pending(id.decode(), Lane(lane), time, body) for id, lane, time, body in inputs]
+
+
+class RedisStore:
+    def __init__(self, link: Link, namespace: str, server: Server, limits: Limits) -> None:
+        self.server = server
+        self.shards = server.shards
+        self._link = link
+        self._limits = limits
+        self._keys = [Keys(namespace, shard, link.database) for shard in range(self.shards)]
+        self._feed_links: dict[int, Link] = {}  # a blocking read needs a connection to itself
+        self._first_claimed = 0
+        self._set_clock(server.time)
+
+    @classmethod
+    async def open(
+        cls, url: str, namespace: str, limits: Limits, shards: int | None = None
+    ) -> Self:
+        link = Link(url)
+        try:
+            return cls(link, namespace, await inspect(link, namespace, shards), limits)
+        except BaseException:
+            await link.close()
+            raise
+
+    async def close(self) -> None:
+        for link in (self._link, *self._feed_links.values()):
+            await link.close()
+
+    async def ping(self) -> None:
+        await self._link.call("PING")
+
+    def now(self) -> int:
+        """Redis's clock: the time in its last reply, plus what has passed here since."""
+        return self._server_time + int((time.monotonic() - self._heard_at) * 1000)
+
+    def _set_clock(self, server_time: int) -> None:
+        self._server_time, self._heard_at = server_time, time.monotonic()
+
+    def _shard(self, address: Address) -> Keys:
+        return self._keys[shard_of(address, self.shards)]
+
+    async def _run(
+        self, script: str, keys: Sequence[str], args: Sequence[Argument], grows: bool = False
+    ) -> tuple[Any, list[Any]]:
+        outcome, now, *rest = await self._link.script(script, keys, args, grows)
+        self._set_clock(now)
+        return outcome.decode(), rest
+
+    async def _run_leased(
+        self, script: str, keys: Sequence[str], args: Sequence[Argument]
+    ) -> tuple[str, list[Any]]:
+        outcome, rest = await self._run(script, keys, args)
+        if outcome == "lost":
+            raise LeaseLost
+        return outcome, rest
+
+    async def put(self, address: Address, input: Input) -> base.Receipt:
+        k, agent = self._shard(address), address.agent
+        keys = [k.guard(address), k.pending(address), k.inputs(address), k.seen(input.id)]
+        keys += [k.due(agent), k.leases(agent), k.aliases(agent), k.names(address)]
+        args = [
+            *(*address, k.hints, input.id, int(input.lane), input.body, input.remember_ms),
+            *(input.incarnation, int(input.quiet), secrets.token_hex(8)),
+            *(self._limits.pending_inputs, self._limits.pending_bytes, *_counted(input.aliases)),
+        ]
+        outcome, (pending,) = await self._run("put", keys, args, grows=input.lane == Lane.OTHER)
+        return base.Receipt(outcome, pending)
+
+    async def claim(self, agent: str, count: int, lease_ms: int, key: str = "") -> Claims:
+        leases: list[Lease] = []
+        due: list[int] = []
+        self._first_claimed = first = (self._first_claimed + 1) % self.shards
+        for k in self._keys[first:] + self._keys[:first]:
+            token = secrets.token_hex(8)
+            args: list[Argument] = [token, count - len(leases), lease_ms, key]
+            _, (keys, next_due) = await self._run("claim", [k.due(agent), k.leases(agent)], args)
+            leases += [Lease(Address(agent, each.decode()), token) for each in keys]
+            due += [next_due] if next_due >= 0 else []
+        return Claims(leases, min(due, default=None))
+
+    async def renew(self, leases: Sequence[Lease], lease_ms: int) -> set[Lease]:
+        async def lost(lease: Lease) -> bool:
+            k, (agent, key) = self._shard(lease.address), lease.address
+            keys = [k.due(agent), k.leases(agent)]
+            outcome, _ = await self._run("renew", keys, [key, lease.token, lease_ms])
+            return bool(outcome == "lost")
+
+        answers = await asyncio.gather(*map(lost, leases))
+        return {lease for lease, is_lost in zip(leases, answers, strict=True) if is_lost}
+
+    async def peek(self, lease: Lease) -> Front:
+        k, address = self._shard(lease.address), lease.address
+        keys = [k.leases(address.agent), k.pending(address), k.inputs(address)]
+        _, (front,) = await self._run_leased("peek", keys, [address.key, lease.token])
+        return _front(front)
+
+    async def commit(self, lease: Lease, write: base.Write) -> Front:
+        k, address, agent = self._shard(lease.address), lease.address, lease.address.agent
+        keys = [k.guard(address), k.leases(agent), k.pending(address), k.inputs(address)]
+        keys += [k.log(address), k.head(address), k.ext(address), k.snapshot(address)]
+        keys += [k.names(address), k.aliases(agent), k.usage(agent), k.instances(agent)]
+        keys += [k.instances(agent, write.old_status), k.instances(agent, write.status)]
+        keys += [k.feed, k.feed_meter, k.feed_parts]
+        amounts = msgspec.structs.asdict(write.usage) if write.usage else {}
+        windows = {each: base.window_number(each, write.time) for each in base.WINDOW_MS if amounts}
+        args = [
+            *(*address, lease.token, write.id, write.seq, write.time, write.status, write.records),
+            *(write.input_id, int(write.starts_work), write.snapshot, self._limits.feed_bytes),
+            *_counted(chain(*write.head.items())),
+            *_counted(chain(*((name, v) for name, v in write.ext.items() if v is not None))),
+            *_counted(name for name, value in write.ext.items() if value is None),
+            *_counted(write.aliases),
+            *_counted(chain(*windows.items())),
+            *_counted(chain(*amounts.items())),
+        ]
+        outcome, rest = await self._run_leased("commit", keys, args)
+        if outcome == "overtaken":
+            raise base.Overtaken
+        return _front(rest[0])
+
+    async def release(self, lease: Lease, due: int | None, unless: Lane | None) -> bool:
+        k, (agent, key) = self._shard(lease.address), lease.address
+        keys = [k.due(agent), k.leases(agent), k.pending(lease.address)]
+        options = ("" if value is None else int(value) for value in (due, unless))
+        outcome, _ = await self._run_leased("release", keys, [key, lease.token, *options])
+        return outcome == "ok"
+
+    async def hints(self, notify: Callable[[Address | None], None]) -> None:
+        def heard(hint: bytes | None) -> None:
+            agent, _, key = (hint or b"").decode(errors="replace").partition(":")
+            notify(Address(agent, key) if hint else None)
+
+        await self._link.subscribe([k.hints for k in self._keys], heard)
+
+    async def origin(
+        self, address: Address, known: tuple[str, int] | None = None
+    ) -> base.Origin | None:
+        k = self._shard(address)
+        keys = [k.guard(address), k.pending(address), k.snapshot(address)]
+        outcome, rest = await self._run("origin", keys, known or ("", ""))
+        return None if outcome == "gone" else base.Origin(rest[0].decode(), *rest[1:])
+
+    async def log(self, address: Address, after: int, count: int) -> list[Entry]:
+        log = self._shard(address).log(address)
+        entries = await self._link.call("XRANGE", log, f"{after + 1}-0", "+", "COUNT", count)
+        return [_entry(id.partition(b"-")[0], _fields(flat)) for id, flat in entries]
+
+    async def delete(self, address: Address, records: bytes) -> bool:
+        k, agent = self._shard(address), address.agent
+        keys = [k.guard(address), k.names(address), k.aliases(agent), k.leases(agent)]
+        keys += [k.feed, k.feed_meter, k.feed_parts]
+        keys += [of(address) for of in (k.log, k.head, k.ext, k.pending, k.inputs, k.snapshot)]
+        keys += [k.due(agent), *(k.instances(agent, s) for s in (None, *get_args(Status)))]
+        args: list[Argument] = [*address, k.hints, records, self._limits.feed_bytes]
+        outcome, _ = await self._run("delete", keys, args)
+        return bool(outcome == "ok")
+
+    async def instances(
+        self, agent: str, status: str | None, before: tuple[int, str] | None, count: int
+    ) -> list[Listed]:
+        call, found = self._link.call, []
+        for k in self._keys:
+            index = k.instances(agent, status)
+            ties = await call("ZCOUNT", index, before[0], before[0]) if before else 0
+            newest = before[0] if before else "+inf"
+            flat = await call(
+                "ZREVRANGEBYSCORE", index, newest, "-inf", "WITHSCORES", "LIMIT", 0, count + ties
+            )
+            found += [(int(score), key.decode()) for key, score in _fields(flat).items()]
+        page = sorted((each for each in found if not before or each < before), reverse=True)[:count]
+        addresses = [Address(agent, key) for _, key in page]
+        heads = await asyncio.gather(*(call("HGETALL", self._shard(a).head(a)) for a in addresses))
+        return [
+            Listed(*each, {name.decode(): value.decode() for name, value in _fields(head).items()})
+            for each, head in zip(page, heads, strict=True)
+            if head
+        ]
+
+    async def _on_each_shard(self, command: Callable[[Keys], Sequence[Argument]]) -> list[Any]:
+        if self.shards == 1:
+            return [await self._link.call(*command(self._keys[0]))]
+        return await asyncio.gather(*(self._link.call(*command(k)) for k in self._keys))
+
+    async def count(self, agent: str, status: str) -> int:
+        return sum(await self._on_each_shard(lambda k: ["ZCARD", k.instances(agent, status)]))
+
+    async def owner(self, agent: str, aliases: Sequence[str]) -> str | None:
+        shards = await self._on_each_shard(lambda k: ["HMGET", k.aliases(agent), *aliases])
+        for takers in zip(*shards, strict=True):
+            if latest := max(filter(None, takers), default=None):
+                return str(latest.decode().partition(" ")[2])
+        return None
+
+    async def usage(self, agent: str, window: Window) -> Usage:
+        names = Usage.__struct_fields__
+        fields = [window, *(f"{window}:{name}" for name in names)]
+        total = NO_USAGE
+        for number, *sums in await self._on_each_shard(
+            lambda k: ["HMGET", k.usage(agent), *fields]
+        ):
+            if number and int(number) >= base.window_number(window, self.now()):
+                amounts = {name: float(v or 0) for name, v in zip(names, sums, strict=True)}
+                total += msgspec.convert(amounts, Usage, strict=False)
+        return total
+
+    async def feed_bounds(self, shard: int) -> tuple[str, str]:
+        k = self._keys[shard]
+        trimmed = await self._link.call("HGET", k.feed_meter, "trimmed")
+        newest = await self._link.call("XREVRANGE", k.feed, "+", "-", "COUNT", 1)
+        return (trimmed or b"0-0").decode(), newest[0][0].decode() if newest else "0-0"
+
+    async def feed(self, shard: int, after: str, count: int, wait: bool) -> list[FeedEntry]:
+        link, block = self._link, []
+        if wait:
+            if shard not in self._feed_links:
+                self._feed_links[shard] = Link(self._link.url)
+            link, block = self._feed_links[shard], ["BLOCK", str(TIMEOUT_SECONDS * 250)]
+        stream = self._keys[shard].feed
+        reply = await link.call("XREAD", "COUNT", count, *block, "STREAMS", stream, after)
+        entries = []
+        for id, flat in reply[0][1] if reply else ():
+            fields = _fields(flat)
+            address = Address(fields[b"agent"].decode(), fields[b"key"].decode())
+            incarnation, commit = fields[b"incarnation"].decode(), _entry(fields[b"seq"], fields)
+            entries.append(FeedEntry(shard, id.decode(), address, incarnation, commit))
+        return entries
+
+    async def publish_tokens(self, address: Address, payload: bytes) -> None:
+        await self._link.call("PUBLISH", self._shard(address).tokens, payload)
+
+    async def tokens(self, notify: Callable[[bytes | None], None]) -> None:
+        await self._link.subscribe([k.tokens for k in self._keys], notify)
+
+    async def lead(self, source: str, token: str, lease_ms: int) -> bool:
+        outcome, _ = await self._run("lead", [self._keys[0].leader(source)], [token, lease_ms])
+        return bool(outcome == "ok")
+
+    async def cursor(self, source: str) -> str | None:
+        cursor = await self._link.call("HGET", self._keys[0].cursors, source)
+        return None if cursor is None else str(cursor.decode())
+
+    async def save_cursor(self, source: str, token: str, cursor: str) -> None:
+        keys = [self._keys[0].leader(source), self._keys[0].cursors]
+        await self._run_leased("save_cursor", keys, [token, source, cursor])
+
+    async def note_refusal(self, note: bytes) -> None:
+        await self._link.call("LPUSH", self._keys[0].refusals, note)
+        await self._link.call("LTRIM", self._keys[0].refusals, 0, base.REFUSALS_KEPT - 1)
+
+    async def refusals(self) -> list[bytes]:
+        return list(await self._link.call("LRANGE", self._keys[0].refusals, 0, -1))

@@ -1,0 +1,92 @@
+"""Small tools for living on one event loop."""
+
+import asyncio
+import random
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Generic, TypeVar
+
+import anyio
+
+T = TypeVar("T")
+
+
+class Bell:
+    """A wake-up call for one waiter. Ringing it before the wait is not missed."""
+
+    def __init__(self) -> None:
+        self._rung = asyncio.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    async def wait(self, seconds: float | None = None) -> None:
+        loop = asyncio.get_running_loop()
+        alarm = None if seconds is None else loop.call_later(max(seconds, 0.001), self.ring)
+        try:
+            await self._rung.wait()
+        finally:
+            if alarm:
+                alarm.cancel()
+        self._rung.clear()
+
+
+class Background:
+    """A task that any other task may stop. Unlike a task group, it wraps nobody's exceptions."""
+
+    def __init__(self, work: Callable[[], Awaitable[object]]) -> None:
+        self._scope = anyio.CancelScope()
+        self.task = asyncio.get_running_loop().create_task(self._run(work))
+
+    async def _run(self, work: Callable[[], Awaitable[object]]) -> None:
+        with self._scope:
+            await work()
+
+    def cancel(self) -> None:
+        self._scope.cancel()
+
+    async def stop(self) -> None:
+        self.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.shield(self.task)
+
+
+@asynccontextmanager
+async def background(work: Callable[[], Awaitable[object]]) -> AsyncIterator[Background]:
+    running = Background(work)
+    try:
+        yield running
+    finally:
+        await running.stop()
+
+
+class PerLoop(Generic[T]):
+    """A client that is made on first use in each event loop, and closed when that loop ends."""
+
+    def __init__(self, make: Callable[[], T], close: Callable[[T], Awaitable[object]]) -> None:
+        self._make, self._close = make, close
+        self._clients: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[T, None]]] = {}
+
+    async def get(self) -> T:
+        loop = asyncio.get_running_loop()
+        if loop not in self._clients:
+            keeper = self._keep(loop)  # a loop closes its unfinished generators as it shuts down
+            self._clients[loop] = await anext(keeper), keeper
+        return self._clients[loop][0]
+
+    async def close(self) -> None:
+        if kept := self._clients.get(asyncio.get_running_loop()):
+            await kept[1].aclose()
+
+    async def _keep(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[T, None]:
+        client = self._make()
+        try:
+            yield client
+        finally:
+            self._clients.pop(loop, None)
+            await self._close(client)
+
+
+def backoff(attempt: int, first: float = 0.5, longest: float = 60) -> float:
+    """Seconds to wait after `attempt` earlier failures, jittered so that waiters spread out."""
+    return min(longest, first * 2.0 ** min(attempt, 30)) * random.uniform(0.8, 1)

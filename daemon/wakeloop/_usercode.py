@@ -1,0 +1,62 @@
+"""Call code that a user wrote, and describe how it failed."""
+
+import asyncio
+import inspect
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from ._config import mask
+from ._core.values import clean
+
+_PLUMBING = (str(Path(__file__).parent) + "/", str(Path(anyio.__file__).parent), "<frozen ")
+_LONGEST_TRACEBACK = 8000
+
+
+class Raised(Exception):
+    """User code raised `error`."""
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(describe(error))
+        self.error = error
+
+
+class TimedOut(Exception):
+    pass
+
+
+async def call(function: Callable[[], Any], timeout: float) -> Any:
+    """Call it, await what it returns if need be, and let only our own cancellation through."""
+    try:
+        result = function()
+        if not inspect.isawaitable(result):
+            return result
+        with anyio.move_on_after(timeout):
+            return await result
+    except TimedOut:
+        raise
+    except (Exception, SystemExit) as error:
+        raise Raised(error) from None
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise Raised(error) from None  # it awaited something that had been cancelled
+    raise TimedOut
+
+
+def describe(error: BaseException) -> str:
+    said = "".join(traceback.format_exception_only(error)[-1:]).strip()
+    return clean(mask(said))
+
+
+def users_traceback(error: BaseException) -> str:
+    """The traceback without Wakeloop's own frames."""
+    summary = traceback.TracebackException.from_exception(error)
+    link: traceback.TracebackException | None = summary
+    while link:
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_PLUMBING)]
+        link = link.__cause__ or link.__context__
+    return clean(mask("".join(summary.format())))[-_LONGEST_TRACEBACK:]

@@ -1,0 +1,6 @@
+"""Test agents and hooks with no key, no server and no waiting."""
+
+from ._harness import Harness
+from ._scripted import Scripted
+
+__all__ = ["Harness", "Scripted"]

@@ -1,0 +1,175 @@
+"""The real engine, in memory, on a clock that moves only when a test says so."""
+
+import copy
+from collections.abc import Awaitable, Mapping
+from datetime import timedelta
+from typing import Any, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from .._config import Limits
+from .._core import records as r
+from .._core.errors import SetupError, WakeloopError
+from .._core.events import INBOX, Event, as_event
+from .._core.instance import Address, Instance
+from .._core.messages import Content, ToolCall, result_of
+from .._core.patch import MessageLike
+from .._core.state import State
+from .._engine.agent import Agent
+from .._engine.engine import Engine
+from .._engine.kit import Kit
+from .._engine.tool_calls import as_result
+from .._run import as_prompt
+from .._store.mailbox import message_id
+from .._store.memory import MemoryStore, wall_clock
+from ..models import Model
+
+_NEVER_SECONDS = 10**10  # for a lease, which no jump of the clock may outlast
+
+
+class Harness:
+    """One instance of an agent, for tests. `model` replaces the agent's own.
+
+    Each method returns the state once nothing more can happen without time passing. With
+    `wait=False`, or while an earlier model call or tool is still in flight, it returns as soon as
+    the hooks have run; `settle` then waits for the rest. Use it with `async with` to cancel
+    whatever is left in flight.
+    """
+
+    def __init__(
+        self, agent: Agent, *, model: str | Model | None = None, key: str = "test"
+    ) -> None:
+        limits = Limits.from_env()
+        if model is not None:
+            agent = copy.copy(agent)
+            agent._use(model)
+        kit = Kit(agent, limits)
+        if problems := kit.problems():
+            raise SetupError("\n".join(problems))
+        self._now = wall_clock()
+        self._store = MemoryStore(limits, clock=lambda: self._now)
+        self._engine = Engine(self._store, [kit], limits, _NEVER_SECONDS)
+        self._address = Address(agent.name, key)
+        self._blank = Instance(*self._address, "", now=self._now, definition=kit.definition)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._engine.close()
+
+    @property
+    def _instance(self) -> Instance:
+        return self._engine.journal.cached(self._address) or self._blank
+
+    @property
+    def state(self) -> State:
+        """The instance as of its last commit."""
+        return self._instance.view()
+
+    async def log(self) -> list[dict[str, Any]]:
+        """Every record so far, as a Redis consumer would read it."""
+        entries = self._engine.journal.entries(self._address, 0)
+        return [record async for e in entries for record in msgspec.json.decode(e.records)]
+
+    async def send(self, message: MessageLike | Content, *, wait: bool = True) -> State:
+        """Send a user's message."""
+        id = message_id(self._address, None)
+        mailbox = self._engine.mailbox
+        return await self._apply(mailbox.message(self._address, as_prompt(message), id), wait)
+
+    async def push(
+        self, event: Event | Mapping[str, Any], *, into: str = INBOX, wait: bool = True
+    ) -> State:
+        """Deliver an event, as a route would."""
+        event = as_event(event)
+        event = replace(event, source=event.source or "test")
+        return await self._apply(self._engine.mailbox.event(self._address, event, [into]), wait)
+
+    async def set_ext(self, ext: Mapping[str, Any], *, wait: bool = True) -> State:
+        """Merge keys into `ext`. None removes one."""
+        return await self._apply(self._engine.mailbox.ext(self._address, ext), wait)
+
+    async def approve(
+        self, call: ToolCall | str | None = None, *, args: Mapping[str, Any] | None = None
+    ) -> State:
+        """Approve a held call, by default the first, perhaps with other arguments."""
+        held = self._find(call, "held")
+        held = held if args is None else replace(held, args=args)
+        return await self._control(r.Controlled("approve", call=held))
+
+    async def deny(self, call: ToolCall | str | None = None, *, reason: str = "") -> State:
+        """Deny a held call, by default the first."""
+        return await self._control(r.Controlled("deny", reason, call=self._find(call, "held")))
+
+    async def answer(self, result: Any, call: ToolCall | str | None = None) -> State:
+        """Give a deferred call, by default the first, its result."""
+        found = self._find(call, "started")
+        content = as_result(result, self._engine.limits.tool_result_characters)
+        record = r.ToolAnswered(found.since, result_of(found, content))
+        return await self._apply(self._engine.mailbox.result(self._instance, record), True)
+
+    async def pause(self) -> State:
+        """Pause the instance, as an operator would."""
+        return await self._control(r.Controlled("pause"))
+
+    async def resume(self, *, skip: bool = False) -> State:
+        """Resume it. With `skip`, set aside the change that a hook failed on."""
+        return await self._control(r.Controlled("resume", skip=skip))
+
+    async def interrupt(self) -> State:
+        """Cancel the work in flight."""
+        return await self._control(r.Controlled("interrupt"))
+
+    async def restart(self, message: MessageLike | None = None) -> State:
+        """Start over with an empty transcript, or with this message."""
+        first = None if message is None else as_prompt(message)
+        return await self._control(r.Controlled("restart", message=first))
+
+    async def advance(self, seconds: float | timedelta) -> State:
+        """Move the clock on, stopping at each timer and retry on the way."""
+        span = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
+        end, wait = self._now + round(span * 1000), not self._engine.workers
+        while True:
+            await self._run(wait)
+            if self._now >= end:
+                return self.state
+            timers = (due for due in self._instance.timers.values() if due > self._now)
+            self._now = max(self._now + 1, min(end, self._engine.next_due or end, *timers))
+
+    async def settle(self) -> State:
+        """Wait for all work in flight, and for all that follows from it."""
+        return await self._run(wait=True)
+
+    def _find(self, call: ToolCall | str | None, state: str) -> ToolCall:
+        wanted = call.id if isinstance(call, ToolCall) else call
+        for each in (*self._instance.calls, *self._instance.running):
+            if each.state == state and wanted in (None, each.id):
+                return each
+        raise WakeloopError(f"No such call is {state}. See state.calls and state.running.")
+
+    async def _control(self, control: r.Controlled) -> State:
+        return await self._apply(self._engine.mailbox.control(self._instance, control), True)
+
+    async def _apply(self, put: Awaitable[bool], wait: bool) -> State:
+        before = _in_flight(self._instance)
+        await put
+        await self._run(wait=False)
+        # Work that was already in flight may be waiting for the test's next line.
+        return await self._run(wait and not before & _in_flight(self._instance))
+
+    async def _run(self, wait: bool) -> State:
+        engine = self._engine
+        with engine.watching(None) as bell:
+            engine.hint(None)
+            while True:
+                await engine.dispatch()
+                if not engine.workers or (not wait and all(w.asleep for w in engine.workers)):
+                    return self.state
+                await bell.wait()
+                engine.poll()
+
+
+def _in_flight(i: Instance) -> set[object]:
+    return {i.model_call, *(call.id for call in i.in_flight)} - {0}

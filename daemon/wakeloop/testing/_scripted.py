@@ -1,0 +1,68 @@
+"""A model that says what a test tells it to."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+
+from .._core.errors import ModelError
+from .._core.messages import Message, ToolCall
+from ..models import Model, ModelReply, ModelRequest, ModelStream, Price
+from ..models._prices import FREE, at_price
+from ..models._provider import estimated
+
+Answer = str | ToolCall | Sequence[str | ToolCall] | Message | Exception
+Script = Callable[[ModelRequest], Answer | Awaitable[Answer]]
+
+
+class Scripted(Model):
+    """A model that plays a list of answers in order, or asks a function, sync or async.
+
+    The function takes the request: `system`, `messages` and `tools`. An answer is a string, a
+    `ToolCall`, a list of those, or an exception to raise, such as a `ModelError`. Tokens are
+    estimated from the text, and are free unless there is a `price`.
+
+    Attributes:
+        requests: Every request so far.
+    """
+
+    def __init__(
+        self, script: Script | Sequence[Answer], *, name: str = "scripted", price: Price = FREE
+    ) -> None:
+        self.name = name
+        self.requests: list[ModelRequest] = []
+        self._script = [script] if isinstance(script, str) else script
+        self._price = price
+
+    @property
+    def priced(self) -> bool:
+        return True
+
+    async def respond(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
+        self.requests.append(request)
+        message = _as_message(await self._answer(request))
+        stream.write(message.text)
+        stream.usage = at_price(estimated(request, message), self._price)
+        return ModelReply(message, stop_reason="tool_use" if message.tool_calls else "end_turn")
+
+    async def _answer(self, request: ModelRequest) -> Answer:
+        if callable(self._script):
+            answer = self._script(request)
+            return await answer if inspect.isawaitable(answer) else answer
+        if len(self.requests) > len(self._script):
+            raise ModelError(
+                f"The script ran out: it has {len(self._script)} answers, and this is call "
+                f"{len(self.requests)}. Add answers, or pass a function."
+            )
+        return self._script[len(self.requests) - 1]
+
+
+def _as_message(answer: Answer) -> Message:
+    if isinstance(answer, Exception):
+        raise answer
+    if isinstance(answer, Message):
+        return answer
+    parts = list(answer) if isinstance(answer, list | tuple) else [answer]
+    if not all(isinstance(part, str | ToolCall) for part in parts):
+        raise TypeError(f"A scripted answer is a string, a ToolCall or a list, not {answer!r}.")
+    text = "".join(part for part in parts if isinstance(part, str))
+    calls = [part for part in parts if isinstance(part, ToolCall)]
+    return Message("assistant", content=text, tool_calls=calls)

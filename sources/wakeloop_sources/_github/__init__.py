@@ -1,0 +1,3 @@
+from ._source import GitHub
+
+__all__ = ["GitHub"]

@@ -1,0 +1,119 @@
+"""What a GitHub payload is about. Each kind of event keeps the same facts in another place."""
+
+from typing import Any
+
+from .._payload import Payload
+
+CI_EVENTS = ("workflow_run", "workflow_job", "check_run", "check_suite", "status")
+
+_CI = {
+    **dict.fromkeys(("success", "neutral", "skipped"), "passed"),
+    **dict.fromkeys(("failure", "error", "timed_out", "startup_failure"), "failed"),
+    **dict.fromkeys(("cancelled", "stale"), "cancelled"),
+    **dict.fromkeys(("pending", "action_required"), "running"),
+}
+_INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
+
+
+class Delivery:
+    def __init__(self, name: str, payload: Payload) -> None:
+        self.name, self.payload = name, payload
+        self.action = payload["action"].text
+        self.type = f"{name}.{self.action}" if self.action else name
+        self.repo = payload["repository"]["full_name"].text
+        self.actor = payload["sender"]["login"].text
+        self.topic = payload["pull_request"] or payload["issue"] or payload["discussion"]
+        self.remark = payload["comment"] or payload["review"]
+        self.run = (
+            (payload if name == "status" else payload[name]) if name in CI_EVENTS else Payload(None)
+        )
+        pull = self.topic or self._pull_of_run()
+        self.number = pull["number"].number
+        self.branch = self._branch(pull)
+        self.sha = self._sha(pull)
+
+    def _pull_of_run(self) -> Payload:
+        """A run also lists pull requests from its branch into other repositories: not ours."""
+        ours = self.payload["repository"]["id"].number
+        for pull in self.run["pull_requests"].items:
+            head, base = (pull[side]["repo"]["id"].number for side in ("head", "base"))
+            if base in (ours, None) or head != ours:
+                return pull
+        return Payload(None)
+
+    def _branch(self, pull: Payload) -> str | None:
+        payload, ref = self.payload, self.payload["ref"].text or ""
+        if ref.startswith("refs/heads/") or payload["ref_type"].text == "branch":
+            return ref.removeprefix("refs/heads/")
+        named = (
+            self.run["head_branch"] or self.run["check_suite"]["head_branch"] or pull["head"]["ref"]
+        )
+        if named or self.name != "status":
+            return named.text
+        # A status lists every branch that contains its commit, so prefer one that ends there.
+        branches = payload["branches"].items
+        tips = [each for each in branches if each["commit"]["sha"].text == payload["sha"].text]
+        return next((each["name"].text for each in tips or branches), None)
+
+    def _sha(self, pull: Payload) -> str | None:
+        payload = self.payload
+        found = self.run["head_sha"] or self.run["sha"] or pull["head"]["sha"] or payload["after"]
+        sha = (found or self.remark["commit_id"]).text
+        return sha if sha and sha.strip("0") else None  # zeros stand for a deleted ref
+
+    @property
+    def key(self) -> str | None:
+        if not self.repo:
+            return self.payload["organization"]["login"].text
+        if self.number is not None:
+            return f"{self.repo}#{self.number}"
+        # A fork's `main` is not ours.
+        head = self.run["head_repository"]["full_name"].text or self.repo
+        fork = "" if head == self.repo else f"{head.partition('/')[0]}:"
+        return f"{self.repo}@{fork}{self.branch}" if self.branch else self.repo
+
+    @property
+    def aliases(self) -> list[str]:
+        """The head commit, by which a run that names no pull request finds its instance."""
+        linked = self.run or self.payload["pull_request"]
+        return [f"{self.repo}@{self.sha}"] if linked and self.repo and self.sha else []
+
+    @property
+    def conclusion(self) -> str | None:
+        return (self.run["conclusion"] or self.run["state"]).text
+
+    @property
+    def ci(self) -> str | None:
+        if not self.run:
+            return None
+        finished = self.run["status"].text == "completed"
+        return _CI.get(self.conclusion) if self.conclusion else None if finished else "running"
+
+    @property
+    def url(self) -> str | None:
+        payload = self.payload
+        subject = self.remark or self.topic or self.run or payload["release"]
+        return (subject["html_url"] or payload["target_url"] or payload["compare"]).text
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {
+            "repo": self.repo,
+            "number": self.number,
+            "branch": self.branch,
+            "sha": self.sha,
+            "actor": self.actor,
+            "url": self.url,
+            "run_id": self.run["id" if self.name == "workflow_run" else "run_id"].number,
+            "conclusion": self.conclusion,
+            "ci": self.ci,
+        }
+
+    @property
+    def automated(self) -> bool:
+        return self.payload["sender"]["type"].text == "Bot" or (self.actor or "").endswith("[bot]")
+
+    @property
+    def trusted(self) -> bool:
+        """Whether whoever wrote its text belongs to the repository."""
+        return (self.remark or self.topic)["author_association"].text in _INSIDERS

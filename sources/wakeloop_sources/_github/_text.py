@@ -1,0 +1,91 @@
+"""A GitHub delivery in the few lines that a model needs."""
+
+from .._payload import clip, first_line, lines, words
+from ._delivery import Delivery
+
+_LONGEST_BODY = 1500
+_LISTED = 5
+
+
+def describe(d: Delivery) -> str:
+    if d.run:
+        return lines(_run(d), d.url)
+    if d.topic:
+        return lines(_topic(d), d.url)
+    if d.name == "push":
+        return lines(_push(d), d.url)
+    subject = d.payload[d.name]
+    name = first_line((subject["tag_name"] or subject["name"] or d.payload["ref"]).text)
+    heading = words(d.type, name, d.repo and f"in {d.repo}", d.actor and f"by {d.actor}")
+    return lines(heading, clip((subject["body"] or d.remark["body"]).text, _LONGEST_BODY), d.url)
+
+
+def _run(d: Delivery) -> str:
+    run = d.run
+    name = run["context"] or run["name"] or run["app"]["name"] or d.payload["workflow"]["name"]
+    kind = {"workflow_run": "Workflow", "workflow_job": "Job"}.get(d.name, "Check")
+    state = {"running": "is running", "cancelled": "was cancelled", None: "ended"}.get(d.ci, d.ci)
+    word = d.conclusion and f"({d.conclusion})"
+    place = [d.repo, d.number and f"pull request #{d.number}", d.branch and f"branch {d.branch}"]
+    commit = (
+        run["display_title"] or run["head_commit"]["message"] or run["commit"]["commit"]["message"]
+    )
+    failed = [
+        s["name"].text or "?" for s in run["steps"].items if s["conclusion"].text == "failure"
+    ]
+    return lines(
+        words(kind, name and f'"{first_line(name.text)}"', state, word)
+        + f" in {', '.join(str(part) for part in place if part)}",
+        d.sha and words("Commit", d.sha[:10], first_line(commit.text)),
+        failed and f"Failed steps: {clip(', '.join(failed), 300)}",
+        clip(
+            lines(
+                (run["output"]["title"] or run["description"]).text, run["output"]["summary"].text
+            ),
+            600,
+        ),
+        (run_id := d.facts["run_id"]) and f"Run {run_id}",
+    )
+
+
+def _topic(d: Delivery) -> str:
+    topic, payload = d.topic, d.payload
+    is_pull = payload["pull_request"] or topic["pull_request"]
+    noun = "pull request" if is_pull else "issue" if payload["issue"] else "discussion"
+    what = f'{noun} {d.repo}#{d.number} "{first_line(topic["title"].text)}"'
+    if d.remark:
+        verb = "reviewed" if payload["review"] else "commented on"
+        notes = [d.action not in ("created", "submitted") and d.action, d.remark["state"].text]
+        line = (d.remark["line"] or d.remark["original_line"]).number
+        return lines(
+            words(d.actor, verb, what, any(notes) and f"({words(*notes)})"),
+            d.remark["path"] and words("At", d.remark["path"].text, line and f"line {line}"),
+            clip(d.remark["body"].text, _LONGEST_BODY),
+        )
+    merged = d.action == "closed" and topic["merged"].value is True
+    verb = (
+        "merged" if merged else "pushed to" if d.action == "synchronize" else d.action or "changed"
+    )
+    detail = payload["label"]["name"] or payload["assignee"]["login"]
+    return lines(
+        words(d.actor, verb.replace("_", " "), what, detail and f"({detail.text})"),
+        d.sha and words("Branch", d.branch, "at", d.sha[:10]),
+        d.action in ("opened", "edited", "created") and clip(topic["body"].text, _LONGEST_BODY),
+    )
+
+
+def _push(d: Delivery) -> str:
+    payload, commits = d.payload, d.payload["commits"].items
+    ref = (
+        (payload["ref"].text or "").replace("refs/heads/", "branch ").replace("refs/tags/", "tag ")
+    )
+    if payload["deleted"].value:
+        return words(d.actor, "deleted", ref, "in", d.repo)
+    verb = "force-pushed" if payload["forced"].value else "pushed"
+    return lines(
+        words(d.actor, verb, f"{len(commits)} commit(s) to", ref, "in", d.repo),
+        *(
+            words((c["id"].text or "")[:10], first_line(c["message"].text))
+            for c in commits[-_LISTED:]
+        ),
+    )

@@ -1,0 +1,101 @@
+"""Secrets, and the checks that sources make with them."""
+
+import base64
+import hashlib
+import hmac
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from wakeloop import Rejected, Request, SetupError
+
+Secret = str | Sequence[str] | None
+TOLERANCE_SECONDS = 300
+
+
+class Secrets:
+    """One secret, or several while they are rotated. It is false for an insecure source."""
+
+    def __init__(self, source: str, secret: Secret, insecure: bool) -> None:
+        given = [secret] if isinstance(secret, str | bytes) else list(secret or ())
+        self._keys = [each if isinstance(each, bytes) else each.encode() for each in given if each]
+        if not self._keys and not insecure:
+            raise SetupError(
+                f"{source}() has no secret, so anyone could send it events. Pass "
+                f'secret=env("{source.upper()}_SECRET"), or insecure=True to take them unchecked.'
+            )
+
+    def __bool__(self) -> bool:
+        return bool(self._keys)
+
+    def digests(self, *signed: str | bytes) -> list[bytes]:
+        return [_digest(key, signed) for key in self._keys]
+
+    def include(self, token: str) -> bool:
+        return any_equal([token], self._keys)
+
+    def check_hex(self, header: str, signatures: Iterable[str], *signed: str | bytes) -> None:
+        """Refuse unless one of the signatures is the hex HMAC-SHA256 of the signed parts."""
+        given = [signature.strip().lower() for signature in signatures if signature.strip()]
+        if self and not given:
+            raise Rejected(401, f"The {header} signature is missing. Give the sender the secret.")
+        if self and not any_equal(given, [each.hex().encode() for each in self.digests(*signed)]):
+            raise wrong_signature(header)
+
+    def check_standard_webhook(self, request: Request) -> str:
+        """Refuse unless the request has a Standard Webhooks signature. Returns its signed id."""
+        id, timestamp, signatures = (
+            request.headers.get(f"webhook-{name}") or request.headers.get(f"svix-{name}", "")
+            for name in ("id", "timestamp", "signature")
+        )
+        if not id:
+            raise Rejected(401, "The webhook-id header is missing, and the signature covers it.")
+        check_timestamp("webhook-timestamp", timestamp)
+        keys = list(self._keys)
+        for key in self._keys:
+            with suppress(ValueError):
+                keys += filter(None, [base64.b64decode(key.removeprefix(b"whsec_") + b"==")])
+        signed = (id, ".", timestamp, ".", request.body)
+        expected = [b"v1," + base64.b64encode(_digest(key, signed)) for key in keys]
+        if not any_equal(signatures.split(), expected):
+            raise wrong_signature("webhook-signature")
+        return id
+
+
+def has_standard_signature(request: Request) -> bool:
+    return "webhook-signature" in request.headers or "svix-signature" in request.headers
+
+
+def bearer_token(request: Request) -> str | None:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+def check_timestamp(header: str, timestamp: str) -> None:
+    """Refuse an old request, so that one which was overheard cannot be replayed later."""
+    readable = timestamp.isascii() and timestamp.isdigit() and len(timestamp) < 16
+    if not readable or abs(time.time() - int(timestamp)) > TOLERANCE_SECONDS:
+        raise Rejected(
+            401,
+            f"The {header} timestamp is missing, or over {TOLERANCE_SECONDS} s from now. "
+            "Sign each attempt anew, and check both clocks.",
+        )
+
+
+def wrong_signature(header: str) -> Rejected:
+    return Rejected(
+        401,
+        f"The {header} signature does not match. Check that the sender and the source have the "
+        "same secret, and that no proxy rewrites the body.",
+    )
+
+
+def any_equal(given: Iterable[str], expected: Sequence[bytes]) -> bool:
+    return any(hmac.compare_digest(each.encode(), one) for each in given for one in expected)
+
+
+def _digest(key: bytes, parts: Sequence[str | bytes]) -> bytes:
+    mac = hmac.new(key, digestmod=hashlib.sha256)
+    for part in parts:
+        mac.update(part.encode() if isinstance(part, str) else part)
+    return mac.digest()
