@@ -44,6 +44,7 @@ from ._store.mailbox import message_id
 from ._store.memory import MemoryStore
 from ._tasks import background
 from .models import Model
+from .tools import Toolset
 
 Verdict = bool | Deny | Mapping[str, Any]
 Approver = Callable[[ToolCall], Verdict | Awaitable[Verdict]]
@@ -67,7 +68,7 @@ async def run(
     agent: Agent | None = None,
     model: str | Model | None = None,
     system: str | None = None,
-    tools: Sequence[ToolLike] | None = None,
+    tools: Sequence[ToolLike | Toolset] | None = None,
     hooks: Hooks | None = None,
     ext: Mapping[str, Any] | None = None,
     sources: Sequence[PullSource] = (),
@@ -121,6 +122,7 @@ async def run(
 
             opened = await RedisStore.open(store, namespace, limits)
             stack.push_async_callback(opened.close)
+        await kit.connect(stack)
         engine = Engine(opened, [kit], limits, only_key=address.key if store else "")
         session = _Session(engine, address, approve, durable=bool(store))
         await session.begin(prompt, ext, listening=bool(sources))

@@ -48,8 +48,8 @@ async def call(function: Callable[[], Any], timeout: float) -> Any:
 
 
 def describe(error: BaseException) -> str:
-    said = "".join(traceback.format_exception_only(error)[-1:]).strip()
-    return clean(mask(said))
+    name, said = type(error).__name__, str(error)
+    return clean(mask(f"{name}: {said}" if said else name))
 
 
 def users_traceback(error: BaseException) -> str:

@@ -29,7 +29,8 @@ class Event(_Typed, kw_only=True, omit_defaults=False):
     for; an event that is `pinned` goes to its key whoever holds those aliases, and takes them over.
     `text` is a short rendering for the model, `data` the sender's whole payload, and `facts` what
     every source of its kind reports under the same names. `automated` marks a bot's doing, and
-    `trusted` an author, not only a transport, that is vouched for.
+    `trusted` an author, not only a transport, that is vouched for. `echo_of` names the agent
+    whose own reply this is; no route takes it back to that agent.
     """
 
     id: str = msgspec.field(default_factory=random_id)
@@ -43,6 +44,7 @@ class Event(_Typed, kw_only=True, omit_defaults=False):
     facts: Mapping[str, Any] = NO_KEYS
     automated: bool = False
     trusted: bool = False
+    echo_of: str | None = None
 
 
 def as_event(value: object) -> Event:

@@ -8,6 +8,7 @@ from .._core.errors import SetupError
 from .._core.values import clean
 from ..models import Model
 from ..models._names import resolve
+from ..tools import Toolset
 from .hooks import Hooks, ToolLike, as_tools, flatten
 
 
@@ -19,7 +20,7 @@ class Agent:
         model: A name such as "claude-opus-5-5" or "ollama:qwen3", or an object from
             `wakeloop.models`. Defaults to the app's.
         system: The system prompt.
-        tools: Tools, or functions to make tools of.
+        tools: Tools, functions to make tools of, and toolsets such as `MCP(...)`.
         hooks: Hooks, or functions of the state. Lists may nest.
         max_turns: How many model calls one run may complete.
         models: Further model objects, which a patch may then name on any daemon.
@@ -31,7 +32,7 @@ class Agent:
         *,
         model: str | Model | None = None,
         system: str = "",
-        tools: Sequence[ToolLike] = (),
+        tools: Sequence[ToolLike | Toolset] = (),
         hooks: Hooks = (),
         max_turns: int = 100,
         models: Sequence[Model] = (),
@@ -46,7 +47,10 @@ class Agent:
             raise SetupError(f"max_turns of agent {name!r} must be 1 or more, not {max_turns!r}.")
         self.name = name
         self.system = clean(system)
-        self.tools = as_tools(tools)
+        if not isinstance(tools, list | tuple):
+            raise SetupError(f"The tools= of agent {name!r} is a list, not {tools!r}.")
+        self.tools = as_tools([each for each in tools if not isinstance(each, Toolset)])
+        self.toolsets = tuple(each for each in tools if isinstance(each, Toolset))
         self.hooks = tuple(flatten(hooks))
         self.max_turns = max_turns
         self.models = tuple(map(resolve, models))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias, get_args, overload
 
 from .._core.errors import SetupError, suggest
@@ -123,10 +123,16 @@ def _check_signature(function: Any, name: str) -> None:
     if not callable(function):
         raise SetupError(f"A hook is a function of the state, or a list of them, not {function!r}.")
     try:
-        with suppress(ValueError):  # some built-ins have no signature
-            inspect.signature(function).bind(None)
+        signature = inspect.signature(function)
+        signature.bind(None)
+    except ValueError:  # some built-ins have no signature
+        return
     except TypeError:
-        raise SetupError(
-            f"The hook {name!r} must take one argument, the state. "
-            f"If it makes a hook, call it: {name}(...)."
-        ) from None
+        pass
+    else:
+        if not re.search(r"\bHook\b", str(signature.return_annotation)):
+            return
+    raise SetupError(
+        f"The hook {name!r} must take the state alone, and return a patch. "
+        f"If it makes a hook, call it: {name}(...)."
+    )

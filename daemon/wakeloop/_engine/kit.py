@@ -3,7 +3,10 @@
 import copy
 import logging
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AsyncExitStack
 from functools import partial
+
+from msgspec.structs import replace
 
 from .._config import Limits
 from .._core.errors import SetupError
@@ -12,7 +15,7 @@ from .._core.state import Action
 from ..models import Model
 from ..models._names import resolve
 from ..tools import Tool
-from .agent import Agent
+from .agent import Agent, refuse_repeats
 from .hooks import Hook
 
 log = logging.getLogger("wakeloop")
@@ -71,6 +74,15 @@ class Kit:
             except Exception as error:
                 found.append(f"Agent {self.agent.name!r}: a check raised {error!r}.")
         return found
+
+    async def connect(self, stack: AsyncExitStack) -> None:
+        """Add the tools of the agent's toolsets, which stay connected until `stack` closes."""
+        for toolset in self.agent.toolsets:
+            tools = await stack.enter_async_context(toolset.connect())
+            specs = (*self.definition.tools, *(tool.spec for tool in tools))
+            refuse_repeats(f"tools of agent {self.agent.name!r}", (spec.name for spec in specs))
+            self.definition = replace(self.definition, tools=specs)
+            self.tools |= {tool.name: tool for tool in tools}
 
     def model(self, name: str) -> Model:
         if name not in self._models:

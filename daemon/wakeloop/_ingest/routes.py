@@ -70,6 +70,8 @@ class Route:
 
 
 def wants(route: Route, event: Event) -> bool:
+    if event.echo_of == route.to:
+        return False
     if route.types is not None and not any(fnmatchcase(event.type, glob) for glob in route.types):
         return False
     return route.when is None or bool(_plain(route.when(event)))

@@ -105,6 +105,8 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
         for warning in (*store.server.warnings, *warnings_of(app)):
             log.warning("%s", warning)
 
+        for kit in kits:
+            await kit.connect(stack)
         engine = Engine(store, kits, limits, settings.lease)
         router = Router(app.routes, engine.mailbox)
         listeners = [

@@ -65,6 +65,7 @@ class EventBody(_Strict):
     facts: dict[str, Any] = {}
     automated: bool = False
     trusted: bool = False
+    echo_of: str | None = None
     into: Annotated[str, Meta(min_length=1)] = "inbox"
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Awaitable, Mapping
+from contextlib import AsyncExitStack
 from datetime import timedelta
 from typing import Any, Self
 
@@ -33,8 +34,8 @@ class Harness:
 
     Each method returns the state once nothing more can happen without time passing. With
     `wait=False`, or while an earlier model call or tool is still in flight, it returns as soon as
-    the hooks have run; `settle` then waits for the rest. Use it with `async with` to cancel
-    whatever is left in flight.
+    the hooks have run; `settle` then waits for the rest. `async with` connects the agent's
+    toolsets, and at the end cancels whatever is left in flight.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Harness:
         kit = Kit(agent, limits)
         if problems := kit.problems():
             raise SetupError("\n".join(problems))
+        self._connections = AsyncExitStack()
         self._now = wall_clock()
         self._store = MemoryStore(limits, clock=lambda: self._now)
         self._engine = Engine(self._store, [kit], limits, _NEVER_SECONDS)
@@ -54,10 +56,13 @@ class Harness:
         self._blank = Instance(*self._address, "", now=self._now, definition=kit.definition)
 
     async def __aenter__(self) -> Self:
+        for kit in self._engine.kits.values():
+            await kit.connect(self._connections)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._engine.close()
+        await self._connections.aclose()
 
     @property
     def _instance(self) -> Instance:

@@ -1,5 +1,5 @@
 """Functions that a model may call."""
 
-from ._tool import Deferred, Tool, ToolContext, ToolError, tool
+from ._tool import Deferred, Tool, ToolContext, ToolError, Toolset, tool
 
-__all__ = ["Deferred", "Tool", "ToolContext", "ToolError", "tool"]
+__all__ = ["Deferred", "Tool", "ToolContext", "ToolError", "Toolset", "tool"]

@@ -3,7 +3,9 @@
 import inspect
 import re
 import typing
-from collections.abc import Awaitable, Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Annotated, Any, overload
 
@@ -120,6 +122,17 @@ class Tool:
         if isinstance(parsed, msgspec.Struct):
             parsed = {k: v for k, v in msgspec.structs.asdict(parsed).items() if k in args}
         return partial(self.function, **parsed | dict.fromkeys(self._context, context))
+
+
+class Toolset(ABC):
+    """Tools that are known only once something is connected. List it in an agent's `tools`."""
+
+    @abstractmethod
+    def connect(self) -> AbstractAsyncContextManager[Sequence[Tool]]:
+        """Entered at start-up and left at shutdown, perhaps by another task.
+
+        Raise `SetupError` if the tools cannot be had.
+        """
 
 
 @overload

@@ -1,0 +1,267 @@
+"""Anthropic's and OpenAI's streaming APIs on loopback, for the real SDKs to talk to.
+
+Each request is checked against the documented rules, and refused with 400 if it breaks one.
+"""
+
+import asyncio
+import hashlib
+import json
+import re
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from wakeloop.models import Anthropic, OpenAICompatible
+
+KEY = "dummy-key-for-tests"
+_ID = re.compile(r"[a-zA-Z0-9_-]+")
+_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+
+
+@dataclass
+class Say:
+    """An answer. A call is `(name, arguments)`, with the arguments as a dict or as raw text."""
+
+    text: str = ""
+    calls: list = field(default_factory=list)
+    thinking: str | None = None
+    stop: str | None = None
+    cut: str | None = None  # "eof", "reset", "stall" or "error", just before the end
+    cached: int = 0
+
+
+@dataclass
+class Fail:
+    status: int
+    message: str = "no"
+    type: str = "api_error"
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Chunks:
+    """These very chunks, for the quirks of OpenAI-compatible servers."""
+
+    chunks: list
+
+
+class Refusal(Exception):
+    pass
+
+
+def _require(condition, message):
+    if not condition:
+        raise Refusal(message)
+
+
+def _blocks(content):
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _bare(blocks):
+    return [{k: v for k, v in block.items() if k != "cache_control"} for block in _blocks(blocks)]
+
+
+def _signature(body, messages, thinking):
+    past = [(m["role"], block) for m in messages for block in _bare(m["content"])]
+    covered = [_bare(body.get("system", [])), body.get("tools", []), past, thinking]
+    return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()
+
+
+def _check_tools(names, schemas):
+    _require(all(map(_NAME.fullmatch, names)), "tools: a name is malformed")
+    _require(len(set(names)) == len(names), "tools: names must be unique")
+    _require(all(schema.get("type") == "object" for schema in schemas), "schema must be an object")
+
+
+def check_anthropic(body):
+    _require(body.get("max_tokens") and body.get("model") and body.get("messages"), "missing field")
+    _require(not body.keys() & {"temperature", "top_p", "top_k"}, "no sampling parameters")
+    _require(json.dumps(body).count('"cache_control": {') <= 4, "too many cache breakpoints")
+    tools, messages = body.get("tools", []), body["messages"]
+    _check_tools([tool["name"] for tool in tools], [tool["input_schema"] for tool in tools])
+    _require(all(b["text"].strip() for b in _blocks(body.get("system", []))), "system is blank")
+    _require(messages[0]["role"] == "user", "the first message must be a user's")
+    _require(messages[-1]["role"] == "user", "this model does not support prefill")
+
+    seen, unanswered = set(), set()
+    for number, message in enumerate(messages):
+        blocks = _blocks(message["content"])
+        _require(blocks and message["role"] in ("user", "assistant"), "a message is empty")
+        results = [b["tool_use_id"] for b in blocks if b["type"] == "tool_result"]
+        _require(sorted(results) == sorted(unanswered), "tool_use and tool_result do not match")
+        _require(all(b["type"] == "tool_result" for b in blocks[: len(results)]), "results first")
+        unanswered = set()
+        for block in blocks:
+            match block["type"]:
+                case "text":
+                    _require(block["text"].strip(), "text blocks must not be blank")
+                case "tool_result":
+                    _require(block.get("content") or not block.get("is_error"), "an empty error")
+                case "tool_use":
+                    _require(_ID.fullmatch(block["id"]) and block["id"] not in seen, "a bad id")
+                    _require(isinstance(block["input"], dict), "input must be an object")
+                    seen.add(block["id"])
+                    unanswered.add(block["id"])
+                case "thinking":
+                    signed = _signature(body, messages[:number], block["thinking"])
+                    _require(block["signature"] == signed, "bound to a different conversation")
+                case "image":
+                    _require(block["source"]["type"] in ("base64", "url"), "a bad image")
+                case other:
+                    raise Refusal(f"unknown block type {other}")
+
+
+def check_openai(body):
+    functions = [tool["function"] for tool in body.get("tools", [])]
+    _check_tools([each["name"] for each in functions], [each["parameters"] for each in functions])
+    _require(body.get("tools") != [], "tools must not be empty")
+    seen, unanswered = set(), set()
+    for message in body["messages"]:
+        if message["role"] == "tool":
+            _require(message["tool_call_id"] in unanswered, "a tool message without its call")
+            _require(isinstance(message["content"], str), "a tool message holds text only")
+            unanswered.remove(message["tool_call_id"])
+            continue
+        _require(not unanswered, "a call without its tool message")
+        _require(message["content"] or message.get("tool_calls"), "a message is empty")
+        for call in message.get("tool_calls", []):
+            _require(call["id"] and call["id"] not in seen, "a repeated call id")
+            _require(call["function"]["arguments"].startswith("{"), "invalid tool call arguments")
+            json.loads(call["function"]["arguments"])
+            seen.add(call["id"])
+            unanswered.add(call["id"])
+    _require(not unanswered and body["messages"][-1]["role"] != "assistant", "nothing to answer")
+
+
+def _raw(arguments):
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _halves(text):
+    return text[: len(text) // 2], text[len(text) // 2 :]
+
+
+def _anthropic_events(body, say, number):
+    usage = {"input_tokens": 100, "output_tokens": 1, "cache_read_input_tokens": say.cached}
+    yield {"type": "message_start", "message": {"role": "assistant", "usage": usage}}
+    blocks = []
+    if say.thinking is not None:
+        signature = _signature(body, body["messages"], say.thinking)
+        deltas = [("thinking", say.thinking), ("signature", signature)]
+        blocks.append(({"type": "thinking", "thinking": ""}, deltas))
+    if say.text:
+        blocks.append(({"type": "text", "text": ""}, [("text", h) for h in _halves(say.text)]))
+    for n, (name, arguments) in enumerate(say.calls):
+        block = {"type": "tool_use", "id": f"toolu_{number}_{n}", "name": name, "input": {}}
+        blocks.append((block, [("partial_json", half) for half in _halves(_raw(arguments))]))
+    for index, (block, deltas) in enumerate(blocks):
+        yield {"type": "content_block_start", "index": index, "content_block": block}
+        for name, value in deltas:
+            kind = "input_json_delta" if name == "partial_json" else f"{name}_delta"
+            yield {
+                "type": "content_block_delta",
+                "index": index,
+                "delta": {"type": kind, name: value},
+            }
+        yield {"type": "content_block_stop", "index": index}
+    yield None
+    stop = {"stop_reason": say.stop or ("tool_use" if say.calls else "end_turn")}
+    yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 20}}
+    yield {"type": "message_stop"}
+
+
+def delta(finish_reason=None, **fields):
+    return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish_reason}]}
+
+
+def _openai_events(say):
+    yield from (delta(content=half) for half in _halves(say.text))
+    for index, (name, arguments) in enumerate(say.calls):
+        yield delta(
+            tool_calls=[{"index": index, "id": f"call_{index}", "function": {"name": name}}]
+        )
+        for half in _halves(_raw(arguments)):
+            yield delta(tool_calls=[{"index": index, "function": {"arguments": half}}])
+    yield None
+    stop = {"max_tokens": "length", "refusal": "content_filter"}.get(say.stop)
+    yield delta(stop or ("tool_calls" if say.calls else "stop"))
+    usage = {"prompt_tokens": 100 + say.cached, "completion_tokens": 20}
+    yield {
+        "choices": [],
+        "usage": {**usage, "prompt_tokens_details": {"cached_tokens": say.cached}},
+    }
+
+
+class Providers:
+    def __init__(self):
+        self.answers, self.requests, self.headers, self.refused = [], [], [], []
+        self.allow_prefill = False
+        self._closing = asyncio.Event()
+
+    def script(self, *answers):
+        self.answers += [Say(answer) if isinstance(answer, str) else answer for answer in answers]
+
+    def model(self, kind, name=None, **options):
+        if kind == "anthropic":
+            return Anthropic(name or "claude-opus-5-5", base_url=self.url, api_key=KEY, **options)
+        return OpenAICompatible(name or "small", base_url=f"{self.url}/v1", api_key=KEY, **options)
+
+    async def __aenter__(self):
+        app = web.Application(client_max_size=2**26)
+        app.router.add_post("/v1/{api:messages|chat/completions}", self._answer)
+        self._runner = web.AppRunner(app, shutdown_timeout=1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        return self
+
+    async def __aexit__(self, *_):
+        self._closing.set()
+        await self._runner.cleanup()
+
+    async def _answer(self, request):
+        body, anthropic = await request.json(), request.match_info["api"] == "messages"
+        self.requests.append(body)
+        self.headers.append(request.headers)
+        try:
+            _require(request.content_type == "application/json" and body["stream"], "not a stream")
+            if not self.allow_prefill:
+                (check_anthropic if anthropic else check_openai)(body)
+            _require(self.answers, "the script has run out")
+            answer = self.answers.pop(0)
+        except Refusal as refusal:
+            self.refused.append(str(refusal))
+            answer = Fail(400, str(refusal), "invalid_request_error")
+        if isinstance(answer, Fail):
+            error = {"type": "error", "error": {"type": answer.type, "message": answer.message}}
+            return web.json_response(error, status=answer.status, headers=answer.headers)
+
+        if isinstance(answer, Chunks):
+            events = answer.chunks
+        else:
+            number = len(self.requests)
+            events = (
+                _anthropic_events(body, answer, number) if anthropic else _openai_events(answer)
+            )
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+
+        async def send(event):
+            name = f"event: {event['type']}\n" if anthropic else ""
+            await response.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+
+        for event in events:
+            if event is not None:
+                await send(event)
+            elif answer.cut:
+                if answer.cut == "error":
+                    await send({"type": "error", "error": {"type": "overloaded_error"}})
+                elif answer.cut == "stall":
+                    await self._closing.wait()
+                elif answer.cut == "reset":
+                    request.transport.abort()
+                return response
+        if not anthropic:
+            await response.write(b": keep-alive\n\ndata: [DONE]\n\n")
+        return response
