@@ -69,9 +69,9 @@ async def spawn(redis_url, namespace, tmp_path):
     """Start `wakeloop serve` on `tmp_path/app.py`, by default on the shared Redis."""
     started = []
 
-    async def start(*options, redis=redis_url, folder=tmp_path, **more):
+    async def start(*options, redis=redis_url, folder=tmp_path, lease=1, **more):
         where = ["--redis", redis, "--namespace", namespace] if redis else []
-        started.append((Process(folder, "--lease", 1, *where, *options, **more), folder))
+        started.append((Process(folder, "--lease", lease, *where, *options, **more), folder))
         return await started[-1][0].ready()
 
     yield start

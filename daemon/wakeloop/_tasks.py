@@ -1,8 +1,11 @@
 """Small tools for living on one event loop."""
 
 import asyncio
+import contextvars
 import random
+import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from concurrent.futures import CancelledError, Future
 from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
@@ -85,6 +88,23 @@ class PerLoop(Generic[T]):
         finally:
             self._clients.pop(loop, None)
             await self._close(client)
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """Call it in a thread that, unlike a pool's, starves nobody and never holds up an exit."""
+    outcome: Future[T] = Future()
+
+    def work() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(function())
+            except BaseException as error:
+                # A future takes neither of these two for an ordinary failure.
+                awkward = isinstance(error, StopIteration | CancelledError)
+                outcome.set_exception(RuntimeError(repr(error)) if awkward else error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    return await asyncio.wrap_future(outcome)
 
 
 def backoff(attempt: int, first: float = 0.5, longest: float = 60) -> float:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import anyio
-from anyio.lowlevel import RunVar
 from msgspec.structs import replace
 
 from .. import _usercode as usercode
@@ -22,16 +20,13 @@ from .._core.notices import UNKNOWN_OUTCOME
 from .._core.usage import NO_USAGE
 from .._core.values import encode
 from .._store.journal import Journal
+from .._tasks import in_thread
 from ..tools import Deferred, Tool, ToolContext, ToolError
 from .kit import Kit
 from .patches import check_patch
 from .scope import Scope, entered
 
 log = logging.getLogger("wakeloop")
-
-# Their own pool, so that slow tools do not starve the 40 threads that the process shares.
-_threads: RunVar[anyio.CapacityLimiter] = RunVar("tool threads")
-_MAX_THREADS = 500
 
 
 async def run_tool(kit: Kit, journal: Journal, i: Instance, call: ToolCall) -> list[r.Record]:
@@ -94,9 +89,7 @@ def _find(kit: Kit, i: Instance, call: ToolCall) -> Tool:
 async def _off_the_loop(bound: Callable[[], Any], tool: Tool) -> Any:
     if inspect.iscoroutinefunction(tool.function):
         return await bound()
-    if (threads := _threads.get(None)) is None:
-        _threads.set(threads := anyio.CapacityLimiter(_MAX_THREADS))
-    result = await anyio.to_thread.run_sync(bound, abandon_on_cancel=True, limiter=threads)
+    result = await in_thread(bound)
     return await result if inspect.isawaitable(result) else result
 
 

@@ -17,6 +17,8 @@ from .sources import Source
 
 log = logging.getLogger("wakeloop")
 
+LINK_MS = 30 * 86_400_000
+
 Outcome = Literal["stored", "duplicate", "ignored"]
 
 
@@ -48,6 +50,7 @@ class Router:
         full: set[Address] = set()
         for event in events:
             event = _checked(event, source)
+            await self._link(source, event)
             stored = {}
             for address, into in (await self._targets(source, event, errors)).items():
                 try:
@@ -88,10 +91,22 @@ class Router:
         return targets
 
     async def _default_key(self, agent: str, event: Event) -> str:
-        key = event.key or DEFAULT_KEY
-        if event.pinned:
-            return key
-        return await self._mailbox.store.owner(agent, [key, *event.aliases]) or key
+        store, key = self._mailbox.store, event.key or DEFAULT_KEY
+        aliases = () if event.pinned else event.aliases
+        if aliases and (linked := await store.linked(agent, aliases)):
+            key, aliases = linked, ()
+        return await store.owner(agent, [key, *aliases]) or key
+
+    async def _link(self, source: str, event: Event) -> None:
+        """Learn from a pinned event even if no route wants it.
+
+        An agent that takes only failed runs never sees a pull request being opened, yet that is
+        the only delivery which says whose commit a fork's run is for.
+        """
+        if event.pinned and event.key and event.aliases:
+            routes = (r for r in self._routes if r.source.name == source and r.key is None)
+            for agent in {route.to for route in routes}:
+                await self._mailbox.store.link(agent, event.aliases, event.key, LINK_MS)
 
 
 def _checked(event: Event, source: str) -> Event:

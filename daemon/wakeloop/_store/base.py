@@ -164,6 +164,11 @@ class Store(Protocol):
     async def owner(self, agent: str, aliases: Sequence[str]) -> str | None:
         """The key of the instance that last took the first known one of these aliases."""
 
+    async def link(self, agent: str, aliases: Sequence[str], key: str, for_ms: int) -> None:
+        """Point aliases at a key for a while, whether or not it has an instance."""
+
+    async def linked(self, agent: str, aliases: Sequence[str]) -> str | None: ...
+
     async def usage(self, agent: str, window: Window) -> Usage: ...
 
     async def feed_bounds(self, shard: int) -> tuple[str, str]:

@@ -81,6 +81,10 @@ class Keys:
         """Hash: alias -> "TIME KEY"."""
         return f"{self._prefix}:aliases:{agent}"
 
+    def link(self, agent: str, alias: str) -> str:
+        """String, expiring: the key that an alias points to."""
+        return f"{self._prefix}:link:{agent}:{alias}"
+
     def usage(self, agent: str) -> str:
         """Hash: WINDOW -> its number, and WINDOW:FIELD -> the sum within it."""
         return f"{self._prefix}:usage:{agent}"

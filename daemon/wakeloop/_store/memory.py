@@ -53,6 +53,7 @@ class MemoryStore:
         self._due: defaultdict[str, dict[str, int]] = defaultdict(dict)
         self._seen: dict[str, int] = {}
         self._aliases: dict[tuple[str, str], str] = {}
+        self._links: dict[tuple[str, str], tuple[str, int]] = {}
         self._usage: dict[tuple[str, Window], tuple[int, Usage]] = {}
         self._feed: deque[FeedEntry] = deque()
         self._feed_ids = count_from(1)
@@ -230,6 +231,13 @@ class MemoryStore:
 
     async def owner(self, agent: str, aliases: Sequence[str]) -> str | None:
         return next(filter(None, (self._aliases.get((agent, alias)) for alias in aliases)), None)
+
+    async def link(self, agent: str, aliases: Sequence[str], key: str, for_ms: int) -> None:
+        self._links.update({(agent, alias): (key, self.now() + for_ms) for alias in aliases})
+
+    async def linked(self, agent: str, aliases: Sequence[str]) -> str | None:
+        links = (self._links.get((agent, alias), ("", 0)) for alias in aliases)
+        return next((key for key, until in links if until > self.now()), None)
 
     def _sum(self, agent: str, window: Window, number: int) -> Usage:
         summed, usage = self._usage.get((agent, window), (-1, NO_USAGE))

@@ -228,6 +228,14 @@ class RedisStore:
                 return str(latest.decode().partition(" ")[2])
         return None
 
+    async def link(self, agent: str, aliases: Sequence[str], key: str, for_ms: int) -> None:
+        for alias in aliases:
+            await self._link.call("SET", self._keys[0].link(agent, alias), key, "PX", for_ms)
+
+    async def linked(self, agent: str, aliases: Sequence[str]) -> str | None:
+        keys = await self._link.call("MGET", *(self._keys[0].link(agent, a) for a in aliases))
+        return next((key.decode() for key in keys if key), None)
+
     async def usage(self, agent: str, window: Window) -> Usage:
         names = Usage.__struct_fields__
         fields = [window, *(f"{window}:{name}" for name in names)]

@@ -1,0 +1,272 @@
+"""What every store must do. Each test runs in memory, on Valkey and on Redis 7.0."""
+
+import asyncio
+
+import pytest
+
+from support import until
+from wakeloop import Usage
+from wakeloop._core.instance import Address
+from wakeloop._store.base import Input, Lane, LeaseLost, Overtaken, Write
+from wakeloop._tasks import background
+
+A = Address("agent", "a:{b} é\n")
+LONG = 60_000
+
+
+def input(id, lane=Lane.OTHER, body=b"body", **options):
+    return Input(id, lane, body, **options)
+
+
+def write(store, seq, status="idle", old_status="idle", records=b"[]", **options):
+    options = {"id": f"commit{seq}", "time": store.now(), **options}
+    return Write(seq=seq, records=records, status=status, old_status=old_status, **options)
+
+
+async def leased(store, address=A, lease_ms=LONG):
+    await store.put(address, input("first"))
+    (lease,) = (await store.claim(address.agent, 1, lease_ms, address.key)).leases
+    return lease
+
+
+async def claimed(store):
+    return (await store.claim("agent", 10, LONG)).leases
+
+
+async def whole_feed(store):
+    return [e for shard in range(store.shards) for e in await store.feed(shard, "0-0", 999, False)]
+
+
+async def test_inputs_come_lane_by_lane_and_in_stored_order(store):
+    lease = await leased(store)
+    for id, lane in [("z", 3), ("result", 2), ("y", 3), ("control", 1), ("hold", 0), ("x", 3)]:
+        await store.put(A, input(id, Lane(lane), id.encode()))
+    order, front = [], await store.peek(lease)
+    while front:
+        order.append(front[0].id)
+        assert front[0].body in (b"body", front[0].id.encode())
+        front = await store.commit(lease, write(store, len(order), input_id=front[0].id))
+    assert order == ["hold", "control", "result", "first", "z", "y", "x"]
+
+
+async def test_an_id_is_a_duplicate_while_pending_and_while_remembered(store):
+    lease = await leased(store)
+    assert (await store.put(A, input("first"))).outcome == "duplicate"
+    await store.put(A, input("kept", remember_ms=LONG))
+    await store.put(A, input("brief", remember_ms=1))
+    for seq, id in enumerate(["kept", "brief"], 1):
+        await store.commit(lease, write(store, seq, input_id=id))
+
+    async def forgotten():
+        return (await store.put(A, input("brief"))).outcome == "stored"
+
+    await until(forgotten)
+    assert (await store.put(A, input("kept", remember_ms=LONG))).outcome == "duplicate"
+
+
+@pytest.mark.parametrize("limits", [{"pending_inputs": 2}, {"pending_bytes": 8}])
+async def test_a_full_backlog_refuses_all_but_results_controls_and_duplicates(open_store, limits):
+    store = await open_store(**limits)
+    lease = await leased(store)
+    offered = [input("2"), input("3"), input("2"), input("r", Lane.RESULT), input("p", Lane.HOLD)]
+    outcomes = [(await store.put(A, each)).outcome for each in offered]
+    assert outcomes == ["stored", "full", "duplicate", "stored", "stored"]
+
+    for seq, id in enumerate(["p", "r", "first"], 1):
+        await store.commit(lease, write(store, seq, input_id=id))
+    assert (await store.put(A, input("3"))).outcome == "stored"
+
+
+async def test_an_instance_has_one_holder_and_only_its_agent_is_claimed(store):
+    await leased(store)
+    await store.put(A, input("more"))
+    await store.put(Address("other", "k"), input("other"))
+    assert await claimed(store) == []
+
+
+async def test_an_expired_lease_moves_on_and_fences_its_old_holder(store):
+    old = await leased(store, lease_ms=1)
+    (new,) = await until(lambda: claimed(store))
+
+    assert await store.renew([old, new], LONG) == {old}
+    for stale in (
+        store.commit(old, write(store, 1)),
+        store.peek(old),
+        store.release(old, None, None),
+    ):
+        with pytest.raises(LeaseLost):
+            await stale
+    assert await store.log(A, 0, 10) == []
+    assert (await store.peek(new))[0].id == "first"
+
+
+async def test_a_commit_sent_again_is_stored_once_and_a_wrong_parent_is_refused(store):
+    lease = await leased(store)
+    await store.put(A, input("second"))
+    commit = write(store, 1, input_id="first", usage=Usage(usd=1))
+    assert await store.commit(lease, commit) == await store.commit(lease, commit)
+
+    for wrong in (write(store, 1, id="another"), write(store, 3)):
+        with pytest.raises(LeaseLost):
+            await store.commit(lease, wrong)
+    assert [entry.seq for entry in await store.log(A, 0, 10)] == [1]
+    assert (len(await whole_feed(store)), (await store.usage("agent", "day")).usd) == (1, 1)
+
+
+async def test_no_commit_that_starts_work_passes_a_pause(store):
+    lease = await leased(store)
+    await store.put(A, input("pause", Lane.HOLD))
+    with pytest.raises(Overtaken):
+        await store.commit(lease, write(store, 1, input_id="first", starts_work=True))
+    assert (await store.origin(A)).pending == 2
+    await store.commit(lease, write(store, 1, input_id="pause", starts_work=True))
+
+
+async def test_a_lease_is_not_released_past_an_input_that_could_be_applied(store):
+    lease = await leased(store)
+    assert not await store.release(lease, None, Lane.OTHER)
+    assert await store.release(lease, None, Lane.HOLD)
+    assert await store.claim("agent", 10, LONG) == ([], None)
+    await store.put(A, input("wake"))
+    assert len(await claimed(store)) == 1
+
+
+async def test_a_released_instance_is_due_at_its_time_or_at_its_next_input(store):
+    due = store.now() + LONG
+    await store.release(await leased(store), due, None)
+    assert await store.claim("agent", 10, LONG) == ([], due)
+    await store.put(A, input("sooner"))
+    assert len(await claimed(store)) == 1
+
+
+async def test_payloads_come_back_byte_for_byte_however_many_fields_there_are(store):
+    records = b'[{"big":123456789012345678901234567890,"empty":[],"text":"\xc3\xa9"}]'
+    ext = {f"key{n}": b"1" for n in range(9000)}
+    await store.commit(await leased(store), write(store, 1, records=records, ext=ext))
+    assert (await store.log(A, 0, 1))[0].records == records
+    (entry,) = await whole_feed(store)
+    assert (entry.address, entry.commit.records) == (A, records)
+
+
+async def test_a_snapshot_is_given_only_to_those_who_are_behind_it(store):
+    await store.commit(await leased(store), write(store, 1, snapshot=b"state"))
+    incarnation = (await store.origin(A)).incarnation
+    known = [None, ("", 0), (incarnation, 0), (incarnation, 1), ("earlier", 5)]
+    assert [(await store.origin(A, k)).snapshot for k in known] == [
+        b"",
+        b"state",
+        b"state",
+        b"",
+        b"state",
+    ]
+
+
+async def test_nothing_meant_for_a_deleted_instance_reaches_its_successor(store):
+    lease = await leased(store)
+    await store.commit(lease, write(store, 1, aliases=["alias"]))
+    old = (await store.origin(A)).incarnation
+    assert await store.delete(A, b"[gone]")
+    assert not await store.delete(A, b"[gone]")
+    assert (await store.owner("agent", ["alias"]), await store.count("agent", "idle")) == (None, 0)
+    assert [e.commit[::2] for e in await whole_feed(store)] == [(1, "idle"), (2, "deleted")]
+
+    await store.put(A, input("new"))
+    assert (await store.origin(A))[1:3] == (0, 1)
+    assert (await store.put(A, input("late", incarnation=old))).outcome == "gone"
+    with pytest.raises(LeaseLost):
+        await store.commit(lease, write(store, 1))
+
+
+async def test_an_alias_belongs_to_the_last_instance_that_took_it(store):
+    for key in "abcde":
+        await store.put(Address("agent", key), input(key, aliases=["shared", f"of {key}"]))
+    assert await store.owner("agent", ["unknown", "shared", "of a"]) == "e"
+    await store.delete(Address("agent", "a"), b"[]")
+    assert await store.owner("agent", ["of a", "shared"]) == "e"
+    assert await store.owner("other", ["shared"]) is None
+
+
+async def test_a_link_points_to_a_key_that_has_no_instance_yet(store):
+    await store.link("agent", ["commit"], "pull request", LONG)
+    assert await store.linked("agent", ["unknown", "commit"]) == "pull request"
+    assert await store.linked("other", ["commit"]) is None
+
+
+async def test_instances_are_listed_by_status_in_pages_even_when_times_tie(store):
+    for n in range(7):
+        lease = await leased(store, Address("agent", f"k{n}"))
+        await store.commit(lease, write(store, 1, "running", time=1000))
+        await store.commit(
+            lease, write(store, 2, ["idle", "failed"][n % 2], "running", time=1000 + n // 4)
+        )
+
+    keys, page = [], await store.instances("agent", None, None, 3)
+    while page:
+        keys += [each.key for each in page]
+        page = await store.instances("agent", None, page[-1][:2], 3)
+    assert keys == [f"k{n}" for n in range(6, -1, -1)]
+    assert [e.head["status"] for e in await store.instances("agent", "failed", None, 9)] == [
+        "failed"
+    ] * 3
+    assert await store.count("agent", "running") == 0
+
+
+async def test_usage_is_summed_over_instances_within_each_window(store):
+    for key, days_ago in [("a", 2), ("a", 0), ("b", 0), ("c", 0)]:
+        address = Address("agent", key)
+        lease = await leased(store, address)
+        time, usage = store.now() - days_ago * 86_400_000, Usage(output_tokens=10, usd=0.1)
+        seq = (await store.origin(address)).seq + 1
+        await store.commit(lease, write(store, seq, time=time, usage=usage))
+        await store.release(lease, 0, None)
+    assert await store.usage("agent", "day") == Usage(output_tokens=30, usd=0.3)
+    assert await store.usage("agent", "lifetime") == Usage(output_tokens=40, usd=0.4)
+
+
+async def test_the_feed_is_capped_in_bytes_and_the_log_is_not(open_store):
+    store = await open_store(feed_bytes=100_000)
+    lease = await leased(store)
+    for seq in range(1, 301):
+        await store.commit(lease, write(store, seq, records=b"x" * 1000))
+    feed = await whole_feed(store)
+    assert 70 < len(feed) <= 100
+    assert [entry.commit.seq for entry in feed] == list(range(301 - len(feed), 301))
+    trimmed, newest = await store.feed_bounds(feed[0].shard)
+    assert (trimmed != "0-0", newest) == (True, feed[-1].id)
+    assert len(await store.log(A, 0, 999)) == 300
+
+
+async def test_a_waiting_read_of_the_feed_returns_the_next_commit(store):
+    lease = await leased(store)
+    await store.commit(lease, write(store, 1))
+    (first,) = await whole_feed(store)
+    reading = asyncio.create_task(until(lambda: store.feed(first.shard, first.id, 9, True)))
+    await store.commit(lease, write(store, 2))
+    assert [entry.commit.seq for entry in await reading] == [2]
+
+
+async def test_hints_and_tokens_reach_listeners(store):
+    hints, tokens = [], []
+    async with (
+        background(lambda: store.hints(hints.append)),
+        background(lambda: store.tokens(tokens.append)),
+    ):
+        await until(lambda: hints and tokens)
+        await store.put(A, input("x"))
+        await store.publish_tokens(A, b"hello")
+        await until(lambda: (hints, tokens) == ([None, A], [None, b"hello"]))
+
+
+async def test_one_daemon_at_a_time_leads_a_source_and_moves_its_cursor(store):
+    assert [await store.lead("imap", token, LONG) for token in "aab"] == [True, True, False]
+    await store.save_cursor("imap", "a", "42")
+    with pytest.raises(LeaseLost):
+        await store.save_cursor("imap", "b", "0")
+    await store.lead("imap", "a", 0)
+    assert (await store.lead("imap", "b", LONG), await store.cursor("imap")) == (True, "42")
+
+
+async def test_notes_of_refusals_are_capped(store):
+    for n in range(120):
+        await store.note_refusal(b"%d" % n)
+    assert await store.refusals() == [b"%d" % n for n in range(119, 19, -1)]
