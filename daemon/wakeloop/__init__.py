@@ -16,14 +16,15 @@ from ._core.errors import (
 from ._core.events import Event
 from ._core.messages import Message, ToolCall, ToolSpec, image
 from ._core.patch import Deny, Hold, Patch, Send
-from ._core.state import Change, Failure, RunResult, State
+from ._core.state import Change, Failure, Relative, RunResult, State
 from ._core.usage import Usage
 from ._engine.agent import Agent
 from ._engine.hooks import Hook, before, optional
 from ._engine.scope import agent_usage, complete
 from ._ingest.routes import Route
 from ._ingest.sources import PullSource, PushSource, Rejected, Reply, Request, Sender
-from ._run import Result, run, run_sync
+from ._run.run import run, run_sync
+from ._run.session import Result
 from .tools import Deferred, Tool, ToolContext, ToolError, tool
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "PullSource",
     "PushSource",
     "Rejected",
+    "Relative",
     "Reply",
     "Request",
     "Result",

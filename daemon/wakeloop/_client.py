@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
@@ -12,10 +12,10 @@ from urllib.parse import quote, urlencode
 import anyio
 import msgspec
 
-from ._config import DEFAULT_DATA_DIR, DEFAULT_PORT, env, find_token
+from ._config import DEFAULT_DATA_DIR, DEFAULT_PORT, env, find_secret
 from ._core.errors import SetupError, WakeloopError
 from ._core.events import INBOX, Event
-from ._core.messages import Content
+from ._core.messages import Content, ToolCall
 from ._core.state import State, Status
 from ._core.values import encode, thaw
 from ._tasks import PerLoop, backoff
@@ -51,6 +51,10 @@ def instance_path(agent: str, key: str, action: str = "") -> str:
     if not key:
         raise SetupError("An instance's key cannot be empty.")
     return f"/v1/agents/{_segment(agent)}/{_segment(key)}" + (f"/{action}" if action else "")
+
+
+def call_action(call_id: str) -> str:
+    return f"calls/{_segment(call_id)}"
 
 
 class Client:
@@ -159,6 +163,64 @@ class Client:
         """Cancel the work in flight."""
         return await self._control(agent, key, "interrupt", reason=reason)
 
+    async def cancel_tools(self, agent: str, key: str, *, reason: str | None = None) -> State:
+        """Answer every open call as cancelled, and return to the model."""
+        return await self._control(agent, key, "cancel-tools", reason=reason)
+
+    async def start(
+        self,
+        agent: str,
+        key: str,
+        *,
+        system: str | None = None,
+        tools: Sequence[str] | None = None,
+        model: str | None = None,
+        context: Any = None,
+        task: bool | None = None,
+        notify: str | None = None,
+    ) -> State:
+        """Give the instance options of its own. One that is left out follows its agent."""
+        body = {"system": system, "tools": tools, "model": model}
+        more = {"context": context, "task": task, "notify": notify}
+        return await self._state("PUT", instance_path(agent, key), body={**body, **more})
+
+    async def approve(
+        self,
+        agent: str,
+        key: str,
+        call: ToolCall | str,
+        *,
+        args: Mapping[str, Any] | None = None,
+        by: str | None = None,
+    ) -> State:
+        """Approve a held call, perhaps with other arguments.
+
+        Given the `ToolCall` rather than its id, this is refused if the call has changed since.
+        """
+        return await self._answer(agent, key, call, approve=True, args=args, by=by)
+
+    async def deny(
+        self,
+        agent: str,
+        key: str,
+        call: ToolCall | str,
+        *,
+        reason: str | None = None,
+        by: str | None = None,
+    ) -> State:
+        """Deny a held call. The model reads `reason`."""
+        return await self._answer(agent, key, call, approve=False, reason=reason, by=by)
+
+    async def answer(
+        self, agent: str, key: str, call: ToolCall | str, result: Any, *, is_error: bool = False
+    ) -> State:
+        """Give a deferred call its result."""
+        return await self._answer(agent, key, call, result=result, is_error=is_error)
+
+    async def _answer(self, agent: str, key: str, call: ToolCall | str, **body: object) -> State:
+        id, since = (call, None) if isinstance(call, str) else (call.id, call.since)
+        return await self._control(agent, key, call_action(id), since=since, **body)
+
     async def delete(self, agent: str, key: str) -> None:
         """Remove the instance, with its log and its pending inputs."""
         await self._json("DELETE", instance_path(agent, key))
@@ -245,7 +307,7 @@ class Client:
         import yarl
 
         given = {name: value for name, value in (query or {}).items() if value is not None}
-        token = self._token or find_token(self._data_dir)
+        token = self._token or find_secret("WAKELOOP_TOKEN", self._data_dir / "token")
         session = await self._sessions.get()
         with self._network():
             response = await session.request(

@@ -96,10 +96,10 @@ def unmask(text: str, names: tuple[str, ...]) -> str:
     return text
 
 
-def find_token(data_dir: Path) -> str | None:
-    """The API's token: `WAKELOOP_TOKEN`, or the one that a daemon left in its data directory."""
+def find_secret(variable: str, file: Path) -> str | None:
+    """The variable's value, or else what a daemon left in a file of its data directory."""
     with suppress(OSError):
-        return env("WAKELOOP_TOKEN", None) or (data_dir / "token").read_text().strip() or None
+        return env(variable, None) or file.read_text().strip() or None
     return None
 
 
@@ -124,6 +124,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     model_retries: Annotated[int, Meta(ge=0)] = 8
     send_attempts: Count = 12
     active_instances: Count = 500
+    subagent_depth: Count = 5
     emit_hops: Count = 16
     drain_seconds: Annotated[float, Meta(ge=0)] = 25
 

@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from ._core.errors import SetupError
-from ._core.values import thaw
+from ._core.values import freeze, thaw
 
-_FENCED = re.compile(r"```[\w-]*[ \t]*\r?\n?(.*?)```", re.DOTALL)
+_FIRST_FENCE = re.compile(r"```[a-zA-Z]*\s(.*?)```", re.DOTALL)
+_WHOLE_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)  # JSON may hold one
 
 
 def _is_pydantic(kind: type) -> bool:
@@ -40,6 +41,17 @@ def _schema_of(kind: Any) -> dict[str, Any]:
         if f'"{reference}"'.encode() not in msgspec.json.encode(definitions):
             del definitions[name]
     return {**schema, "$defs": definitions} if definitions else schema
+
+
+def unfenced_json(text: str) -> Any:
+    """The JSON that is the whole text, or else that is in its code fence."""
+    problem = ""
+    for candidate in (text, *_WHOLE_FENCE.findall(text), *_FIRST_FENCE.findall(text)):
+        try:
+            return thaw(freeze(msgspec.json.decode(candidate)))  # freezing bounds its depth
+        except (ValueError, RecursionError) as error:
+            problem = str(error)
+    raise ValueError(f"It is not JSON ({problem}).")
 
 
 class Shape:
@@ -79,13 +91,7 @@ class Shape:
 
     def read(self, text: str) -> Any:
         """Like `parse`, for JSON text that may be in a code fence."""
-        try:
-            value = msgspec.json.decode(text)
-        except (msgspec.DecodeError, RecursionError) as error:
-            if not (fenced := _FENCED.search(text)):
-                raise ValueError(f"It is not JSON ({error}).") from None
-            return self.read(fenced[1])
-        return self.parse(value)
+        return self.parse(unfenced_json(text))
 
     @property
     def instruction(self) -> str:

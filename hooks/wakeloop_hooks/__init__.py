@@ -2,5 +2,6 @@
 
 from ._budget import budget
 from ._deliver import deliver
+from ._observe import observe
 
-__all__ = ["budget", "deliver"]
+__all__ = ["budget", "deliver", "observe"]

@@ -1,6 +1,18 @@
 """Cap what an agent may spend."""
 
-from wakeloop import Agent, Hook, Patch, SetupError, State
+from collections.abc import Mapping
+from typing import Literal, get_args
+
+from wakeloop import Agent, Hook, Patch, SetupError, State, Usage, agent_usage
+from wakeloop.models import Price
+
+Per = Literal["run", "hour", "day", "lifetime"]
+Scope = Literal["instance", "agent"]
+Amounts = dict[str, float]
+
+_WINDOW_SECONDS = {"hour": 3600, "day": 86_400}
+_SHARED = ("tokens", "usd")  # with sub-agents. Turns and seconds are each agent's own
+_UNPRICED = Patch(stop=True, reason="the budget is in usd, and a model's price is unknown")
 
 
 def budget(
@@ -9,39 +21,146 @@ def budget(
     tokens: int | None = None,
     usd: float | None = None,
     seconds: float | None = None,
-) -> Hook:
-    """A model gate that stops a run once it has reached any of these.
+    per: Per = "run",
+    scope: Scope = "instance",
+    price: Price | Mapping[str, float] | None = None,
+) -> list[Hook]:
+    """A model gate that holds an agent to these caps.
 
-    It is checked before each model call, so the call that crosses a cap is completed and paid for.
+    It is checked before each model call, so calls already in flight are completed and paid for.
+
+    Args:
+        turns: Model calls.
+        tokens: Input, output and cache tokens, sub-agents' included.
+        usd: Dollars, sub-agents' included.
+        seconds: Time since the run began.
+        per: At a cap for the "run" or the "lifetime", the run stops. At one for the UTC "hour" or
+            "day", it waits for the next.
+        scope: "agent" makes it one cap for all instances, on all daemons.
+        price: For tokens of a model whose price is not known.
     """
     given = {"turns": turns, "tokens": tokens, "usd": usd, "seconds": seconds}
     caps = {name: cap for name, cap in given.items() if cap is not None}
+    _check_options(caps, per, scope)
+    meter = _Meter(per, scope, Price(**price) if isinstance(price, Mapping) else price)
+
+    async def gate(s: State) -> Patch | None:
+        spent = await meter.spent(s)
+        if "usd" in caps and s.run_usage.unpriced_tokens and not price:
+            return _UNPRICED
+        reached = next((name for name, cap in caps.items() if spent[name] >= cap), None)
+        if reached is None:
+            return meter.open_window(s)
+        reason = f"the budget of {caps[reached]:.12g} {reached} is spent"
+        if length := _WINDOW_SECONDS.get(per):
+            return Patch(
+                wait=length - s.now.timestamp() % length, reason=f"{reason} for this {per}"
+            )
+        return Patch(stop=True, reason=reason)
+
+    async def share(s: State) -> Patch | None:
+        if not _calls_a_sub_agent(s):
+            return None
+        spent = await meter.spent(s)
+        left = {name: caps[name] - spent[name] for name in _SHARED if name in caps}
+        return _allow(s, f"{per} {scope}", left)
+
+    def check(agent: Agent) -> None:
+        for model in (agent.model, *agent.models) if "usd" in caps and not price else ():
+            if model and not model.priced:
+                raise SetupError(
+                    f"budget(usd=) cannot hold, since the price of {model.name} is not known. Pass "
+                    "price=Price(input=..., output=...) to the model or the budget, or cap tokens=."
+                )
+
+    def inherited_gate(s: State) -> Patch | None:
+        for name, left in meter.allowance(s).items():
+            if left <= 0:
+                return Patch(stop=True, reason=f"its parent's budget of {name} is spent")
+        return None
+
+    def inherited_share(s: State) -> Patch | None:
+        left = meter.allowance(s) if _calls_a_sub_agent(s) else None
+        return _allow(s, "inherited", left) if left else None
+
+    own = Hook(gate, name="budget", before="model")
+    if not caps.keys() & _SHARED:
+        return [own]
+    return [
+        own,
+        Hook(share, name="budget", before="tool"),
+        Hook(inherited_gate, name="budget", before="model", inherit=True, check=check),
+        Hook(inherited_share, name="budget", before="tool", inherit=True),
+    ]
+
+
+def _check_options(caps: Mapping[str, object], per: Per, scope: Scope) -> None:
     if not caps:
         raise SetupError("budget() needs at least one of turns=, tokens=, usd= and seconds=.")
     for name, cap in caps.items():
         if not isinstance(cap, int | float) or not cap >= 0:
             raise SetupError(f"budget({name}=) is a number that is 0 or more, not {cap!r}.")
+    for name, value, kind in (("per", per, Per), ("scope", scope, Scope)):
+        if value not in get_args(kind):
+            raise SetupError(f"budget({name}=) is one of {get_args(kind)}, not {value!r}.")
+    if per == "run" and scope == "agent":
+        raise SetupError("budget(scope='agent') needs per='hour', 'day' or 'lifetime'.")
+    if per != "run" and "seconds" in caps:
+        raise SetupError("budget(seconds=) limits one run. Give it a budget() of its own.")
 
-    def gate(s: State) -> Patch | None:
-        spent = {
-            "turns": s.run_usage.turns,
-            "tokens": s.run_usage.tokens,
-            "usd": s.run_usage.usd,
-            "seconds": (s.now - (s.run_started or s.now)).total_seconds(),
+
+class _Meter:
+    """What has been spent. An instance's window starts from a reading kept in `ext`."""
+
+    def __init__(self, per: Per, scope: Scope, price: Price | None) -> None:
+        self._per, self._scope, self._price = per, scope, price
+
+    async def spent(self, s: State) -> Amounts:
+        if self._per == "run":
+            seconds = (s.now - (s.run_started or s.now)).total_seconds()
+            return {**self._amounts(s.run_usage), "seconds": seconds}
+        if self._scope == "agent":
+            return self._amounts(await agent_usage(self._per))
+        if self._per == "lifetime":
+            return self._amounts(s.usage)
+        return self._amounts(s.usage - (self._opening(s) or s.usage))
+
+    def _amounts(self, usage: Usage) -> Amounts:
+        usd = usage.usd
+        if self._price and usage.unpriced_tokens:
+            usd += self._price.of(usage) * usage.unpriced_tokens / usage.tokens
+        return {"turns": usage.turns, "tokens": usage.tokens, "usd": usd}
+
+    def _window(self, s: State) -> int:
+        return int(s.now.timestamp() // _WINDOW_SECONDS[self._per])
+
+    def _opening(self, s: State) -> Usage | None:
+        noted = s.ext.get("budget_windows", {}).get(self._per)
+        return Usage(**noted["usage"]) if noted and noted["window"] == self._window(s) else None
+
+    def open_window(self, s: State) -> Patch | None:
+        if self._scope == "agent" or self._per not in _WINDOW_SECONDS or self._opening(s):
+            return None
+        noted = {self._per: {"window": self._window(s), "usage": s.usage}}
+        return Patch(ext={"budget_windows": {**s.ext.get("budget_windows", {}), **noted}})
+
+    def allowance(self, s: State) -> Amounts:
+        """What is left of the least that the agents above had left when this one started."""
+        grants = [g for g in s.ext.get("budget", {}).values() if g["by"] != s.agent]
+        spent = self._amounts(s.usage)
+        return {
+            name: min(granted) - spent[name]
+            for name in _SHARED
+            if (granted := [grant[name] for grant in grants if name in grant])
         }
-        if "usd" in caps and s.run_usage.unpriced_tokens:
-            return Patch(stop=True, reason="the budget is in usd, and a model's price is unknown")
-        for name, cap in caps.items():
-            if spent[name] >= cap:
-                return Patch(stop=True, reason=f"the budget of {cap:.12g} {name} is spent")
-        return None
 
-    def check(agent: Agent) -> None:
-        for model in (agent.model, *agent.models) if "usd" in caps else ():
-            if model and not model.priced:
-                raise SetupError(
-                    f"budget(usd=) cannot hold, since the price of {model.name} is not known. "
-                    "Give the model price=Price(input=..., output=...), or cap tokens= instead."
-                )
 
-    return Hook(gate, name="budget", before="model", check=check)
+def _calls_a_sub_agent(s: State) -> bool:
+    sub_agents = {tool.name for tool in s.tools if tool.agent}
+    return any(call.name in sub_agents for call in s.calls)
+
+
+def _allow(s: State, label: str, left: Amounts) -> Patch:
+    """Note what is left in the key of `ext` that a sub-agent inherits."""
+    grant = {f"{s.agent} {label}": {"by": s.agent, **left}}
+    return Patch(ext={"budget": {**s.ext.get("budget", {}), **grant}})

@@ -1,6 +1,8 @@
 import pytest
 
 from support.agents import Slow, add, call, harness
+from support.daemons import write_app
+from support.providers import Say
 from wakeloop import Agent, SetupError, run
 from wakeloop.models import OpenAICompatible, Price
 from wakeloop.testing import Harness, Scripted
@@ -38,7 +40,61 @@ async def test_a_cap_in_dollars_needs_a_price():
         await run("go", model=model, hooks=[budget(usd=1)])
 
 
-@pytest.mark.parametrize("caps", [{}, {"turns": -1}, {"usd": "1"}])
+@pytest.mark.parametrize(
+    "caps",
+    [{}, {"turns": -1}, {"usd": "1"}, {"turns": 1, "per": "week"}, {"turns": 1, "scope": "agent"}],
+)
 def test_a_budget_that_caps_nothing_is_refused(caps):
     with pytest.raises(SetupError):
         budget(**caps)
+
+
+@pytest.mark.parametrize(("per", "seconds"), [("hour", 3600), ("day", 86_400)])
+@pytest.mark.parametrize("scope", ["instance", "agent"])
+async def test_work_waits_at_a_windows_cap_and_resumes_by_itself(per, seconds, scope):
+    h = endless(budget(turns=2, per=per, scope=scope))
+    state = await h.send("go")
+    assert (state.status, state.turn) == ("waiting", 2)
+    assert (await h.advance(seconds - state.now.timestamp() % seconds - 0.001)).turn == 2
+    assert (await h.advance(0.01)).turn == 4
+    assert (await h.advance(seconds)).turn == 6
+
+
+async def test_a_lifetime_cap_outlasts_runs():
+    h = harness(None, budget(turns=2, per="lifetime"))
+    assert [(await h.send("go")).outcome for _ in range(3)] == ["answered", "answered", "stopped"]
+
+
+async def test_a_price_can_be_given_to_the_budget(providers):
+    providers.script(Say(calls=[("add", {"a": 1, "b": 1})]))
+    hooks = [budget(usd=0.3, price={"input": 1000, "output": 10_000})]
+    result = await run("go", model=providers.model("openai"), tools=[add], hooks=hooks)
+    assert (result.outcome, result.turns) == ("stopped", 1)
+
+
+async def test_sub_agents_stop_when_what_their_ancestor_had_left_is_spent():
+    leaf = Agent("leaf", model=Scripted(lambda _: call(a=1, b=1)), tools=[add])
+    middle = Agent("middle", model=Scripted(lambda _: call("leaf", task="go")), agents=[leaf])
+    model = Scripted(lambda _: call("middle", task="go"))
+    result = await run("go", model=model, agents=[middle], hooks=[budget(tokens=1000)])
+    assert (result.outcome, result.turns) == ("stopped", 1)
+    assert 1000 <= result.usage.tokens < 1300
+
+
+async def test_the_agent_scope_is_one_cap_across_instances_daemons_and_a_kill(spawn, tmp_path):
+    write_app(
+        tmp_path,
+        """
+        from wakeloop import Agent, App
+        from wakeloop.testing import Scripted
+        from wakeloop_hooks import budget
+        cap = budget(turns=3, per="lifetime", scope="agent")
+        app = App([Agent("agent", model=Scripted(lambda _: "ok"), hooks=[cap])])
+        """,
+    )
+    first = await spawn("--shards", 4)
+    outcomes = [(await first.client.send("agent", key, "go", wait=30)).outcome for key in "ab"]
+    await first.kill()
+    second = await spawn()
+    outcomes += [(await second.client.send("agent", key, "go", wait=30)).outcome for key in "cd"]
+    assert outcomes == ["answered", "answered", "answered", "stopped"]

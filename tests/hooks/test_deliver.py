@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from support.agents import Slow, call, event, harness, on, records
@@ -86,3 +88,38 @@ async def test_render_and_the_fallback_to_data():
 def test_an_unknown_time_is_refused():
     with pytest.raises(SetupError, match="'next', 'idle' or 'now'"):
         deliver("soon")
+
+
+async def test_a_storm_is_one_wake_up_with_a_bounded_message_and_a_tool_for_the_rest():
+    def read_on(request):
+        start = re.search(r'start="(\w+)"', request.messages[-1].text)
+        return call("read_events", start=start[1]) if start else "read them all"
+
+    h = harness(read_on, deliver(debounce=5))
+    for n in range(1000):
+        await h.push(event(text=f"alert #{n}. {'x' * 100}"))
+    assert (await h.advance(4.9)).run_number == 0
+    state = await h.advance(0.1)
+
+    assert (state.run_number, state.result.text, state.timers) == (1, "read them all", {})
+    assert "There are 1000 events" in state.messages[0].text
+    assert max(len(message.text) for message in state.messages) < 20_000
+    told = {int(n) for message in state.messages for n in re.findall(r"#(\d+)\.", message.text)}
+    assert told == set(range(1000))
+
+
+async def test_a_steady_stream_gets_through_by_max_wait():
+    h = harness(None, deliver(debounce=5, max_wait=10))
+    for _ in range(8):
+        await h.push(event())
+        await h.advance(3)
+    assert shape(h.state) == [4, "assistant", 4, "assistant"]
+
+
+async def test_events_whose_wait_ends_during_work_go_before_the_next_model_call():
+    h, slow = await at_work(deliver(debounce=5, max_wait=6))
+    for _ in range(3):
+        await h.push(event())
+        await h.advance(4)
+    slow.finish()
+    assert shape(await h.settle()) == ["user", "assistant", "tool", 3, "assistant"]

@@ -8,7 +8,7 @@ from .._core.events import INBOX
 from .._engine.agent import Agent, refuse_repeats
 from .._engine.engine import UNDRAINED_INBOX
 from .._engine.hooks import ToolLike, as_tools
-from .._engine.kit import Kit
+from .._engine.kit import Kit, Terms, make_kits
 from .._ingest.routes import Route
 from ..models import Model
 from ..models._names import resolve
@@ -54,12 +54,11 @@ class App:
                     f"{route!r} leads to an agent that is not in App([...]). "
                     f"{suggest(route.to, names)}"
                 )
-        kits_of(self, Limits())  # refuses an agent without a model
+        kits_of(self, Limits())  # refuses an agent without a model, and two sub-agents of one name
 
 
 def kits_of(app: App, limits: Limits) -> list[Kit]:
-    peers = {agent.name for agent in app.agents}
-    return [Kit(each, limits, model=app.model, tools=app.tools, peers=peers) for each in app.agents]
+    return make_kits(app.agents, Terms(limits, app.model, app.tools))
 
 
 def warnings_of(app: App) -> list[str]:

@@ -1,4 +1,4 @@
-"""Load an app from `FILE.py`, `FILE.py:NAME` or `MODULE:NAME`."""
+"""Load an app from `FILE.py`, `FILE.py:NAME`, `MODULE:NAME` or `FILE.toml`."""
 
 import importlib
 import importlib.util
@@ -21,7 +21,7 @@ def load_app(target: str, problems: list[str] | None = None) -> App:
 
     with collecting_unset() as missing:
         try:
-            module = _import(place)
+            app = _declared(Path(place)) if place.endswith(".toml") else _import(place)
         except (Exception, SystemExit) as error:
             # It may only have tripped over the stand-in for an unset value.
             raise SetupError(_all_unset(missing) or _explain(place, error)) from None
@@ -30,6 +30,17 @@ def load_app(target: str, problems: list[str] | None = None) -> App:
     if problems is not None:
         problems += _all_unset(missing).splitlines()
 
+    return app if isinstance(app, App) else _pick(app, place, name)
+
+
+def _declared(file: Path) -> App:
+    from .declared import read_app
+
+    sys.path.insert(0, str(file.resolve().parent))  # for "module:attribute"
+    return read_app(file)
+
+
+def _pick(module: ModuleType, place: str, name: str) -> App:
     apps = {key: value for key, value in vars(module).items() if isinstance(value, App)}
     if not apps:
         raise SetupError(f"{place} defines no App. Add a line: app = App([agent], routes=[...])")
@@ -71,6 +82,8 @@ def _import(place: str) -> ModuleType:
 def _explain(place: str, error: BaseException) -> str:
     if not isinstance(error, SetupError):
         return f"{place} could not be loaded. Mend this, and try again:\n{users_traceback(error)}"
+    if place.endswith(".toml"):
+        return str(error)
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
     return (
         f"{Path(frames[-1].filename).name}:{frames[-1].lineno}: {error}" if frames else str(error)

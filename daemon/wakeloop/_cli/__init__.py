@@ -12,7 +12,7 @@ from .._core.errors import WakeloopError
 def main() -> None:
     import cyclopts
 
-    from . import chat, check, demo, init, inspecting, serve, steering
+    from . import answering, chat, check, demo, init, inspecting, once, serve, steering
     from .terminal import complain, load_dotenv
 
     cli = cyclopts.App(
@@ -25,9 +25,10 @@ def main() -> None:
     store = cyclopts.App(name="store", help="The embedded store.")
     store.command(serve.url)
     groups: dict[str, list[Callable[..., object]]] = {
-        "Run": [demo.demo, init.init, check.check, serve.serve],
+        "Run": [demo.demo, init.init, check.check, serve.serve, once.run],
         "Watch": [inspecting.ls, inspecting.show, inspecting.log, inspecting.tail],
         "Steer": [chat.chat, *steering.COMMANDS],
+        "Answer calls": [answering.approve, answering.deny, answering.answer],
     }
     for order, (title, commands) in enumerate(groups.items()):
         group = cyclopts.Group(title, sort_key=order)

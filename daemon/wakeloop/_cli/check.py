@@ -9,7 +9,7 @@ from .._app.app import kits_of, warnings_of
 from .._config import Limits, mask
 from .._core.errors import WakeloopError
 from .options import SERVING, Json, Serving
-from .serve import AppFile, load
+from .serve import AppFile, default_app, load
 from .terminal import say, say_json
 
 _STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
@@ -20,7 +20,7 @@ class Finding(NamedTuple):
     message: str
 
 
-def check(app: AppFile = "app.py", /, *, options: Serving = SERVING, json: Json = False) -> int:
+def check(app: AppFile = None, /, *, options: Serving = SERVING, json: Json = False) -> int:
     """Look for a broken app, a missing key or secret, a busy port or an unreachable Redis.
 
     It takes the options of `serve`, and exits with 1 if it finds an error.
@@ -28,7 +28,7 @@ def check(app: AppFile = "app.py", /, *, options: Serving = SERVING, json: Json 
     Example: `wakeloop check app.py`
     """
     findings: list[Finding] = []
-    for probe in (_app(app), _port(options), _store(options)):
+    for probe in (_app(app or default_app()), _port(options), _store(options)):
         try:
             findings.extend(probe)
         except WakeloopError as error:

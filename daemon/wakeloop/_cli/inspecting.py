@@ -100,6 +100,7 @@ async def show(
         "inbox": state["inbox"] and f"{len(state['inbox'])} event(s)",
         **{f"ext.{k}": one_line(compact(v), 200) for k, v in state["ext"].items() if k != "inbox"},
         **{f"timer {name}": due for name, due in state["timers"].items()},
+        **{f"child {c['agent']}": c["key"] for c in state["children"].values()},
         **{c["id"]: f"{c['state']}: {call_text(c)}" for c in state["calls"] + state["running"]},
     }
     for name, value in facts.items():
@@ -109,7 +110,8 @@ async def show(
         say(("\n" + state["error"]["traceback"].rstrip(), "red"))
     for note, messages in (("", state["messages"]), (" (queued)", state["queued"])):
         for message in messages:
-            say((f"\n{message['role']}{note}", _ROLE_STYLES[message["role"]]))
+            hidden = " (hidden)" * message["hidden"]
+            say((f"\n{message['role']}{hidden}{note}", _ROLE_STYLES[message["role"]]))
             say("  " + message_text(message).replace("\n", "\n  "))
 
 

@@ -93,7 +93,11 @@ def _line(record: Json) -> tuple[str, str, str] | None:
             return "cancelled", "red", ", ".join(names) or "the model call"
         case {"type": "rest", "outcome": outcome}:
             return "rest", "bold", ": ".join(filter(None, [outcome, record.get("reason")]))
-        case {"type": "definition" | "model_call" | "usage"}:
+        case {"type": "child", "agent": agent, "key": key}:
+            return "child", "yellow", f"{agent} {key}"
+        case {"type": "invalid_output", "inject": [message]}:
+            return "output", "red", message_text(message)
+        case {"type": "definition" | "model_call" | "usage" | "context" | "outbox" | "sent"}:
             return None
     return record["type"].replace("_", " "), "dim", record.get("why") or record.get("reason") or ""
 

@@ -19,10 +19,15 @@ from .terminal import load_dotenv, log_to_stderr, say, say_json
 if TYPE_CHECKING:
     from .._server.daemon import Daemon
 
-AppFile = Annotated[str, Parameter(help="FILE.py, FILE.py:NAME or MODULE:NAME.")]
+AppFile = Annotated[
+    str | None,
+    Parameter(
+        help="FILE.py, FILE.py:NAME, MODULE:NAME or FILE.toml. By default app.py or wakeloop.toml."
+    ),
+]
 
 
-def serve(app: AppFile = "app.py", /, *, options: Serving = SERVING) -> None:
+def serve(app: AppFile = None, /, *, options: Serving = SERVING) -> None:
     """Run an app's agents, and take webhooks and API calls.
 
     SIGTERM or Ctrl-C lets work in flight finish; a second one stops at once.
@@ -30,7 +35,11 @@ def serve(app: AppFile = "app.py", /, *, options: Serving = SERVING) -> None:
     Example: `wakeloop serve app.py --redis redis://localhost`
     """
     log_to_stderr()
-    run_daemon(load(app), options, lambda _: asyncio.Event().wait())
+    run_daemon(load(app or default_app()), options, lambda _: asyncio.Event().wait())
+
+
+def default_app(first: str = "app.py", second: str = "wakeloop.toml") -> str:
+    return second if Path(second).exists() and not Path(first).exists() else first
 
 
 def load(app: str, unset: list[str] | None = None) -> App:

@@ -182,6 +182,42 @@ async def interrupt(
     await control(remote, agent, key, "interrupt", reason=reason)
 
 
+async def cancel_tools(
+    agent: AgentName, key: Key, /, *, reason: Reason = None, remote: Remote = REMOTE
+) -> None:
+    """Cancel the open tool calls and their sub-agents, and return to the model.
+
+    Example: `wakeloop cancel-tools triage 'octo/app#12'`
+    """
+    await control(remote, agent, key, "cancel-tools", reason=reason)
+
+
+async def start(
+    agent: AgentName,
+    key: Key,
+    /,
+    *,
+    system: Annotated[str | None, Parameter(help="Its system prompt.")] = None,
+    tools: Annotated[list[str] | None, Parameter(help="Its tools: NAME,NAME.")] = None,
+    model: Annotated[str | None, Parameter(help="Its model.")] = None,
+    context: Annotated[str | None, Parameter(help="What it is told first; - reads stdin.")] = None,
+    task: Annotated[bool | None, Parameter(help="Add agent_finish.", negative="--no-task")] = None,
+    notify: Annotated[str | None, Parameter(help="A URL to tell when a run ends.")] = None,
+    remote: Remote = REMOTE,
+) -> None:
+    """Give an instance options of its own, creating it if need be.
+
+    Example: `wakeloop start support ticket-7 --context '{"plan": "pro"}' --task`
+    """
+    names = tools and [name.strip() for each in tools for name in each.split(",") if name.strip()]
+    body = {"system": system, "tools": names, "model": model, "task": task, "notify": notify}
+    state = await request(
+        remote, "PUT", agent, key, "", {**body, "context": context and text_or_stdin(context)}
+    )
+    if not remote.json:
+        say_status(state)
+
+
 async def rm(agent: AgentName, key: Key, /, *, remote: Remote = REMOTE) -> None:
     """Remove an instance, with its log and its pending inputs.
 
@@ -192,4 +228,4 @@ async def rm(agent: AgentName, key: Key, /, *, remote: Remote = REMOTE) -> None:
     say_json({"status": "deleted"}) if remote.json else say("Deleted.")
 
 
-COMMANDS = (send, send_event, set_ext, pause, resume, restart, interrupt, rm)
+COMMANDS = (start, send, send_event, set_ext, pause, resume, restart, interrupt, cancel_tools, rm)

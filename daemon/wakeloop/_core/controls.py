@@ -9,7 +9,7 @@ from . import records as r
 from .draft import Draft
 from .fold import due_in
 from .messages import Message
-from .state import RunResult
+from .state import Failure, RunResult
 from .trim import repaired_for, transcript_diff, trim
 
 OPERATOR = "operator"
@@ -22,8 +22,10 @@ class Controls:
     The order is: pause, stop=True, restart, interrupt, stop=False.
     """
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, stops_on_error: bool = False) -> None:
         self.draft = draft
+        self.stopped_by: Failure | None = None  # the model's error, with `stops_on_error`
+        self._stops_on_error = stops_on_error
         self.stopped: str | None = None  # why, once the run is certain to rest as stopped
         self._asked: list[r.Patched] = []
         self._added = False  # whether a message was added that wakes an instance
@@ -155,7 +157,10 @@ class Controls:
     def _fail_unless(self, mended: bool) -> None:
         i = self.draft.instance
         if i.change.error and (not mended or i.attempts.errors > MAX_MENDED_ERRORS):
-            self.draft.add(r.Failed(i.change.error))
+            if self._stops_on_error:
+                self.stopped, self.stopped_by = i.change.error.message, i.change.error
+            else:
+                self.draft.add(r.Failed(i.change.error))
 
     def _hold_back(self, wait: float) -> None:
         action = self.draft.instance.next_action
@@ -175,6 +180,8 @@ class Controls:
     def ending(self) -> r.Rested:
         """The record that would end the run now."""
         i = self.draft.instance
+        if i.finish and not self.stopped:
+            return r.Rested("finished", replace(i.finish, turns=i.turn))
         answers = (m for m in reversed(i.messages) if m.role == "assistant")
         answered = i.turn or (i.messages and i.messages[-1].role == "assistant")
         answer = next(answers, None) if answered and not i.silent else None

@@ -12,7 +12,7 @@ from .events import INBOX, Event, StoredEvent, as_event
 from .instance import Attempts, Instance, measured
 from .messages import Message, ToolCall, result_of
 from .patch import Hold
-from .state import Change, Kind
+from .state import Change, Kind, Relative
 from .transcript import Transcript, open_calls
 from .usage import NO_USAGE
 from .values import FrozenList, encode, freeze, merged
@@ -28,6 +28,8 @@ def fold(instance: Instance, commit: r.Commit) -> Instance:
 
 
 def committed(i: Instance) -> Instance:
+    if i.children:
+        i = replace(i, children=i.active_children)
     if i.failure and i.undo:
         return replace(i, seq=i.seq + 1)
     return replace(i, seq=i.seq + 1, undo=None, patches=())
@@ -52,6 +54,7 @@ def apply(i: Instance, record: r.Record) -> Instance:
             return _patched(replace(i, patches=(*i.patches, record)), record)
         case r.MessageReceived(message=message):
             i = _from_outside(_changed(i, "message", message=message))
+            i = replace(i, parent=record.parent or i.parent)
             return _place(_with_ext(i, record.ext), [message])
         case r.EventReceived():
             return _event_received(_from_outside(_changed(i, "event")), record)
@@ -68,12 +71,28 @@ def apply(i: Instance, record: r.Record) -> Instance:
             return _controlled(i, record)
         case r.Defined():
             return measured(replace(i, definition=record))
+        case r.Introduced():
+            return replace(i, messages=Transcript([record.message, *i.messages]), introduced=True)
+        case r.Finished() if i.messages[-1].role == "tool":
+            return replace(i, finish=record.result)
+        case r.Corrected():
+            return _place(replace(i, corrections=i.corrections + 1), record.inject)
+        case r.Spawned():
+            child = Relative(agent=record.agent, key=record.key)
+            i = replace(i, children={**i.children, record.id: child})
+            return replace(i, deferred={**i.deferred, record.id: None})
+        case r.Posted():
+            told = (r.usage_of(send.input) for send in record.emit if send.input)
+            return replace(
+                i, outbox=i.outbox + record.emit, reported=sum(filter(None, told), i.reported)
+            )
         case r.RunStarted():
             return _run_started(i, record)
         case r.Restarted():
             messages = rebuild(i.messages, record.rewrite)
             i = replace(i, messages=Transcript(), queued=(), silent=False, uncounted_tokens=0)
             i = replace(i, patched_system=None, patched_tools=None, patched_model=None)
+            i = replace(i, introduced=any(message.hidden for message in messages[:1]))
             return _place(_with_prompt(measured(i), record), messages)
         case r.Retrying():
             attempts = replace(
@@ -101,7 +120,7 @@ def apply(i: Instance, record: r.Record) -> Instance:
         case r.Failed():
             return replace(i, failure=record.error, undo=i.undo if record.unfinished else None)
         case r.Resumed():
-            return replace(i, failure=None, own_runs=())
+            return replace(i, failure=None, own_runs=(), corrections=0)
         case r.Skipped():
             return _place(_undone(i), record.inject)
         case r.Sent(id=sent) | r.DeadLetter(send=r.Outgoing(id=sent)):
@@ -145,7 +164,8 @@ def _place(i: Instance, arriving: Sequence[Message]) -> Instance:
             waiting.append(message)
         elif message.role != "tool":
             calls = tuple(message.tool_calls)
-            i = replace(i, messages=i.messages.plus(message), calls=calls, silent=False)
+            messages = i.messages.plus(message)
+            i = replace(i, messages=messages, calls=calls, silent=False, finish=None)
     i = replace(i, queued=tuple(waiting))
     return _place(i, []) if waiting and len(waiting) < len(queue) else i
 
@@ -206,6 +226,8 @@ def _controlled(i: Instance, record: r.Controlled) -> Instance:
     if record.name == "resume":
         attempts = Attempts() if i.failure else i.attempts
         return replace(i, paused=None, failure=None, attempts=attempts)
+    if record.setup:
+        return replace(i, setup=record.setup)
     if record.name == "approve" and call:
         return _with_call(i, replace(call, state="approved", reason=None))
     if record.name == "deny" and call:
@@ -217,7 +239,7 @@ def _run_started(i: Instance, record: r.RunStarted) -> Instance:
     own_runs = (*(time for time in i.own_runs if time > i.now - MINUTE_MS), i.now)
     i = replace(i, in_run=True, kept_open=False, outcome=None, reason=None, attempts=Attempts())
     i = replace(i, run_number=record.number, run_started=i.now, run_usage=NO_USAGE, turn=0)
-    return replace(i, own_runs=own_runs)
+    return replace(i, own_runs=own_runs, finish=None, corrections=0)
 
 
 def _patched(i: Instance, patch: r.Patched) -> Instance:
@@ -271,6 +293,7 @@ def _with_transcript(i: Instance, messages: Transcript) -> Instance:
         running=tuple(running),
         deferred={call.id: i.deferred[call.id] for call in running if call.id in i.deferred},
         silent=i.silent and messages[-1:] == i.messages[-1:],
+        finish=i.finish if messages[-1:] == i.messages[-1:] else None,
         model_call=0,
         uncounted_tokens=0,
     )
@@ -280,6 +303,6 @@ def _undone(i: Instance) -> Instance:
     before = i.undo or i
     # A skipped approval has used up its `since`; a new one lets the call be answered again.
     calls = tuple(replace(c, since=i.seq + 1) if c.state == "held" else c for c in before.calls)
-    restored = ("messages", "queued", "silent", "running", "deferred", "ext", "ext_bytes")
+    restored = ("messages", "queued", "silent", "finish", "running", "deferred", "ext", "ext_bytes")
     i = replace(i, **{name: getattr(before, name) for name in restored})
     return replace(i, calls=calls, kept_open=before.kept_open, failure=None, undo=None, own_runs=())

@@ -25,6 +25,9 @@ def receive(draft: Draft, record: r.Record) -> bool:
         case r.Controlled():
             record = _control(i, record)
     draft.add(record)
+    if isinstance(record, r.Controlled) and record.name == "cancel-tools":
+        why = record.reason or "by an operator"
+        draft.add(r.Cancelled(tuple(notices.cancelled(c, why) for c in (*i.running, *i.calls))))
     return isinstance(record, r.ChangeRecord | r.Resumed)
 
 
@@ -42,6 +45,8 @@ def _control(i: Instance, control: r.Controlled) -> r.Record:
             return r.Resumed()
         call = i.change.call if i.change.kind == "tool_result" else None
         return r.Skipped((notices.set_aside(call),) if call else ())
+    if control.name == "cancel-tools" and not (i.calls or i.running):
+        return r.Ignored("no call is open", control)
     if control.call:
         call = i.open_call(control.call.id)
         if not (call and call.state == "held" and call.since == control.call.since):

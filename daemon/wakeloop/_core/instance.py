@@ -10,8 +10,8 @@ from msgspec import field
 
 from .events import INBOX, Event, StoredEvent
 from .messages import Message, ToolCall, ToolSpec, text_tokens
-from .records import Defined, Outgoing, Patched
-from .state import Action, Change, Failure, Outcome, RunResult, State, Status, moment
+from .records import Defined, Outgoing, Parent, Patched, Setup
+from .state import Action, Change, Failure, Outcome, Relative, RunResult, State, Status, moment
 from .transcript import Transcript
 from .usage import Usage
 from .values import NO_KEYS, FrozenDict, encode, frozen_list
@@ -49,6 +49,9 @@ class Instance(msgspec.Struct, frozen=True):
     messages: Transcript = field(default_factory=Transcript)
     queued: tuple[Message, ...] = ()
     silent: bool = False  # the model answered the last message with nothing
+    introduced: bool = False  # this transcript has been given the context
+    finish: RunResult | None = None  # from `agent_finish`, until another message follows
+    corrections: int = 0  # how often this run's output has been sent back
     calls: tuple[ToolCall, ...] = ()
     running: tuple[ToolCall, ...] = ()
     deferred: dict[str, int | None] = {}  # call id -> its deadline
@@ -56,6 +59,7 @@ class Instance(msgspec.Struct, frozen=True):
     attempts: Attempts = Attempts()
 
     definition: Defined = Defined()
+    setup: Setup = Setup()
     patched_system: str | None = None
     patched_tools: tuple[ToolSpec, ...] | None = None
     patched_model: str | None = None
@@ -68,6 +72,10 @@ class Instance(msgspec.Struct, frozen=True):
     timers: dict[str, int] = {}
     aliases: tuple[str, ...] = ()
     outbox: tuple[Outgoing, ...] = ()
+
+    parent: Parent | None = None
+    children: dict[str, Relative] = {}  # by call id, until the commit that closes the call
+    reported: Usage = field(default_factory=Usage)  # what the parent has been told of `usage`
 
     in_run: bool = False
     kept_open: bool = False
@@ -99,7 +107,8 @@ class Instance(msgspec.Struct, frozen=True):
     @property
     def full_system(self) -> str:
         """The system prompt and the sections, as one text."""
-        return "\n\n".join(text for text in (self.system, *self.sections.values()) if text.strip())
+        texts = (self.system, *self.sections.values(), self.definition.instruction)
+        return "\n\n".join(text for text in texts if text.strip())
 
     @property
     def tools(self) -> tuple[ToolSpec, ...]:
@@ -141,7 +150,8 @@ class Instance(msgspec.Struct, frozen=True):
             return "tool"
         if self.calls or self.running:
             return None
-        if self.messages and self.messages[-1].role != "assistant" and not self.silent:
+        answered = self.silent or self.finish or not self.messages
+        if not answered and self.messages[-1].role != "assistant":
             return "model" if self.attempts.until <= self.now else None
         return None if self.kept_open else "rest"
 
@@ -156,6 +166,10 @@ class Instance(msgspec.Struct, frozen=True):
     @property
     def status_reason(self) -> str | None:
         return self.failure.message if self.failure else self.paused or self.reason
+
+    @property
+    def active_children(self) -> dict[str, Relative]:
+        return {c.id: self.children[c.id] for c in self.running if c.id in self.children}
 
     def open_call(self, call_id: str | None) -> ToolCall | None:
         return next((call for call in (*self.calls, *self.running) if call.id == call_id), None)
@@ -182,6 +196,8 @@ class Instance(msgspec.Struct, frozen=True):
             ext=self.ext,
             timers=FrozenDict({name: moment(due) for name, due in self.timers.items()}),
             aliases=frozen_list(self.aliases),
+            parent=Relative(agent=self.parent.agent, key=self.parent.key) if self.parent else None,
+            children=FrozenDict(self.active_children),
             change=self.change,
             event=self.event,
             now=moment(self.now),

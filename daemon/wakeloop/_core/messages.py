@@ -1,13 +1,14 @@
 """What a transcript is made of."""
 
 import base64
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import force_setattr
 
-from .errors import suggest
+from .errors import SetupError, suggest
 from .values import NO_ITEMS, NO_KEYS, Frozen, FrozenDict, as_json, clean, encode, frozen_list
 
 Role = Literal["user", "assistant", "tool"]
@@ -17,10 +18,10 @@ Content = str | Sequence[Part]
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_IMAGE = 1500
 _IMAGE_SIGNATURES = {
-    b"\x89PNG": "image/png",
-    b"\xff\xd8\xff": "image/jpeg",
-    b"GIF8": "image/gif",
-    b"RIFF": "image/webp",
+    rb"\x89PNG": "image/png",
+    rb"\xff\xd8\xff": "image/jpeg",
+    rb"GIF8": "image/gif",
+    rb"RIFF....WEBP": "image/webp",
 }
 
 
@@ -108,7 +109,7 @@ def image(source: bytes | str) -> Part:
     """An image part, from the bytes of a PNG, JPEG, GIF or WebP file, or from its URL."""
     if isinstance(source, bytes):
         for signature, media_type in _IMAGE_SIGNATURES.items():
-            if source.startswith(signature):
+            if re.match(signature, source, re.DOTALL):
                 data = base64.b64encode(source).decode()
                 return FrozenDict(type="image", media_type=media_type, data=data)
         raise ValueError("Models read PNG, JPEG, GIF and WebP images. Convert this one first.")
@@ -162,6 +163,14 @@ def is_blank(message: Message) -> bool:
     if message.role == "tool" or message.tool_calls or message.text.strip():
         return False
     return isinstance(message.content, str) or all(p["type"] == "text" for p in message.content)
+
+
+def as_prompt(prompt: object) -> Message:
+    """A user's message from anything that `as_message` takes, or from a list of parts."""
+    message = as_message({"content": prompt} if isinstance(prompt, list | tuple) else prompt)
+    if message.role != "user" or is_blank(message):
+        raise SetupError("The content of a message is a user's text or parts, and cannot be empty.")
+    return message
 
 
 def result_of(call: ToolCall, content: Content, *, is_error: bool = False) -> Message:

@@ -19,11 +19,35 @@ from .usage import Usage
 
 FORMAT = 1
 
-Control = Literal["pause", "resume", "restart", "interrupt", "stop", "approve", "deny"]
+Control = Literal[
+    "pause", "resume", "restart", "interrupt", "stop", "cancel-tools", "approve", "deny", "start"
+]
 
 
 class _Record(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     pass
+
+
+class Parent(_Record, frozen=True):
+    """The call that a sub-agent answers. `lineage` names the agents above it, outermost first."""
+
+    agent: str
+    key: str
+    incarnation: str
+    call: ToolCall
+    lineage: tuple[str, ...]
+
+
+class Setup(_Record, frozen=True):
+    """What one instance has in place of its agent's options. None follows the agent."""
+
+    system: str | None = None
+    tools: tuple[str, ...] | None = None
+    model: str | None = None
+    context: str | None = None
+    task: bool | None = None
+    notify: str | None = None
+    secrets: tuple[str, ...] = ()  # the variables that were masked in `notify`
 
 
 # Changes. A commit has at most one, first, and it fires the hooks.
@@ -33,6 +57,7 @@ class MessageReceived(_Record, frozen=True, tag="message"):
     message: Message
     id: str
     ext: dict[str, Any] = {}
+    parent: Parent | None = None
 
 
 class EventReceived(_Record, frozen=True, tag="event"):
@@ -61,8 +86,11 @@ class Responded(_Record, frozen=True, tag="response"):
 
 
 class ToolAnswered(_Record, frozen=True, tag="tool_result"):
+    """Only a sub-agent's own answer has `usage`."""
+
     since: int
     message: Message
+    usage: Usage | None = None
 
 
 class TimerFired(_Record, frozen=True, tag="timer"):
@@ -82,15 +110,27 @@ class Controlled(_Record, frozen=True, tag="control"):
     skip: bool = False
     call: ToolCall | None = None
     message: Message | None = None
+    setup: Setup | None = None
+
+
+class Spent(_Record, frozen=True, tag="usage"):
+    """Usage that came with no result: a cancelled model call's, or a sub-agent's."""
+
+    usage: Usage
 
 
 # What hooks did.
 
 
 class Outgoing(_Record, frozen=True):
-    """An event in the outbox. `secrets` names the variables that were masked in `url`."""
+    """What waits in the outbox: an event, or an input for a parent or a child.
 
-    event: Event
+    `secrets` names the variables that were masked in `url`.
+    """
+
+    event: Event | None = None
+    input: MessageReceived | ToolAnswered | Controlled | Spent | None = None
+    incarnation: str = ""
     id: str = ""
     agent: str | None = None
     key: str | None = None
@@ -156,6 +196,34 @@ class Defined(_Record, frozen=True, tag="definition"):
     system: str = ""
     tools: tuple[ToolSpec, ...] = ()
     model: str = ""
+    context: str = ""
+    instruction: str = ""  # how to end a run; it follows whatever the system prompt is
+
+
+class Introduced(_Record, frozen=True, tag="context"):
+    """The context goes in front of the transcript."""
+
+    message: Message
+
+
+class Finished(_Record, frozen=True, tag="finish"):
+    result: RunResult
+
+
+class Corrected(_Record, frozen=True, tag="invalid_output"):
+    inject: tuple[Message, ...]
+
+
+class Spawned(_Record, frozen=True, tag="child"):
+    """The call `id` is answered by this sub-agent."""
+
+    id: str
+    agent: str
+    key: str
+
+
+class Posted(_Record, frozen=True, tag="outbox"):
+    emit: tuple[Outgoing, ...]
 
 
 class RunStarted(_Record, frozen=True, tag="run"):
@@ -201,12 +269,6 @@ class ToolDeferred(_Record, frozen=True, tag="deferred"):
 
 class Cancelled(_Record, frozen=True, tag="cancelled"):
     inject: tuple[Message, ...] = ()
-
-
-class Spent(_Record, frozen=True, tag="usage"):
-    """What a model call had used when it was cancelled."""
-
-    usage: Usage
 
 
 class KeptOpen(_Record, frozen=True, tag="kept_open"):
@@ -282,6 +344,11 @@ Record = (
     | Completed
     | HookErred
     | Defined
+    | Introduced
+    | Finished
+    | Corrected
+    | Spawned
+    | Posted
     | RunStarted
     | Restarted
     | ModelCalled

@@ -25,7 +25,7 @@ def moment(time_ms: int) -> datetime:
 
 
 class Failure(Frozen, kw_only=True):
-    """What went wrong. `kind` is `hook`, `limit`, or a model error's, such as `rate_limit`."""
+    """What went wrong. `kind` is `hook`, `limit`, `output`, or a `ModelError`'s."""
 
     kind: str
     message: str
@@ -61,6 +61,13 @@ class RunResult(Frozen, kw_only=True):
         force_setattr(self, "data", freeze(self.data))
 
 
+class Relative(Frozen, kw_only=True):
+    """Another instance: a sub-agent's parent, or a child."""
+
+    agent: str
+    key: str
+
+
 class State(Frozen, kw_only=True):
     """One instance of an agent. It is read-only: a hook changes it by returning a `Patch`."""
 
@@ -87,6 +94,8 @@ class State(Frozen, kw_only=True):
     ext: Mapping[str, Any] = NO_KEYS
     timers: Mapping[str, datetime] = NO_KEYS
     aliases: Sequence[str] = NO_ITEMS
+    parent: Relative | None = None
+    children: Mapping[str, Relative] = NO_KEYS
 
     change: Change = msgspec.field(default_factory=lambda: Change(kind="control"))
     event: Event | None = None

@@ -6,7 +6,7 @@ from .values import Frozen
 
 
 class Usage(Frozen, kw_only=True):
-    """Tokens, dollars and completed model calls.
+    """Tokens, dollars and completed model calls. A sub-agent's tokens and dollars count too.
 
     `input_tokens` leaves out what was read from or written to the prompt cache. Tokens of a model
     with no known price add nothing to `usd`, and are counted again in `unpriced_tokens`.
@@ -27,14 +27,20 @@ class Usage(Frozen, kw_only=True):
         return self.input_tokens + self.output_tokens + cached
 
     def __add__(self, other: Usage) -> Usage:
+        return self._plus(other, 1)
+
+    def __sub__(self, other: Usage) -> Usage:
+        return self._plus(other, -1)
+
+    def _plus(self, other: Usage, sign: int) -> Usage:
         return Usage(
-            input_tokens=self.input_tokens + other.input_tokens,
-            output_tokens=self.output_tokens + other.output_tokens,
-            cache_read_tokens=self.cache_read_tokens + other.cache_read_tokens,
-            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
-            unpriced_tokens=self.unpriced_tokens + other.unpriced_tokens,
-            usd=round(self.usd + other.usd, 10),
-            turns=self.turns + other.turns,
+            input_tokens=self.input_tokens + sign * other.input_tokens,
+            output_tokens=self.output_tokens + sign * other.output_tokens,
+            cache_read_tokens=self.cache_read_tokens + sign * other.cache_read_tokens,
+            cache_write_tokens=self.cache_write_tokens + sign * other.cache_write_tokens,
+            unpriced_tokens=self.unpriced_tokens + sign * other.unpriced_tokens,
+            usd=round(self.usd + sign * other.usd, 10),
+            turns=self.turns + sign * other.turns,
         )
 
 

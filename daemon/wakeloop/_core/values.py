@@ -108,6 +108,11 @@ def encode(value: Any) -> bytes:
         return _encoder.encode(_clean_all(msgspec.to_builtins(value, enc_hook=_as_builtin)))
 
 
+def as_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    return clean(value) if isinstance(value, str) else encode(value).decode()
+
+
 def thaw(value: Any) -> Any:
     """A mutable copy, as it would come back from JSON: tuples are lists and keys are strings."""
     try:

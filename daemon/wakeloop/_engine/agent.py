@@ -3,13 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from .._core.errors import SetupError
-from .._core.values import clean
+from .._core.values import as_text, clean
 from ..models import Model
 from ..models._names import resolve
 from ..tools import Toolset
 from .hooks import Hooks, ToolLike, as_tools, flatten
+from .output import FINISH, Fallback, Guard, Output
 
 
 class Agent:
@@ -23,6 +25,16 @@ class Agent:
         tools: Tools, functions to make tools of, and toolsets such as `MCP(...)`.
         hooks: Hooks, or functions of the state. Lists may nest.
         max_turns: How many model calls one run may complete.
+        description: What it does, for the model of an agent that has it as a sub-agent.
+        agents: Sub-agents. Each is a tool that takes a `task`, and runs as a child instance.
+        context: Text or JSON that the model gets before the first message, hidden from chat views.
+        task: Add the tool `agent_finish(result)`, which ends the run as `finished`.
+        output: A type or a JSON Schema that the answer, or the task's result, must fit.
+        guards: Functions of that data that return a complaint, or None.
+        retries: How often an invalid answer goes back to the model with the complaint.
+        fallback: A function of the raw text and the error. It gives the data when retries, turns or
+            the model give out.
+        notify: A URL that gets a signed call when a run ends, a call is held or the instance fails.
         models: Further model objects, which a patch may then name on any daemon.
     """
 
@@ -35,6 +47,15 @@ class Agent:
         tools: Sequence[ToolLike | Toolset] = (),
         hooks: Hooks = (),
         max_turns: int = 100,
+        description: str = "",
+        agents: Sequence["Agent"] = (),
+        context: Any = None,
+        task: bool = False,
+        output: Any = None,
+        guards: Sequence[Guard] = (),
+        retries: int = 2,
+        fallback: Fallback | None = None,
+        notify: str | None = None,
         models: Sequence[Model] = (),
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[a-z0-9_-]+", name):
@@ -53,12 +74,23 @@ class Agent:
         self.toolsets = tuple(each for each in tools if isinstance(each, Toolset))
         self.hooks = tuple(flatten(hooks))
         self.max_turns = max_turns
+        self.description = description
+        self.agents = tuple(agents)
+        if not all(isinstance(each, Agent) for each in self.agents):
+            raise SetupError(f"The agents= of agent {name!r} is a list of Agent(...).")
+        self.context = as_context(context)
+        self.task = task
+        self.notify = notify and as_url(notify)
+        if output is None and (guards or fallback):
+            raise SetupError(f"Agent {name!r} has guards= or fallback=, which need output=.")
+        self._output = None if output is None else Output(output, guards, retries, fallback)
         self.models = tuple(map(resolve, models))
         self.model: Model | None = None
         self._model_name = ""
         if model is not None:
             self._use(model)
-        refuse_repeats(f"tools of agent {name!r}", (tool.name for tool in self.tools))
+        names = [*(tool.name for tool in self.tools), *(each.name for each in self.agents)]
+        refuse_repeats(f"tools or sub-agents of agent {name!r}", names + [FINISH] * task)
 
     def _use(self, model: str | Model) -> None:
         self.model = resolve(model)
@@ -66,6 +98,19 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
+
+
+def as_context(context: Any) -> str:
+    try:
+        return "" if context is None else as_text(context).strip()
+    except (TypeError, ValueError) as error:
+        raise SetupError(f"context= is text or JSON, and {error}.") from None
+
+
+def as_url(url: str) -> str:
+    if not isinstance(url, str) or not url.startswith(("http://", "https://")):
+        raise SetupError("notify= is a URL that starts with http:// or https://.")
+    return url
 
 
 def refuse_repeats(what: str, names: Iterable[str]) -> None:

@@ -12,11 +12,15 @@ from .. import _usercode as usercode
 from .._core import records as r
 from .._core.controls import Controls
 from .._core.draft import Draft, Mark
+from .._core.errors import MaxTurnsError, ModelError, WakeloopError
+from .._core.messages import Message
 from .._core.state import Action, Failure, State
 from .._core.values import same
 from .._store.base import Store
 from .hooks import Hook
+from .kin import spawn
 from .kit import Kit
+from .output import Unusable
 from .patches import InvalidPatch, check_patch
 from .scope import Scope, entered
 
@@ -40,12 +44,21 @@ def _over_limit(message: str) -> _Failed:
     return _Failed(Failure(kind="limit", message=message))
 
 
+def _gave_out(controls: Controls) -> WakeloopError | None:
+    """Why the model can give no answer, if that is why the run is stopping."""
+    if failure := controls.stopped_by:
+        return ModelError(failure.message, kind=failure.kind)
+    return MaxTurnsError(OUT_OF_TURNS) if controls.stopped == OUT_OF_TURNS else None
+
+
 class Chain:
     """One commit's worth of hooks."""
 
     def __init__(self, kit: Kit, store: Store, draft: Draft) -> None:
         self._kit, self._store, self._draft = kit, store, draft
-        self._controls = Controls(draft)
+        self._output = output = kit.agent._output
+        self._controls = Controls(draft, stops_on_error=bool(output and output.fallback))
+        self._typed: r.Rested | None = None  # the ending, once its output has been checked
         self._screened: dict[str, tuple[str, Any]] = {}  # the calls as every tool gate saw them
         self.before_action: Mark = draft.mark()
 
@@ -60,7 +73,7 @@ class Chain:
         try:
             if changed:
                 self._check_ext()
-                for hook in self._kit.hooks[None]:
+                for hook in self._kit.hooks(draft.instance, None):
                     await self._fire(hook)
                 await self._screen_calls()
             self._resolve()
@@ -76,6 +89,10 @@ class Chain:
             action, run = self._next(), draft.instance.run_number
             if action is None or not (controls.stopped or await may_act(action)):
                 return None
+            if action == "rest" and not await self._check_output():
+                continue
+            if action == "model" and not draft.instance.introduced:
+                self._introduce()
             await self._gate(action)
             was_paused = draft.instance.paused
             self._resolve()
@@ -94,6 +111,36 @@ class Chain:
         i = self._draft.instance
         return "rest" if self._controls.stopped and i.in_run else i.next_action
 
+    def _introduce(self) -> None:
+        if context := self._draft.instance.definition.context:
+            self._draft.add(r.Introduced(Message("user", content=context, hidden=True)))
+
+    async def _check_output(self) -> bool:
+        """Give the ending its data, or send the answer back to the model and return False."""
+        i, controls, self._typed = self._draft.instance, self._controls, None
+        if self._output is None:
+            return True
+        try:
+            verdict = await self._output.conclude(
+                controls.ending(),
+                error=_gave_out(controls),
+                expected=not self._kit.is_task(i.setup),
+                corrections=i.corrections,
+                timeout=self._kit.limits.hook_seconds,
+            )
+        except Unusable as unusable:
+            raise _Failed(unusable.failure) from None
+        if isinstance(verdict, r.Corrected):
+            self._draft.add(verdict)
+            return False
+        self._typed = verdict
+        return True
+
+    def _ending(self) -> r.Rested:
+        ending = self._controls.ending()
+        vetoed = ending.outcome == "stopped" and not _gave_out(self._controls)
+        return ending if vetoed or self._typed is None else self._typed
+
     def _out_of_turns(self) -> bool:
         return self._draft.instance.turn >= self._kit.agent.max_turns
 
@@ -110,21 +157,22 @@ class Chain:
         if action == "model":
             draft.add(r.ModelCalled(draft.instance.model))
         elif action == "rest":
-            draft.add(self._controls.ending())
+            draft.add(self._ending())
         else:
             for call in draft.instance.calls:
                 if call.state != "held":
                     draft.add(r.ToolStarted(call.id, call.name))
+                    spawn(draft, self._kit, call.id)
 
     async def _gate(self, action: Action) -> None:
         if action == "tool":
             return await self._screen_calls()
-        for gate in self._kit.hooks[action]:
+        for gate in self._kit.hooks(self._draft.instance, action):
             await self._fire(gate)
 
     async def _screen_calls(self) -> None:
         """Run the tool gates until all have seen each call in the form that it is left in."""
-        gates = self._kit.hooks["tool"]
+        gates = self._kit.hooks(self._draft.instance, "tool")
         for _ in range(MAX_TOOL_PASSES):
             if not gates or self._all_in(self._screened):
                 return
@@ -172,7 +220,7 @@ class Chain:
     def _view_for(self, hook: Hook) -> State:
         if hook.before != "rest":
             return self._draft.view
-        ending = self._controls.ending()
+        ending = self._ending()
         return replace(
             self._draft.view, outcome=ending.outcome, result=ending.result, reason=ending.reason
         )

@@ -9,7 +9,7 @@ from functools import partial
 
 import anyio
 
-from .._config import Limits
+from .._config import Limits, env
 from .._core import records as r
 from .._core.errors import StoreError
 from .._core.instance import Address, Instance
@@ -18,6 +18,7 @@ from .._store.journal import Journal
 from .._store.mailbox import Mailbox
 from .._tasks import Background, Bell
 from .kit import Kit
+from .sends import NOTIFY_SECRET, Courier, new_signing_secret
 from .worker import Worker
 
 log = logging.getLogger("wakeloop")
@@ -36,7 +37,7 @@ class _Slot:
 
 
 class Engine:
-    """`only_key` confines it to the instances with that key."""
+    """`only` confines it to one instance and its sub-agents."""
 
     def __init__(
         self,
@@ -44,17 +45,20 @@ class Engine:
         kits: Sequence[Kit],
         limits: Limits,
         lease_seconds: float = DEFAULT_LEASE_SECONDS,
-        only_key: str = "",
+        only: Address | None = None,
+        signing_secret: str | None = None,
     ) -> None:
         self.store = store
         self.limits = limits
         self.journal = Journal(store)
         self.mailbox = Mailbox(store, limits)
+        secret = signing_secret or env(NOTIFY_SECRET, None) or new_signing_secret()
+        self.courier = Courier(self.mailbox, secret)
         self.kits = {kit.agent.name: kit for kit in kits}
         self.lease_seconds = lease_seconds
         self.crowded = self.draining = self.closed = False
         self._lease_ms = int(lease_seconds * 1000)
-        self._only_key = only_key
+        self._only = only and {only}
         self._slots: dict[Address, _Slot] = {}
         self._due: dict[str, int | None] = dict.fromkeys(self.kits, 0)
         self._bell = Bell()
@@ -133,24 +137,38 @@ class Engine:
 
     async def dispatch(self) -> bool:
         """Claim what is due, and say whether there is room for more."""
+        if self.draining or self.closed:
+            return False
         # After a stall our own leases look expired; renewing them spares the work in flight.
-        if self.draining or any(slot.expires < time.monotonic() for slot in self._slots.values()):
+        if any(slot.expires < time.monotonic() for slot in self._slots.values()):
             return False
         crowded = False
         for agent, due in sorted(self._due.items(), key=lambda item: item[1] or 0):
             if due is None or due > self.store.now():
                 continue
-            self._due[agent], asked_at = None, time.monotonic()
-            room = max(0, self.limits.active_instances - len(self._slots))
-            claims = await self.store.claim(agent, room, self._lease_ms, self._only_key)
-            for lease in claims.leases:
-                self._start(lease, asked_at)
-            if claims.next_due is not None:
-                crowded |= len(claims.leases) == room and claims.next_due <= self.store.now()
-                if self._due[agent] is None:  # else a hint came meanwhile
-                    self._due[agent] = claims.next_due
+            self._due[agent] = None
+            keys = [a.key for a in self._only if a.agent == agent] if self._only else [""]
+            for key in keys:
+                crowded |= await self._claim(agent, key)
         self.crowded = crowded
         return not crowded
+
+    async def _claim(self, agent: str, key: str) -> bool:
+        """Says whether instances that are due had to be left for want of room."""
+        room, asked_at = max(0, self.limits.active_instances - len(self._slots)), time.monotonic()
+        claims = await self.store.claim(agent, room, self._lease_ms, key)
+        for lease in claims.leases:
+            self._start(lease, asked_at)
+        if claims.next_due is None:
+            return False
+        known = self._due[agent]  # a hint may have come meanwhile
+        self._due[agent] = claims.next_due if known is None else min(known, claims.next_due)
+        return len(claims.leases) == room and claims.next_due <= self.store.now()
+
+    def adopt(self, i: Instance) -> None:
+        """Let a confined engine run this instance's sub-agents."""
+        if self._only:
+            self._only.update(Address(child.agent, child.key) for child in i.children.values())
 
     def _start(self, lease: Lease, asked_at: float) -> None:
         worker = Worker(self, self.kits[lease.address.agent], lease)
@@ -214,6 +232,7 @@ class Engine:
             bell.ring()
 
     def committed(self, kit: Kit, i: Instance, commit: r.Commit) -> None:
+        self.adopt(i)
         if i.status != "running":
             self.notify(i.address)
         for record in commit.records:
@@ -221,7 +240,7 @@ class Engine:
                 trace = f"\n{record.error.traceback.rstrip()}" if record.error.traceback else ""
                 log.error("%s failed. %s%s", i.address, record.error, trace)
             elif isinstance(record, r.DeadLetter):
-                log.error("%s gave up on sending an event. %s", i.address, record.why)
+                log.error("%s gave up on a send. %s", i.address, record.why)
         first = commit.records[0]
         if isinstance(first, r.EventReceived) and first.fills_inbox and not i.timers:
             unheeded = not any(isinstance(record, r.Patched) for record in commit.records)

@@ -2,70 +2,105 @@
 
 import copy
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
+from typing import Annotated, NamedTuple
 
 from msgspec.structs import replace
 
 from .._config import Limits
 from .._core.errors import SetupError
-from .._core.records import Defined
+from .._core.instance import Instance
+from .._core.messages import ToolCall
+from .._core.records import Defined, Setup
 from .._core.state import Action
 from ..models import Model
 from ..models._names import resolve
-from ..tools import Tool
+from ..tools import Tool, ToolError
 from .agent import Agent, refuse_repeats
 from .hooks import Hook
+from .output import FINISH, finish_tool
 
 log = logging.getLogger("wakeloop")
 
+NO_SETUP = Setup()
 _UNDECLARED = "object:"
 
 
 class Kit:
-    """`peers` are the agents that it may send to, or None for any. Only a kit that no other
-    process shares is `private`, and may take tools that were not declared."""
+    """Made by `make_kits`. `family` has every kit of the app, by name."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        limits: Limits,
-        *,
-        model: str | Model | None = None,
-        tools: Sequence[Tool] = (),
-        peers: Collection[str] | None = None,
-        private: bool = False,
-    ) -> None:
-        if agent.model is None and model is not None:
-            agent = copy.copy(agent)
-            agent._use(model)
-        if agent.model is None:
-            raise SetupError(
-                f"The agent {agent.name!r} has no model. Pass model= to it, or to its App."
-            )
+    def __init__(self, agent: Agent, family: dict[str, "Kit"], terms: "Terms") -> None:
         self.agent = agent
-        self.limits = limits
-        self.peers = peers
-        self.private = private
-        specs = tuple(tool.spec for tool in agent.tools)
-        self.definition = Defined(agent.system, specs, agent._model_name)
+        self.family = family
+        self.limits = terms.limits
+        self.private = terms.private
+        self.peers = family if terms.closed else None
+        self.inheritable: list[Hook] = []  # from any agent that has this one as a sub-agent
+
+        self._finish = finish_tool(agent._output)
+        offered = [*agent.tools, *(_tool_for(child, self.limits) for child in agent.agents)]
+        self._offered = tuple(tool.spec for tool in offered)
         of_hooks = [tool for hook in agent.hooks for tool in hook.tools]
-        self.tools = {tool.name: tool for tool in (*tools, *of_hooks, *agent.tools)}
-        self.hooks: dict[Action | None, list[Hook]] = {
-            action: [hook for hook in agent.hooks if hook.before == action]
-            for action in (None, "model", "tool", "rest")
-        }
-        others = [*([model] if isinstance(model, Model) else []), *agent.models]
-        self._models = {each.name: each for each in others} | {agent._model_name: agent.model}
+        self.tools = {tool.name: tool for tool in (self._finish, *terms.tools, *of_hooks, *offered)}
+        others = [*([terms.model] if isinstance(terms.model, Model) else []), *agent.models]
+        self._models = {each.name: each for each in others}
+        self._models |= {agent._model_name: agent.model} if agent.model else {}
+        self._plain_definition: Defined | None = None
+        self._hooks: dict[tuple[tuple[str, ...], Action | None], list[Hook]] = {}
         self._warned: set[str] = set()
+
+    def definition(self, setup: Setup = NO_SETUP) -> Defined:
+        """What an instance's model calls get, unless a patch says otherwise."""
+        if setup == NO_SETUP and self._plain_definition:
+            return self._plain_definition
+        agent, tools, task = self.agent, self._offered, self.is_task(setup)
+        if setup.tools is not None:
+            tools = tuple(
+                self.tools[n].spec for n in setup.tools if n in self.tools and n != FINISH
+            )
+        definition = Defined(
+            system=agent.system if setup.system is None else setup.system,
+            tools=(*tools, self._finish.spec) if task else tools,
+            model=setup.model or agent._model_name,
+            context=agent.context if setup.context is None else setup.context,
+            instruction=agent._output.shape.instruction if agent._output and not task else "",
+        )
+        if setup == NO_SETUP:
+            self._plain_definition = definition
+        return definition
+
+    def is_task(self, setup: Setup) -> bool:
+        return self.agent.task if setup.task is None else setup.task
+
+    def hooks(self, i: Instance, before: Action | None) -> list[Hook]:
+        """An instance's plain hooks or gates: those it inherits, then its agent's own."""
+        lineage = i.parent.lineage if i.parent else ()
+        if (lineage, before) not in self._hooks:
+            hooks = dict.fromkeys([*self.passed_down(lineage), *self.agent.hooks])
+            self._hooks[lineage, before] = [hook for hook in hooks if hook.before == before]
+        return self._hooks[lineage, before]
+
+    def passed_down(self, lineage: Sequence[str]) -> list[Hook]:
+        above = (self.family[name].agent for name in lineage if name in self.family)
+        return [hook for agent in above for hook in agent.hooks if hook.inherit]
+
+    def tool_for(self, i: Instance, call: ToolCall) -> Tool | None:
+        """The model may call only what it is offered; a hook may redirect it to any known tool."""
+        asked = i.messages.call(call.id)
+        redirected = asked and asked.name != call.name
+        offered = any(spec.name == call.name for spec in i.tools)
+        return self.tools.get(call.name) if offered or redirected else None
 
     def problems(self) -> list[str]:
         """What would stop this agent from working, each with its fix."""
         found = []
         agent = self.agent
         checks: list[Callable[[], object]] = [m.check for m in (agent.model, *agent.models) if m]
-        checks += [partial(hook.check, agent) for hook in agent.hooks if hook.check]
+        checks += [
+            partial(hook.check, agent) for hook in (*self.inheritable, *agent.hooks) if hook.check
+        ]
         for check in checks:
             try:
                 check()
@@ -79,9 +114,9 @@ class Kit:
         """Add the tools of the agent's toolsets, which stay connected until `stack` closes."""
         for toolset in self.agent.toolsets:
             tools = await stack.enter_async_context(toolset.connect())
-            specs = (*self.definition.tools, *(tool.spec for tool in tools))
-            refuse_repeats(f"tools of agent {self.agent.name!r}", (spec.name for spec in specs))
-            self.definition = replace(self.definition, tools=specs)
+            self._offered += tuple(tool.spec for tool in tools)
+            refuse_repeats(f"tools of agent {self.agent.name!r}", (s.name for s in self._offered))
+            self._plain_definition = None
             self.tools |= {tool.name: tool for tool in tools}
 
     def model(self, name: str) -> Model:
@@ -111,3 +146,69 @@ class Kit:
         if topic not in self._warned:
             self._warned.add(topic)
             log.warning("Agent %r: %s", self.agent.name, message)
+
+
+class Terms(NamedTuple):
+    """What all the kits of an app share.
+
+    `model` is the default. Only kits that no other process shares are `private`, and may take
+    tools that were not declared. A `closed` app knows every agent that a hook may send to.
+    """
+
+    limits: Limits
+    model: str | Model | None = None
+    tools: Sequence[Tool] = ()
+    private: bool = False
+    closed: bool = True
+
+
+def make_kits(agents: Sequence[Agent], terms: Terms) -> list[Kit]:
+    """A kit for each agent and each of their sub-agents, in that order."""
+    family: dict[str, Kit] = {}
+    defined: dict[str, Agent] = {}
+    queue: list[tuple[Agent, Kit | None]] = [(agent, None) for agent in agents]
+    for agent, parent in queue:
+        if defined.setdefault(agent.name, agent) is not agent:
+            refuse_repeats("agents", [agent.name] * 2)
+        if agent.name not in family:
+            family[agent.name] = Kit(_with_a_model(agent, terms, parent), family, terms)
+        kit = family[agent.name]
+        if parent:
+            passed = [h for h in (*parent.inheritable, *parent.agent.hooks) if h.inherit]
+            kit.inheritable = list(dict.fromkeys([*kit.inheritable, *passed]))
+            kit.tools = {tool.name: tool for hook in passed for tool in hook.tools} | kit.tools
+        queue += [(child, kit) for child in agent.agents]
+    return list(family.values())
+
+
+def _with_a_model(agent: Agent, terms: Terms, parent: Kit | None) -> Agent:
+    if agent.model is not None:
+        return agent
+    if not (default := terms.model or (parent and parent.agent.model)):
+        raise SetupError(
+            f"The agent {agent.name!r} has no model. Pass model= to it, or to its App."
+        )
+    agent = copy.copy(agent)
+    agent._use(default)
+    return agent
+
+
+def require_sound(kits: Sequence[Kit]) -> None:
+    if problems := [problem for kit in kits for problem in kit.problems()]:
+        raise SetupError("\n".join(problems))
+
+
+def _tool_for(child: Agent, limits: Limits) -> Tool:
+    """A sub-agent as a tool. The function runs only for a call that `kin.spawn` turned down."""
+
+    async def refuse(
+        task: Annotated[str, "What to do. It sees nothing of this conversation."],
+    ) -> None:
+        if not task.strip():
+            raise ToolError("The task is empty. Say what the agent should do.")
+        raise ToolError(f"Sub-agents are nested too deeply ({limits.cite('subagent_depth')}).")
+
+    description = child.description or f"Hand a task to the agent {child.name}."
+    tool = Tool(refuse, name=child.name, description=description, idempotent=True)
+    tool.spec = replace(tool.spec, agent=child.name)
+    return tool

@@ -1,11 +1,17 @@
 """Deliver what is in an instance's outbox: at least once, and in order for each destination."""
 
+import base64
+import hmac
+import secrets
+import time
+from io import BytesIO
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from .._config import mask, unmask
 from .._core import records as r
-from .._core.errors import WakeloopError
+from .._core.errors import SetupError, WakeloopError
+from .._core.events import Event
 from .._core.instance import Address, Instance
 from .._core.values import encode
 from .._store.mailbox import Mailbox
@@ -15,6 +21,7 @@ from ..models._provider import retry_after
 if TYPE_CHECKING:
     import aiohttp
 
+NOTIFY_SECRET = "WAKELOOP_NOTIFY_SECRET"
 _TIMEOUT_SECONDS = 30
 _LONGEST_BACKOFF_SECONDS = 3600
 
@@ -35,41 +42,70 @@ class _Undelivered(Exception):
         self.final, self.wait = final, wait
 
 
+def new_signing_secret() -> str:
+    return f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
+
+
 def next_sends(i: Instance) -> list[r.Outgoing]:
     """The oldest send to each destination."""
     return list({(s.agent, s.key, s.url): s for s in reversed(i.outbox)}.values())
 
 
-async def deliver(mailbox: Mailbox, send: r.Outgoing) -> r.Sent | r.SendFailed | r.DeadLetter:
-    try:
+class Courier:
+    """`secret` signs what goes to a URL, as Standard Webhooks specifies."""
+
+    def __init__(self, mailbox: Mailbox, secret: str) -> None:
+        self._mailbox = mailbox
+        self._key = secret.encode()
+        if secret.startswith("whsec_"):
+            try:
+                self._key = base64.b64decode(secret.removeprefix("whsec_") + "==")
+            except ValueError:
+                raise SetupError(f"{NOTIFY_SECRET} must be base64 after its whsec_.") from None
+
+    async def deliver(self, send: r.Outgoing) -> r.Sent | r.SendFailed | r.DeadLetter:
         try:
-            if send.url:
-                await _post(send, unmask(send.url, send.secrets))
+            await self._attempt(send)
+        except _Undelivered as failure:
+            why, limits = mask(str(failure)), self._mailbox.limits
+            # A parent would wait for ever for a child's answer that was given up on.
+            if failure.final or (send.attempts + 1 >= limits.send_attempts and not send.input):
+                return r.DeadLetter(send, why)
+            longest = 5 if send.input else _LONGEST_BACKOFF_SECONDS
+            wait = failure.wait or backoff(send.attempts, first=1, longest=longest)
+            return r.SendFailed(send.id, why, self._mailbox.store.now() + int(wait * 1000))
+        return r.Sent(send.id)
+
+    async def _attempt(self, send: r.Outgoing) -> None:
+        address = Address(send.agent or "", send.key or "")
+        try:
+            if send.event is None:
+                await self._mailbox.relay(send)
+            elif send.url is None:
+                await self._mailbox.event(address, send.event, hops=send.hops)
             else:
-                address = Address(send.agent or "", send.key or "")
-                await mailbox.event(address, send.event, hops=send.hops)
+                await self._post(send.event, unmask(send.url, send.secrets))
         except WakeloopError as error:
             raise _Undelivered(str(error)) from None
-    except _Undelivered as failure:
-        why = mask(str(failure))
-        if failure.final or send.attempts + 1 >= mailbox.limits.send_attempts:
-            return r.DeadLetter(send, why)
-        wait = failure.wait or backoff(send.attempts, first=1, longest=_LONGEST_BACKOFF_SECONDS)
-        return r.SendFailed(send.id, why, mailbox.store.now() + int(wait * 1000))
-    return r.Sent(send.id)
 
+    async def _post(self, event: Event, url: str) -> None:
+        import aiohttp
 
-async def _post(send: r.Outgoing, url: str) -> None:
-    import aiohttp
-
-    headers = {"Content-Type": "application/json", "Idempotency-Key": quote(send.event.id, safe="")}
-    session = await _sessions.get()
-    try:
-        async with session.post(
-            url, data=encode(send.event), headers=headers, allow_redirects=False
-        ) as reply:
-            status, wait = reply.status, retry_after(reply.headers)
-    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        raise _Undelivered(f"The request failed: {type(error).__name__}: {error}") from None
-    if status >= 300:
-        raise _Undelivered(f"The receiver answered {status}.", final=status == 410, wait=wait)
+        id, timestamp, body = quote(event.id, safe=""), str(int(time.time())), encode(event)
+        digest = hmac.digest(self._key, f"{id}.{timestamp}.".encode() + body, "sha256")
+        headers = {
+            "Content-Type": "application/json",
+            "Idempotency-Key": id,
+            "webhook-id": id,
+            "webhook-timestamp": timestamp,
+            "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
+        }
+        session = await _sessions.get()
+        try:
+            post = session.post(url, data=BytesIO(body), headers=headers, allow_redirects=False)
+            async with post as reply:
+                status, wait = reply.status, retry_after(reply.headers)
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            raise _Undelivered(f"The request failed: {type(error).__name__}: {error}") from None
+        if status >= 300:
+            raise _Undelivered(f"The receiver answered {status}.", final=status == 410, wait=wait)

@@ -47,6 +47,12 @@ async def run_tool(kit: Kit, journal: Journal, i: Instance, call: ToolCall) -> l
         message = result_of(call, as_result(str(error) or "It failed.", limit), is_error=True)
         return [r.ToolAnswered(call.since, message), *scope.completions]
 
+    if isinstance(returned, r.Finished):
+        return [
+            r.ToolAnswered(call.since, result_of(call, "Finished.")),
+            *scope.completions,
+            returned,
+        ]
     if isinstance(returned, Deferred):
         now = replace(i, now=journal.store.now())
         until = None if returned.timeout is None else due_in(now, returned.timeout)
@@ -58,7 +64,9 @@ async def run_tool(kit: Kit, journal: Journal, i: Instance, call: ToolCall) -> l
 
 
 async def _invoke(kit: Kit, i: Instance, call: ToolCall, context: ToolContext) -> Any:
-    tool = _find(kit, i, call)
+    if (tool := kit.tool_for(i, call)) is None:
+        others = [spec.name for spec in i.tools if spec.name != call.name]
+        raise ToolError(f"Unknown tool {call.name!r}. {suggest(call.name, others)}")
     timeout = tool.timeout or kit.limits.tool_seconds
     try:
         bound = tool._bind(call.args, context)
@@ -74,16 +82,6 @@ async def _invoke(kit: Kit, i: Instance, call: ToolCall, context: ToolContext) -
         traceback = usercode.users_traceback(raised.error).rstrip()
         log.warning("%s: the tool %r raised.\n%s", i.address, call.name, traceback)
         raise ToolError(str(raised)) from None
-
-
-def _find(kit: Kit, i: Instance, call: ToolCall) -> Tool:
-    """The model may call only what it is offered; a hook may redirect it to any known tool."""
-    offered = [spec.name for spec in i.tools]
-    asked = i.messages.call(call.id)
-    if call.name in kit.tools and (call.name in offered or (asked and asked.name != call.name)):
-        return kit.tools[call.name]
-    others = [name for name in offered if name != call.name]
-    raise ToolError(f"Unknown tool {call.name!r}. {suggest(call.name, others)}")
 
 
 async def _off_the_loop(bound: Callable[[], Any], tool: Tool) -> Any:

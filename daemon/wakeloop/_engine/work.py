@@ -13,10 +13,9 @@ from .._core.instance import Instance
 from .._core.state import Failure
 from .._core.usage import NO_USAGE, Usage
 from .._store.journal import Journal
-from .._store.mailbox import Mailbox
 from .kit import Kit
 from .model_calls import ModelCall
-from .sends import deliver, next_sends
+from .sends import Courier, next_sends
 from .tool_calls import run_tool
 
 
@@ -33,12 +32,12 @@ class Work:
         self,
         kit: Kit,
         journal: Journal,
-        mailbox: Mailbox,
+        courier: Courier,
         tasks: TaskGroup,
         hand_in: Callable[[list[r.Record]], Awaitable[None]],
         ring: Callable[[], None],
     ) -> None:
-        self._kit, self._journal, self._mailbox = kit, journal, mailbox
+        self._kit, self._journal, self._courier = kit, journal, courier
         self._tasks, self._hand_in, self._ring = tasks, hand_in, ring
         self._jobs: dict[Hashable, _Job] = {}  # a job stays until the log has closed its work
         self._model_call: ModelCall | None = None
@@ -50,7 +49,8 @@ class Work:
 
     def follow(self, i: Instance, records: Sequence[r.Record]) -> None:
         """Cancel what a commit closed, and start what it began."""
-        wanted: set[Hashable] = {i.model_call, *((call.id, call.since) for call in i.in_flight)}
+        in_flight = {call.id: call for call in i.in_flight}
+        wanted: set[Hashable] = {i.model_call, *((c.id, c.since) for c in in_flight.values())}
         wanted.update((send.id, send.attempts) for send in i.outbox)
         for key in self._jobs.keys() - wanted:
             self._jobs.pop(key).scope.cancel()
@@ -58,7 +58,7 @@ class Work:
             if isinstance(record, r.ModelCalled):
                 self._model_call = ModelCall(self._kit, self._journal.store, i)
                 self._start(i.model_call, self._model_call.run)
-            elif isinstance(record, r.ToolStarted) and (call := i.open_call(record.id)):
+            elif isinstance(record, r.ToolStarted) and (call := in_flight.get(record.id)):
                 run = partial(run_tool, self._kit, self._journal, i, call)
                 self._start((call.id, call.since), run)
 
@@ -68,7 +68,7 @@ class Work:
                 self._start((send.id, send.attempts), partial(self._send, send))
 
     async def _send(self, send: r.Outgoing) -> list[r.Record]:
-        outcome = await deliver(self._mailbox, send)
+        outcome = await self._courier.deliver(send)
         self.deliveries.append(outcome)  # losing this costs only a second delivery
         return []
 

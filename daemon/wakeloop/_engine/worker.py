@@ -25,7 +25,9 @@ from .._store.journal import Loaded, prepare
 from .._tasks import Bell, backoff
 from .backlog import Backlog
 from .chain import Chain
+from .kin import tell_family
 from .kit import Kit
+from .notifications import notifications
 from .sends import next_sends
 from .work import Work
 
@@ -80,8 +82,8 @@ class Worker:
         return None
 
     async def _drive(self, tasks: TaskGroup) -> int | None:
-        journal, mailbox = self._engine.journal, self._engine.mailbox
-        self._work = Work(self._kit, journal, mailbox, tasks, self._hand_in, self._bell.ring)
+        journal, courier = self._engine.journal, self._engine.courier
+        self._work = Work(self._kit, journal, courier, tasks, self._hand_in, self._bell.ring)
         with suppress(LeaseLost):
             while True:
                 if await self._step() or self._work.deliveries:
@@ -140,10 +142,10 @@ class Worker:
         changed = bool(records) and receive(draft, records[0])
         applied = bool(records) and not isinstance(draft.records[0], r.Ignored)
         for record in records[1:]:
-            if not isinstance(record, r.Patched):
+            if r.usage_of(record) or (applied and not isinstance(record, r.Patched)):
                 draft.add(record)
-        if draft.instance.definition != self._kit.definition:
-            draft.add(self._kit.definition)
+        if draft.instance.definition != (definition := self._kit.definition(draft.instance.setup)):
+            draft.add(definition)
         chain = Chain(self._kit, self._store, draft)
         patches = [record for record in records if applied and isinstance(record, r.Patched)]
         await chain.run(changed, patches, partial(self._may_act, draft, pending))
@@ -190,6 +192,8 @@ class Worker:
         old, new = self._instance, draft.instance
         if old.model_call != new.model_call and (usage := self._work.unreported_usage(old)):
             draft.add(r.Spent(usage))
+        if news := (*tell_family(draft, self._kit), *notifications(draft, self._kit)):
+            draft.add(r.Posted(news))
         commit, instance = draft.seal()
         if not commit.records:
             return False

@@ -27,6 +27,11 @@ class Call:
         self.request = request
         self.service = request.app[SERVICE]
         self.engine = self.service.engine
+        self.is_reviewer = False
+
+    def refuse_reviewer(self) -> None:
+        if self.is_reviewer:
+            raise Rejected(403, "The review token can only read and approve. Use WAKELOOP_TOKEN.")
 
     @property
     def agent(self) -> str:

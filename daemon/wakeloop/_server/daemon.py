@@ -5,8 +5,8 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +14,11 @@ import anyio
 from aiohttp import web
 
 from .._app.app import App, kits_of, warnings_of
-from .._config import Limits, find_token, keep_secret
+from .._config import Limits, env, find_secret, keep_secret
 from .._core.errors import SetupError
 from .._engine.engine import Engine
+from .._engine.kit import require_sound
+from .._engine.sends import NOTIFY_SECRET, new_signing_secret
 from .._ingest.listeners import Listener
 from .._ingest.router import Router
 from .._ingest.sources import PullSource, PushSource
@@ -70,33 +72,39 @@ def bind(host: str, port: int) -> socket.socket:
         raise SetupError(problem) from None
 
 
-def _token(data_dir: Path) -> str:
-    if find_token(data_dir) is None:
+def _secret(variable: str, data_dir: Path, name: str, make: Callable[[], str]) -> str:
+    """The variable's value, or else one that is generated into the data directory once."""
+    if find_secret(variable, data_dir / name) is None:
         # Written in full under another name first, since two daemons may start at once.
-        draft = make_data_dir(data_dir) / f"token.{os.getpid()}"
+        draft = make_data_dir(data_dir) / f"{name}.{os.getpid()}"
         draft.touch(mode=0o600)
-        draft.write_text(secrets.token_urlsafe(32) + "\n")
+        draft.write_text(make() + "\n")
         try:
-            (data_dir / "token").hardlink_to(draft)
+            (data_dir / name).hardlink_to(draft)
         except OSError:
-            if find_token(data_dir) is None:
-                draft.replace(data_dir / "token")
+            if find_secret(variable, data_dir / name) is None:
+                draft.replace(data_dir / name)
         draft.unlink(missing_ok=True)
-    token = find_token(data_dir) or ""
-    keep_secret("WAKELOOP_TOKEN", token)
-    return token
+    secret = find_secret(variable, data_dir / name) or ""
+    keep_secret(variable, secret)
+    return secret
+
+
+def _signing_secret(data_dir: Path) -> str | None:
+    with suppress(SetupError):  # a daemon with its own token and Redis needs no data directory
+        return _secret(NOTIFY_SECRET, data_dir, "notify-secret", new_signing_secret)
+    return None
 
 
 @asynccontextmanager
 async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
     limits = Limits.from_env()
     kits = kits_of(app, limits)
-    if problems := [problem for kit in kits for problem in kit.problems()]:
-        raise SetupError("\n".join(problems))
+    require_sound(kits)
 
     async with AsyncExitStack() as stack:
         listening = stack.enter_context(bind(settings.host, settings.port))
-        token = _token(settings.data_dir)
+        token = _secret("WAKELOOP_TOKEN", settings.data_dir, "token", secrets.token_urlsafe)
         redis_url = settings.redis or await stack.enter_async_context(
             Embedded(settings.data_dir).serving()
         )
@@ -107,14 +115,16 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
 
         for kit in kits:
             await kit.connect(stack)
-        engine = Engine(store, kits, limits, settings.lease)
+        signing_secret = _signing_secret(settings.data_dir)
+        engine = Engine(store, kits, limits, settings.lease, signing_secret=signing_secret)
         router = Router(app.routes, engine.mailbox)
         listeners = [
             Listener(source, name, router, store, settings.lease)
             for name, source in router.sources.items()
             if isinstance(source, PullSource)
         ]
-        service = Service(engine, router, Feed(store, limits), listeners, token)
+        review_token = env("WAKELOOP_REVIEW_TOKEN", None)
+        service = Service(engine, router, Feed(store, limits), listeners, token, review_token)
         runner = web.AppRunner(make_http_app(service), access_log=None, shutdown_timeout=3)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)

@@ -5,6 +5,7 @@ from functools import partial
 
 from aiohttp import web
 
+from .answering import answer_call
 from .call import Call
 from .openapi import document
 from .replies import as_problems, json_reply, problem
@@ -23,21 +24,26 @@ def make_http_app(service: Service) -> web.Application:
 
 
 async def _handle(endpoint: Endpoint, request: web.Request) -> web.StreamResponse:
-    if endpoint.needs_token and not _has_token(request):
-        return problem(
-            401,
-            "The token is missing or wrong. Send `Authorization: Bearer TOKEN`, with the daemon's "
-            "WAKELOOP_TOKEN or the contents of the file `token` in its data directory.",
-            {"WWW-Authenticate": "Bearer"},
-        )
-    return await endpoint.handler(Call(request))
+    call = Call(request)
+    if endpoint.needs_token and not _has_token(request, call.service.token):
+        if not _has_token(request, call.service.review_token):
+            return problem(
+                401,
+                "The token is missing or wrong. Send `Authorization: Bearer TOKEN`, with the "
+                "daemon's WAKELOOP_TOKEN or what is in the file `token` in its data directory.",
+                {"WWW-Authenticate": "Bearer"},
+            )
+        call.is_reviewer = True
+        if endpoint.method != "GET" and endpoint.handler is not answer_call:
+            call.refuse_reviewer()
+    return await endpoint.handler(call)
 
 
-def _has_token(request: web.Request) -> bool:
+def _has_token(request: web.Request, token: str | None) -> bool:
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    token = request.app[SERVICE].token.encode()
-    matches = hmac.compare_digest(given.strip().encode(errors="replace"), token)
-    return matches and scheme.lower() == "bearer"
+    if not token or scheme.lower() != "bearer":
+        return False
+    return hmac.compare_digest(given.strip().encode(errors="replace"), token.encode())
 
 
 async def _describe(request: web.Request) -> web.Response:

@@ -20,9 +20,9 @@ async def list_agents(call: Call) -> web.Response:
     agents = [
         s.Definition(
             name=name,
-            model=kit.definition.model,
-            system=kit.definition.system,
-            tools=spelled_out(list(kit.definition.tools)),
+            model=kit.definition().model,
+            system=kit.definition().system,
+            tools=spelled_out(list(kit.definition().tools)),
             hooks=list(dict.fromkeys(hook.name for hook in kit.agent.hooks)),
             instances={
                 each: await call.engine.store.count(name, each) for each in get_args(Status)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from .._core.state import State
-from . import health, reading, steering, streaming, webhooks
+from . import answering, health, reading, steering, streaming, webhooks
 from . import schemas as s
 from .call import Call
 
@@ -33,6 +33,7 @@ ENDPOINTS = [
     Endpoint("GET", "/v1/agents", reading.list_agents, {200: s.Definitions}),
     Endpoint("GET", "/v1/agents/{agent}", reading.list_instances, {200: s.Heads}, s.ListQuery),
     Endpoint("GET", _I, reading.show, _STATE, s.StateQuery),
+    Endpoint("PUT", _I, steering.start, _STATE, body=s.SetupBody),
     Endpoint("DELETE", _I, steering.delete, {204: None}),
     Endpoint("GET", f"{_I}/log", reading.show_log, {200: s.Log}, s.LogQuery),
     Endpoint(
@@ -49,6 +50,8 @@ ENDPOINTS = [
     Endpoint("POST", f"{_I}/resume", steering.resume, _STATE, s.ResumeQuery, s.ResumeBody),
     Endpoint("POST", f"{_I}/restart", steering.restart, _STATE, body=s.RestartBody),
     Endpoint("POST", f"{_I}/interrupt", steering.interrupt, _STATE, body=s.ControlBody),
+    Endpoint("POST", f"{_I}/cancel-tools", steering.cancel_tools, _STATE, body=s.ControlBody),
+    Endpoint("POST", f"{_I}/calls/{{id}}", answering.answer_call, _STATE, body=s.AnswerBody),
     Endpoint("GET", "/v1/feed", streaming.follow, {200: EVENT_STREAM}, s.FeedQuery),
     Endpoint("GET", "/healthz", health.alive, {200: s.Health}),
     Endpoint("GET", "/readyz", health.ready, {200: s.Health}),

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
 
 from .._core.messages import ToolSpec
 from .._core.state import Outcome, RunResult, Status
@@ -80,6 +80,23 @@ class ResumeBody(ControlBody):
 
 class RestartBody(ControlBody):
     content: Content | None = None
+
+
+class SetupBody(_Strict):
+    system: str | None = None
+    tools: list[str] | None = None
+    model: str | None = None
+    context: Any = None
+    task: bool | None = None
+    notify: str | None = None
+
+
+class AnswerBody(ControlBody):
+    approve: bool | None = None
+    args: dict[str, Any] | None = None
+    since: int | None = None
+    result: Any = UNSET
+    is_error: bool = False
 
 
 class Receipt(Struct):

@@ -17,6 +17,7 @@ class Service(NamedTuple):
     feed: Feed
     listeners: Sequence[Listener]
     token: str
+    review_token: str | None
 
 
 SERVICE = web.AppKey("service", Service)

@@ -8,13 +8,16 @@ import anyio
 import msgspec
 from aiohttp import web
 
+from .._config import mask, secrets_in
 from .._core import records as r
+from .._core.errors import suggest
 from .._core.events import Event, random_id
-from .._core.messages import Message
+from .._core.messages import Message, as_prompt
 from .._core.values import encode
+from .._engine.agent import as_context, as_url
+from .._engine.kin import farewells
 from .._engine.watch import POLL_SECONDS, RunWatch
 from .._ingest.sources import Rejected
-from .._run import as_prompt
 from .._store.mailbox import TooLarge, message_id
 from . import schemas as s
 from .call import Call
@@ -129,8 +132,41 @@ async def interrupt(call: Call) -> web.Response:
     return await apply_control(call, r.Controlled("interrupt", body.reason, body.by))
 
 
+async def cancel_tools(call: Call) -> web.Response:
+    """Answer every open call as cancelled, stop their sub-agents, and return to the model."""
+    body = await call.body(s.ControlBody)
+    return await apply_control(call, r.Controlled("cancel-tools", body.reason, body.by))
+
+
+async def start(call: Call) -> web.Response:
+    """Give an instance its own options, creating it if need be. One left out follows the agent."""
+    address, body = call.address, await call.body(s.SetupBody)
+    kit = call.engine.kits[address.agent]
+    with _senders_fault():
+        for name in set(body.tools or ()) - kit.tools.keys():
+            raise ValueError(f"There is no tool {name!r}. {suggest(name, kit.tools)}")
+        if body.model:
+            kit.model(body.model).check()
+        setup = r.Setup(
+            system=body.system,
+            tools=None if body.tools is None else tuple(dict.fromkeys(body.tools)),
+            model=body.model,
+            context=None if body.context is None else as_context(body.context),
+            task=body.task,
+            notify=body.notify and mask(as_url(body.notify)),
+            secrets=secrets_in(body.notify or ""),
+        )
+    control, after = r.Controlled("start", setup=setup), await call.seq()
+    await call.engine.mailbox.setup(address, control)
+    return await call.reply_once(after, lambda record: record == control)
+
+
 async def delete(call: Call) -> web.Response:
-    """Remove an instance, with its log and its pending inputs."""
-    if not await call.engine.store.delete(call.address, encode([r.Deleted()])):
-        await call.instance()  # says that there is none
+    """Remove an instance, with its log and its pending inputs.
+
+    Its sub-agents are stopped, and its parent gets an error.
+    """
+    for send in farewells(await call.instance()):
+        await call.engine.mailbox.relay(send)
+    await call.engine.store.delete(call.address, encode([r.Deleted()]))
     return web.Response(status=204)

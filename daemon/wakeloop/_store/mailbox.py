@@ -115,9 +115,25 @@ class Mailbox:
             return await self._answer(instance, control.call.id, control.call.since, input)
         return await self._put(instance.address, input._replace(incarnation=instance.incarnation))
 
+    async def setup(self, address: Address, control: r.Controlled) -> bool:
+        """It keeps its place among the messages that it is for."""
+        return await self._put(
+            address, Input(random_id(), Lane.OTHER, encode([control]), _RESEND_MS)
+        )
+
     async def result(self, instance: Instance, result: r.ToolAnswered) -> bool:
         input = Input("", Lane.RESULT, encode([result]))
         return await self._answer(instance, result.message.tool_call_id, result.since, input)
+
+    async def relay(self, send: r.Outgoing) -> bool:
+        """Pass an input between a parent and its child. It is never refused for want of room."""
+        address = Address(send.agent or "", send.key or "")
+        # A child's task shares the lane of the stop that may follow it, and is not overtaken.
+        lane = Lane.RESULT if isinstance(send.input, r.ToolAnswered | r.Spent) else Lane.CONTROL
+        id, body = _digest(address, "relay", send.id), encode([send.input])
+        return await self._put(
+            address, Input(id, lane, body, REMEMBER_IDS_MS, (), send.incarnation)
+        )
 
     async def _answer(self, i: Instance, call_id: str | None, since: int, input: Input) -> bool:
         """All answers to one form of a call share an id, so the first to be stored wins."""

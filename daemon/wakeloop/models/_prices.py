@@ -14,20 +14,24 @@ class Price(msgspec.Struct, frozen=True, kw_only=True):
     cache_read: float | None = None
     cache_write: float | None = None
 
+    def of(self, usage: Usage) -> float:
+        """What these tokens cost."""
+        reading = self.input if self.cache_read is None else self.cache_read
+        writing = self.input if self.cache_write is None else self.cache_write
+        millionths = (
+            usage.input_tokens * self.input
+            + usage.output_tokens * self.output
+            + usage.cache_read_tokens * reading
+            + usage.cache_write_tokens * writing
+        )
+        return round(millionths / 1e6, 10)
+
 
 FREE = Price(input=0, output=0)
 
 
 def at_price(usage: Usage, price: Price) -> Usage:
-    reading = price.input if price.cache_read is None else price.cache_read
-    writing = price.input if price.cache_write is None else price.cache_write
-    millionths = (
-        usage.input_tokens * price.input
-        + usage.output_tokens * price.output
-        + usage.cache_read_tokens * reading
-        + usage.cache_write_tokens * writing
-    )
-    return replace(usage, usd=round(millionths / 1e6, 10))
+    return replace(usage, usd=price.of(usage))
 
 
 def at_list_price(usage: Usage, model: str, provider: str | None) -> Usage:

@@ -11,19 +11,20 @@ from msgspec.structs import replace
 
 from .._config import Limits
 from .._core import records as r
-from .._core.errors import SetupError, WakeloopError
+from .._core.errors import WakeloopError
 from .._core.events import INBOX, Event, as_event
 from .._core.instance import Address, Instance
-from .._core.messages import Content, ToolCall, result_of
+from .._core.messages import Content, ToolCall, as_prompt, result_of
 from .._core.patch import MessageLike
 from .._core.state import State
 from .._engine.agent import Agent
 from .._engine.engine import Engine
-from .._engine.kit import Kit
+from .._engine.kin import family_of
+from .._engine.kit import Terms, make_kits, require_sound
 from .._engine.tool_calls import as_result
-from .._run import as_prompt
 from .._store.mailbox import message_id
 from .._store.memory import MemoryStore, wall_clock
+from .._tasks import Background
 from ..models import Model
 
 _NEVER_SECONDS = 10**10  # for a lease, which no jump of the clock may outlast
@@ -45,15 +46,15 @@ class Harness:
         if model is not None:
             agent = copy.copy(agent)
             agent._use(model)
-        kit = Kit(agent, limits)
-        if problems := kit.problems():
-            raise SetupError("\n".join(problems))
+        kits = make_kits([agent], Terms(limits, closed=False))
+        require_sound(kits)
         self._connections = AsyncExitStack()
+        self._follow_up: Background | None = None
         self._now = wall_clock()
         self._store = MemoryStore(limits, clock=lambda: self._now)
-        self._engine = Engine(self._store, [kit], limits, _NEVER_SECONDS)
+        self._engine = Engine(self._store, kits, limits, _NEVER_SECONDS)
         self._address = Address(agent.name, key)
-        self._blank = Instance(*self._address, "", now=self._now, definition=kit.definition)
+        self._blank = Instance(*self._address, "", now=self._now, definition=kits[0].definition())
 
     async def __aenter__(self) -> Self:
         for kit in self._engine.kits.values():
@@ -100,20 +101,26 @@ class Harness:
         self, call: ToolCall | str | None = None, *, args: Mapping[str, Any] | None = None
     ) -> State:
         """Approve a held call, by default the first, perhaps with other arguments."""
-        held = self._find(call, "held")
-        held = held if args is None else replace(held, args=args)
-        return await self._control(r.Controlled("approve", call=held))
+        owner, held = await self._find(call, "held")
+        control = r.Controlled("approve", call=held if args is None else replace(held, args=args))
+        return await self._apply(self._engine.mailbox.control(owner, control), True)
 
     async def deny(self, call: ToolCall | str | None = None, *, reason: str = "") -> State:
         """Deny a held call, by default the first."""
-        return await self._control(r.Controlled("deny", reason, call=self._find(call, "held")))
+        owner, held = await self._find(call, "held")
+        control = r.Controlled("deny", reason, call=held)
+        return await self._apply(self._engine.mailbox.control(owner, control), True)
 
     async def answer(self, result: Any, call: ToolCall | str | None = None) -> State:
         """Give a deferred call, by default the first, its result."""
-        found = self._find(call, "started")
+        owner, found = await self._find(call, "started")
         content = as_result(result, self._engine.limits.tool_result_characters)
         record = r.ToolAnswered(found.since, result_of(found, content))
-        return await self._apply(self._engine.mailbox.result(self._instance, record), True)
+        return await self._apply(self._engine.mailbox.result(owner, record), True)
+
+    async def cancel_tools(self) -> State:
+        """Answer every open call as cancelled, and return to the model."""
+        return await self._control(r.Controlled("cancel-tools"))
 
     async def pause(self) -> State:
         """Pause the instance, as an operator would."""
@@ -147,34 +154,43 @@ class Harness:
         """Wait for all work in flight, and for all that follows from it."""
         return await self._run(wait=True)
 
-    def _find(self, call: ToolCall | str | None, state: str) -> ToolCall:
+    async def _find(self, call: ToolCall | str | None, state: str) -> tuple[Instance, ToolCall]:
+        """A call of this instance or of one of its sub-agents."""
         wanted = call.id if isinstance(call, ToolCall) else call
-        for each in (*self._instance.calls, *self._instance.running):
-            if each.state == state and wanted in (None, each.id):
-                return each
+        for i in await family_of(self._engine.journal, self._instance):
+            for each in (*i.calls, *i.running):
+                if each.state == state and wanted in (None, each.id) and each.id not in i.children:
+                    return i, each
         raise WakeloopError(f"No such call is {state}. See state.calls and state.running.")
 
     async def _control(self, control: r.Controlled) -> State:
         return await self._apply(self._engine.mailbox.control(self._instance, control), True)
 
     async def _apply(self, put: Awaitable[bool], wait: bool) -> State:
-        before = _in_flight(self._instance)
+        before = self._in_flight()
         await put
         await self._run(wait=False)
         # Work that was already in flight may be waiting for the test's next line.
-        return await self._run(wait and not before & _in_flight(self._instance))
+        return await self._run(wait and not before & self._in_flight())
+
+    def _in_flight(self) -> set[object]:
+        journal, addresses = self._engine.journal, (w.lease.address for w in self._engine.workers)
+        return {
+            (i.address, work)
+            for i in filter(None, map(journal.cached, addresses))
+            for work in (i.model_call, *(call.id for call in i.in_flight))
+            if work
+        }
 
     async def _run(self, wait: bool) -> State:
         engine = self._engine
         with engine.watching(None) as bell:
             engine.hint(None)
-            while True:
-                await engine.dispatch()
-                if not engine.workers or (not wait and all(w.asleep for w in engine.workers)):
-                    return self.state
+            await engine.dispatch()
+            while engine.workers and (wait or not all(w.asleep for w in engine.workers)):
                 await bell.wait()
                 engine.poll()
-
-
-def _in_flight(i: Instance) -> set[object]:
-    return {i.model_call, *(call.id for call in i.in_flight)} - {0}
+                await engine.dispatch()
+        if engine.workers and (self._follow_up is None or self._follow_up.task.done()):
+            self._follow_up = Background(self.settle)  # what is in flight may wake other instances
+        return self.state

@@ -1,0 +1,62 @@
+"""Run one of an app's agents once, with no server."""
+
+import asyncio
+import logging
+import sys
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from .._config import Limits
+from .._core.errors import SetupError, suggest
+from .._core.messages import ToolCall
+from .._core.state import spelled_out
+from .._core.values import as_text, thaw
+from .._engine.kit import Terms
+from .._run.run import Options, run_with
+from .._tasks import in_thread
+from .options import Json
+from .render import call_text
+from .serve import default_app, load
+from .steering import text_or_stdin
+from .terminal import log_to_stderr, say, say_json
+
+
+def run(
+    prompt: Annotated[str, Parameter(help="The text; - reads stdin.", allow_leading_hyphen=True)],
+    /,
+    *,
+    app: Annotated[str | None, Parameter(help="By default wakeloop.toml, or else app.py.")] = None,
+    agent: Annotated[str | None, Parameter(help="By default the app's first.")] = None,
+    timeout: Annotated[float | None, Parameter(help="Seconds after which to give up.")] = None,
+    json: Json = False,
+) -> int:
+    """Run one of an app's agents once, in memory, and print its answer.
+
+    On a terminal it asks about held calls. It exits with 1 if the run was stopped.
+
+    Example: `wakeloop run 'Summarise README.md' --agent writer`
+    """
+    log_to_stderr(logging.CRITICAL)  # a failure is reported once, as the command's error
+    loaded = load(app or default_app("wakeloop.toml", "app.py"))
+    agents = {each.name: each for each in loaded.agents}
+    if (name := agent or next(iter(agents), "")) not in agents:
+        raise SetupError(f"The app has no agent {name!r}. {suggest(name, agents)}")
+
+    terms = Terms(Limits.from_env(), loaded.model, loaded.tools, private=True)
+    approve = _ask if sys.stdin.isatty() else None
+    options = Options(timeout=timeout, approve=approve)
+    result = asyncio.run(run_with(agents[name], terms, text_or_stdin(prompt), options))
+    if json:
+        say_json({name: value for name, value in spelled_out(result).items() if name != "state"})
+    elif result.outcome == "stopped":
+        say((f"Stopped: {result.state.reason or 'by a hook'}", "yellow"), stderr=True)
+    else:
+        say(result.text if result.data is None else as_text(result.data))
+    return int(result.outcome == "stopped")
+
+
+async def _ask(call: ToolCall) -> bool:
+    say((call_text(thaw(call)), "bold"), f" is held: {call.reason}", stderr=True)
+    say("Run it? [y/N] ", end="", stderr=True)
+    return (await in_thread(sys.stdin.readline)).strip().lower() in ("y", "yes")

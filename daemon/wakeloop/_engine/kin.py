@@ -1,0 +1,110 @@
+"""Sub-agents: start a child, stop it when its call is cancelled, and answer its parent.
+
+All three go through the outbox, so each is part of the commit that causes it.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from .._core import records as r
+from .._core.draft import Draft
+from .._core.events import INBOX, random_id
+from .._core.instance import Address, Instance
+from .._core.messages import Message, ToolCall, result_of
+from .._core.state import Relative
+from .._core.values import as_text
+from .._store.journal import Journal
+from .kit import Kit
+from .tool_calls import as_result
+
+
+def spawn(draft: Draft, kit: Kit, call_id: str) -> None:
+    """If the call that has just started is a sound one to a sub-agent, hand it to a new child."""
+    i = draft.instance
+    call = next(each for each in i.running if each.id == call_id)
+    tool, task = kit.tool_for(i, call), call.args.get("task")
+    lineage = (*(i.parent.lineage if i.parent else ()), i.agent)
+    if not (tool and tool.spec.agent) or len(lineage) > kit.limits.subagent_depth:
+        return
+    if not (isinstance(task, str) and task.strip()) or len(call.args) > 1:
+        return
+
+    id = draft.new_id()
+    room = max(0, kit.limits.key_bytes - len(id) - 1)
+    key = f"{i.key.encode()[:room].decode(errors='ignore')}/{id}"
+    names = {hook.name for hook in kit.passed_down(lineage)} - {INBOX}
+    parent = r.Parent(*i.address, i.incarnation, replace(call, args={}), lineage)
+    ext = {name: value for name, value in i.ext.items() if name in names}
+    first = r.MessageReceived(Message("user", content=task), id, ext, parent)
+    draft.add(r.Spawned(call.id, tool.spec.agent, key))
+    draft.add(r.Posted((r.Outgoing(input=first, id=id, agent=tool.spec.agent, key=key),)))
+
+
+def tell_family(draft: Draft, kit: Kit) -> Iterator[r.Outgoing]:
+    """What this commit means for the instance's children and its parent."""
+    i = draft.instance
+    if i.children:
+        answers = (x for x in draft.records if isinstance(x, r.ToolAnswered) and x.usage)
+        done = {answer.message.tool_call_id for answer in answers}
+        for call_id in sorted(i.children.keys() - i.active_children.keys() - done):
+            yield _stop(i.children[call_id], "its parent cancelled the call", draft.new_id())
+    if i.parent and (answer := _answer(draft, kit, i.parent.call)):
+        yield _to_parent(i, i.parent, answer, draft.new_id())
+    elif i.parent and not i.in_run and i.usage.tokens > i.reported.tokens:
+        yield _to_parent(i, i.parent, None, draft.new_id())
+
+
+def farewells(i: Instance) -> Iterator[r.Outgoing]:
+    """What must be sent before an instance is deleted, since its outbox goes with it."""
+    yield from (send for send in i.outbox if isinstance(send.input, r.ToolAnswered | r.Spent))
+    stops = [send for send in i.outbox if isinstance(send.input, r.Controlled)]
+    unborn = {(s.agent, s.key) for s in i.outbox if isinstance(s.input, r.MessageReceived)}
+    stops += [_stop(child, "its parent was deleted", random_id()) for child in i.children.values()]
+    yield from (send for send in stops if (send.agent, send.key) not in unborn)
+    if i.parent and i.status != "failed" and (i.in_run or i.outcome != "finished"):
+        error = result_of(i.parent.call, "The sub-agent was deleted.", is_error=True)
+        yield _to_parent(i, i.parent, error, random_id())
+
+
+def _stop(child: Relative, why: str, id: str) -> r.Outgoing:
+    return r.Outgoing(input=r.Controlled("stop", why), id=id, agent=child.agent, key=child.key)
+
+
+def _to_parent(i: Instance, parent: r.Parent, message: Message | None, id: str) -> r.Outgoing:
+    # The parent counts this usage even if it has closed the call. Turns are each agent's own.
+    usage = replace(i.usage - i.reported, turns=0)
+    answer = r.ToolAnswered(parent.call.since, message, usage) if message else r.Spent(usage)
+    return r.Outgoing(
+        input=answer, incarnation=parent.incarnation, id=id, agent=parent.agent, key=parent.key
+    )
+
+
+def _answer(draft: Draft, kit: Kit, call: ToolCall) -> Message | None:
+    i, limit = draft.instance, kit.limits.tool_result_characters
+    for record in draft.records:
+        match record:
+            case r.Failed(error=error):
+                return result_of(call, f"The sub-agent failed: {error}", is_error=True)
+            case r.Rested(outcome="stopped", reason=reason):
+                return result_of(call, f"The sub-agent was stopped: {reason}", is_error=True)
+            case r.Rested(outcome="answered", reason=None) if kit.is_task(i.setup):
+                return None  # it has asked its user something, and has yet to finish
+            case r.Rested(result=result):
+                text = result.text if result.data is None else as_text(result.data)
+                return result_of(call, as_result(text, limit))
+    took_its_task = any(isinstance(x, r.MessageReceived | r.Resumed) for x in draft.records[:1])
+    if took_its_task and i.run_number == 0 and i.status == "idle":
+        why = next((x.reason for x in draft.records if isinstance(x, r.Patched) and x.stop), None)
+        return result_of(call, f"The sub-agent was stopped: {why or 'by a hook'}", is_error=True)
+    return None
+
+
+async def family_of(journal: Journal, root: Instance) -> list[Instance]:
+    """The instance, then every sub-agent that is at work below it."""
+    family = [root]
+    for member in family:
+        for child in member.children.values():
+            if loaded := await journal.load(Address(child.agent, child.key)):
+                family.append(loaded.instance)
+    return family

@@ -1,0 +1,131 @@
+"""`run()`: set an engine up, and take it down again."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from typing import Any, NamedTuple
+
+from .._config import Limits
+from .._core.errors import (
+    SetupError,
+)
+from .._core.events import random_id
+from .._core.instance import Address
+from .._core.messages import Content
+from .._core.patch import MessageLike
+from .._engine.agent import Agent
+from .._engine.engine import Engine
+from .._engine.hooks import Hooks, ToolLike
+from .._engine.kit import Terms, make_kits, require_sound
+from .._ingest.listeners import Listener
+from .._ingest.router import Router
+from .._ingest.routes import Route
+from .._ingest.sources import PullSource
+from .._store.base import Store
+from .._store.memory import MemoryStore
+from .._tasks import background
+from ..models import Model
+from ..tools import Toolset
+from .session import Approver, Result, Session
+
+
+async def run(
+    prompt: MessageLike | Content | None = None,
+    *,
+    agent: Agent | None = None,
+    model: str | Model | None = None,
+    system: str | None = None,
+    tools: Sequence[ToolLike | Toolset] | None = None,
+    hooks: Hooks | None = None,
+    ext: Mapping[str, Any] | None = None,
+    sources: Sequence[PullSource] = (),
+    timeout: float | None = None,
+    approve: Approver | None = None,
+    store: str | None = None,
+    namespace: str = "wakeloop",
+    key: str | None = None,
+    **options: Any,
+) -> Result:
+    """Run an agent until it rests. Cancelling the task cancels the run.
+
+    Args:
+        prompt: The first message. Without one, it waits for `sources` to wake the agent, or goes on
+            with the unfinished run of `key`.
+        agent: The definition. Or give `model`, `system`, `tools`, `hooks` and any other option of
+            `Agent` here.
+        ext: The first contents of `ext`.
+        sources: Pull sources, all of whose events go to this instance.
+        timeout: Seconds after which to cancel the run and raise `RunTimeoutError`.
+        approve: Decides a held call: True, False, `Deny(why)`, or the arguments to run it with.
+        store: A Redis URL, to make the run durable. By default it lives in memory.
+        namespace: The prefix of the keys in that Redis.
+        key: The instance, to go on with an earlier conversation in `store`.
+
+    Raises:
+        HookError, ModelError: The instance failed.
+        MaxTurnsError: The run reached `max_turns`.
+        OutputError: The answer stayed invalid, and there is no `fallback`.
+    """
+    given = {"system": system, "tools": tools, "hooks": hooks}
+    options |= {name: value for name, value in given.items() if value is not None}
+    if agent is not None and (options or (model and agent.model)):
+        raise SetupError("run() takes agent=, or an agent's options, but not both.")
+    if prompt is None and not (sources or (store and key)):
+        raise SetupError("run() needs a prompt, or sources= to wait for.")
+    for source in sources:
+        if not isinstance(source, PullSource):
+            raise SetupError(f"run() has no server, so {source!r} needs `wakeloop serve`.")
+
+    agent = agent or Agent(options.pop("name", "agent"), model=model, **options)
+    terms = Terms(Limits.from_env(), model, private=not store, closed=not store)
+    how = Options(ext, sources, timeout, approve, store, namespace, key)
+    return await run_with(agent, terms, prompt, how)
+
+
+class Options(NamedTuple):
+    ext: Mapping[str, Any] | None = None
+    sources: Sequence[PullSource] = ()
+    timeout: float | None = None
+    approve: Approver | None = None
+    store: str | None = None
+    namespace: str = "wakeloop"
+    key: str | None = None
+
+
+async def run_with(agent: Agent, terms: Terms, prompt: object, options: Options) -> Result:
+    limits, kits = terms.limits, make_kits([agent], terms)
+    require_sound(kits)
+    address = Address(agent.name, limits.check_key(options.key or random_id()))
+
+    async with AsyncExitStack() as stack:
+        store: Store = MemoryStore(limits)
+        if options.store:
+            from .._store.redis_store import RedisStore
+
+            store = await RedisStore.open(options.store, options.namespace, limits)
+            stack.push_async_callback(store.close)
+        for kit in kits:
+            await kit.connect(stack)
+        engine = Engine(store, kits, limits, only=address if options.store else None)
+        session = Session(engine, address, options.approve, durable=bool(options.store))
+        await session.begin(prompt, options.ext, listening=bool(options.sources))
+        await stack.enter_async_context(background(engine.run))
+
+        routes = [Route(source, to=agent, key=address.key) for source in options.sources]
+        router = Router(routes, engine.mailbox)
+        for source in options.sources:
+            name = f"{source.name}:{address.agent}:{address.key}"
+            listener = Listener(source, name, router, store, engine.lease_seconds)
+            await stack.enter_async_context(background(listener.run))
+        return await session.finish(options.timeout)
+
+
+def run_sync(prompt: MessageLike | Content | None = None, **options: Any) -> Result:
+    """`run`, for code that has no event loop. It blocks until the agent rests."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        raise SetupError("run_sync() would block the running event loop. Use `await run(...)`.")
+    return asyncio.run(run(prompt, **options))

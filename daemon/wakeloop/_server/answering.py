@@ -1,0 +1,69 @@
+"""`POST .../calls/{id}`: approve or deny a held call, or give a deferred one its result."""
+
+from aiohttp import web
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from .._core import records as r
+from .._core.instance import Instance
+from .._core.messages import ToolCall, result_of
+from .._engine.tool_calls import as_result
+from .._ingest.sources import Rejected
+from .call import Call
+from .schemas import AnswerBody
+
+
+async def answer_call(call: Call) -> web.Response:
+    """Approve or deny a held call with `approve`, or answer a deferred one with `result`.
+
+    `args` approves it with other arguments. `since`, copied from the call, makes sure that it has
+    not been rewritten since it was shown. The first answer wins; a later or stale one gets 409.
+    """
+    body = await call.body(AnswerBody)
+    if (body.approve is None) == (body.result is UNSET):
+        raise Rejected(400, 'Send either {"approve": true or false} or {"result": ...}.')
+    instance, mailbox = await call.instance(), call.engine.mailbox
+    answer: r.Controlled | r.ToolAnswered
+    if body.approve is None:
+        call.refuse_reviewer()
+        found = _find(instance, call.request.match_info["id"], "started", body.since)
+        content = as_result(body.result, call.engine.limits.tool_result_characters)
+        answer = r.ToolAnswered(found.since, result_of(found, content, is_error=body.is_error))
+        first = await mailbox.result(instance, answer)
+    else:
+        found = _find(instance, call.request.match_info["id"], "held", body.since)
+        edited = replace(found, args=body.args) if body.approve and body.args is not None else found
+        answer = r.Controlled(
+            "approve" if body.approve else "deny", body.reason, body.by, call=edited
+        )
+        first = await mailbox.control(instance, answer)
+    if not first:
+        raise Rejected(409, f"The call {found.id} has already been answered.")
+    if instance.held:
+        return await call.state_reply(instance, 202)
+
+    def applied(record: r.Record) -> bool:
+        if isinstance(record, r.Ignored) and record.input == answer:
+            raise Rejected(409, f"The answer came too late: {record.why}.")
+        if isinstance(record, r.ToolAnswered) and isinstance(answer, r.ToolAnswered):
+            return record.message.tool_call_id == found.id
+        return isinstance(record, r.Controlled) and bool(record.call and record.call.id == found.id)
+
+    return await call.reply_once(instance.seq, applied)
+
+
+def _find(i: Instance, call_id: str, state: str, since: int | None) -> ToolCall:
+    found = i.open_call(call_id)
+    if found is None and not i.messages.call(call_id):
+        raise Rejected(
+            404, f"{i.address} has no call {call_id!r}. `wakeloop show` lists its calls."
+        )
+    if found is None:
+        raise Rejected(409, f"The call {call_id} has already been answered or cancelled.")
+    if found.state != state:
+        raise Rejected(
+            409, f"The call {call_id} is {found.state}; this answer is for a {state} one."
+        )
+    if since not in (None, found.since):
+        raise Rejected(409, f"The call {call_id} has changed since it was shown. Look at it again.")
+    return found

@@ -1,0 +1,3 @@
+from ._hook import deliver
+
+__all__ = ["deliver"]
