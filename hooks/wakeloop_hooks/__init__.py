@@ -1,6 +1,28 @@
 """Hooks that most agents want. They use only what `wakeloop` exports, so each is an example."""
 
 from ._budget import budget
+from ._compact import compact
 from ._deliver import deliver
+from ._guardrails import guardrails
+from ._nudge import nudge
+from ._permissions import permissions
+from ._plan import compress, evaluate, execute_step, plan, plan_execute_monitor
+from ._read_before_edit import read_before_edit
+from ._skills import Skill, skills
 
-__all__ = ["budget", "deliver"]
+__all__ = [
+    "Skill",
+    "budget",
+    "compact",
+    "compress",
+    "deliver",
+    "evaluate",
+    "execute_step",
+    "guardrails",
+    "nudge",
+    "permissions",
+    "plan",
+    "plan_execute_monitor",
+    "read_before_edit",
+    "skills",
+]

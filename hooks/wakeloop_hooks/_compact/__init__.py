@@ -1,0 +1,3 @@
+from ._hook import compact
+
+__all__ = ["compact"]

@@ -1,0 +1,3 @@
+from ._hook import Rules, listed, permissions
+
+__all__ = ["Rules", "listed", "permissions"]
