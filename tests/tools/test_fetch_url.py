@@ -131,6 +131,8 @@ async def test_html_behind_a_redirect_arrives_as_text_with_its_links(site):
         ('<p>a</p><p style="padding-left:80000000px;margin-top:900000em">b</p>', "a\n\nb"),
         ("<table><tr><th>wide cell<th>b<tr><td>c<td>d</table>", "wide cell | b\nc | d"),
         ('<?xml version="1.0" encoding="utf-8"?><p>é<i style="display: none">b</i><o:p>', "é"),
+        pytest.param("<ul>" * 200 + "a<br>b", "a\n" + " " * 20 + "b", id="deep lists"),
+        ("<section>a</section><dl><dt>b<dd>c</dl>", "a\nb\nc"),
         ("<!-- nothing -->", "[The page has no text.]"),
     ],
 )

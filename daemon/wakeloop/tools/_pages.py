@@ -3,14 +3,15 @@
 import codecs
 import re
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._core.messages import Part, image
 
 _DECLARED = re.compile(rb"""<(?:meta|\?xml)[^>]*?(?:charset|encoding)=["']?([\w-]+)""", re.I)
 _HTML_START = re.compile(r"\s*<(!doctype html|html)", re.I)
 _HIDDEN = re.compile(r"display\s*:\s*none", re.I)
-_WITHOUT_LAYOUT = {"table": "section", "tr": "section", "td": "font", "th": "font"}
+_LINES = ("table", "caption", "tr", "section", "dt", "dd")
+_DEEPEST_INDENT = 5
 _UNLABELLED = "application/octet-stream"
 _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
@@ -59,13 +60,22 @@ def _html_as_text(html: str) -> str:
     tree = etree.fromstring(html.encode(errors="replace"), etree.HTMLParser(encoding="utf-8"))
     if tree is None:
         return ""
-    # Margins and aligned columns are drawn with spaces, of which a small page can ask for billions.
     for element in tree.iter(etree.Element):
-        if _HIDDEN.search(element.attrib.pop("style", "")):
-            element.set("style", "display:none")
-        if element.tag in ("td", "th") and element.getnext() is not None:
-            element.tail = " | "
-        if element.tag in _WITHOUT_LAYOUT:
-            element.tag = _WITHOUT_LAYOUT[element.tag]
+        _drop_layout(element)
     text = Inscriptis(tree, ParserConfig(display_links=True)).get_text()
     return re.sub(r"\n{3,}", "\n\n", "\n".join(map(str.rstrip, text.splitlines()))).strip()
+
+
+def _drop_layout(element: Any) -> None:
+    """Margins and columns are drawn with spaces, of which a small page can ask for billions."""
+    if _HIDDEN.search(element.attrib.pop("style", "")):
+        element.set("style", "display:none")
+    elif (
+        element.tag in ("ul", "ol") and len([*element.iterancestors("ul", "ol")]) >= _DEEPEST_INDENT
+    ):
+        element.set("style", "padding-left:0em")
+    if element.tag in _LINES:
+        element.tag = "header"  # to inscriptis, a line of its own and nothing more
+    elif element.tag in ("td", "th"):
+        element.tag = "font"  # and this is plain text
+        element.tail = "" if element.getnext() is None else " | "
