@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
+from datetime import UTC, datetime
 from typing import Any
 
-from wakeloop import Rejected
+from wakeloop import Rejected, Request
+
+_LONGEST_KEY_BYTES = 400
 
 
 class Payload:
@@ -32,6 +35,34 @@ class Payload:
         return self.value if type(self.value) is int else None
 
     @property
+    def label(self) -> str | None:
+        """Text or a whole number, as text: senders write ids either way."""
+        return self.text if self.number is None else str(self.number)
+
+    @property
+    def serial(self) -> int | None:
+        """A number that counts something, also where it is written as text."""
+        digits = self.label or ""
+        return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 20 else None
+
+    @property
+    def time(self) -> datetime | None:
+        """An RFC 3339 time, or seconds since 1970."""
+        try:
+            if self.number is not None:
+                return datetime.fromtimestamp(self.number, UTC)
+            time = datetime.fromisoformat((self.text or "").upper())
+            return time.astimezone(UTC) if time.tzinfo else None
+        except (ValueError, OverflowError, OSError):
+            return None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """An object's fields that have a `label`, in order of name."""
+        names = sorted(self.value) if isinstance(self.value, dict) else []
+        return {name: label for name in names if (label := self[name].label)}
+
+    @property
     def items(self) -> list[Payload]:
         return [Payload(item) for item in self.value] if isinstance(self.value, list) else []
 
@@ -40,6 +71,19 @@ def as_object(value: Any, sender: str) -> Payload:
     if not isinstance(value, dict):
         raise Rejected(400, f"The body is not a JSON object, as every delivery from {sender} is.")
     return Payload(value)
+
+
+def is_form(request: Request) -> bool:
+    """The label alone proves nothing, because `curl -d` puts it on JSON too."""
+    labelled = request.content_type == "application/x-www-form-urlencoded"
+    return labelled and not request.text().lstrip().startswith("{")
+
+
+def short_key(key: str | None) -> str | None:
+    """A key that is too long for an instance ends in a hash of the whole."""
+    if key is None or len(key.encode()) <= _LONGEST_KEY_BYTES:
+        return key
+    return f"{key.encode()[:_LONGEST_KEY_BYTES].decode(errors='ignore')}~{content_id(key)}"
 
 
 def content_id(*values: Any) -> str:

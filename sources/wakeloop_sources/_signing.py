@@ -4,7 +4,7 @@ import base64
 import hashlib
 import hmac
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 from wakeloop import Rejected, Request, SetupError
@@ -42,6 +42,24 @@ class Secrets:
         if self and not any_equal(given, [each.hex().encode() for each in self.digests(*signed)]):
             raise wrong_signature(header)
 
+    def check_token(self, what: str, token: str | None) -> None:
+        """Refuse unless the token is one of the secrets."""
+        if self and not (token and self.include(token)):
+            fault = "wrong" if token else "missing"
+            raise Rejected(401, f"The {what} is {fault}. Give the sender this source's secret.")
+
+    def check_authorization(self, request: Request) -> None:
+        """Refuse unless the secret is the bearer token, or the password of Basic authentication."""
+        token = bearer_token(request) or _basic_password(request)
+        self.check_token("bearer token in the Authorization header", token)
+
+    def check_timed(self, request: Request, header: str, time_name: str, name: str) -> None:
+        """Refuse unless the header lists a recent time, and a signature of `TIME.BODY`."""
+        if self:
+            time = next(iter(listed(request, header, time_name)), "")
+            self.check_hex(header, listed(request, header, name), time, ".", request.body)
+            check_timestamp(header, time)
+
     def check_standard_webhook(self, request: Request) -> str:
         """Refuse unless the request has a Standard Webhooks signature. Returns its signed id."""
         id, timestamp, signatures = (
@@ -62,6 +80,22 @@ class Secrets:
         return id
 
 
+class Authors:
+    """Whom a source vouches for: everyone, no one, or the users that are named."""
+
+    def __init__(self, trusted: bool | Collection[str]) -> None:
+        self._trusted = [trusted] if isinstance(trusted, str) else trusted or False
+
+    def __contains__(self, user: str | None) -> bool:
+        return self._trusted if isinstance(self._trusted, bool) else user in self._trusted
+
+
+def listed(request: Request, header: str, name: str) -> list[str]:
+    """The values of one name in a header such as `t=1,v1=ab,v1=cd`."""
+    pairs = (pair.partition("=") for pair in request.headers.get(header, "").split(","))
+    return [value.strip() for key, _, value in pairs if key.strip() == name]
+
+
 def has_standard_signature(request: Request) -> bool:
     return "webhook-signature" in request.headers or "svix-signature" in request.headers
 
@@ -69,6 +103,14 @@ def has_standard_signature(request: Request) -> bool:
 def bearer_token(request: Request) -> str | None:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else None
+
+
+def _basic_password(request: Request) -> str | None:
+    scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(encoded).decode().partition(":")[2]
+    return None
 
 
 def check_timestamp(header: str, timestamp: str) -> None:

@@ -1,7 +1,8 @@
 """What a GitHub payload is about. Each kind of event keeps the same facts in another place."""
 
-from typing import Any
+import re
 
+from .._code import Facts, branch_of, commit_of, is_bot
 from .._payload import Payload
 
 CI_EVENTS = ("workflow_run", "workflow_job", "check_run", "check_suite", "status")
@@ -28,8 +29,8 @@ class Delivery:
             (payload if name == "status" else payload[name]) if name in CI_EVENTS else Payload(None)
         )
         pull = self.topic or self._pull_of_run()
-        self.number = pull["number"].number
         self.branch = self._branch(pull)
+        self.number = pull["number"].serial or _queued_pull(self.branch)
         self.sha = self._sha(pull)
 
     def _pull_of_run(self) -> Payload:
@@ -46,10 +47,14 @@ class Delivery:
         if ref.startswith("refs/heads/") or payload["ref_type"].text == "branch":
             return ref.removeprefix("refs/heads/")
         named = (
-            self.run["head_branch"] or self.run["check_suite"]["head_branch"] or pull["head"]["ref"]
+            self.run["head_branch"]
+            or self.run["check_suite"]["head_branch"]
+            or pull["head"]["ref"]
+            or payload["merge_group"]["head_ref"]
+            or payload["workflow_run"]["head_branch"]
         )
         if named or self.name != "status":
-            return named.text
+            return branch_of(named.text)
         # A status lists every branch that contains its commit, so prefer one that ends there.
         branches = payload["branches"].items
         tips = [each for each in branches if each["commit"]["sha"].text == payload["sha"].text]
@@ -57,26 +62,25 @@ class Delivery:
 
     def _sha(self, pull: Payload) -> str | None:
         payload = self.payload
-        found = self.run["head_sha"] or self.run["sha"] or pull["head"]["sha"] or payload["after"]
-        sha = (found or self.remark["commit_id"]).text
-        return sha if sha and sha.strip("0") else None  # zeros stand for a deleted ref
+        found = (
+            self.run["head_sha"]
+            or self.run["sha"]
+            or pull["head"]["sha"]
+            or payload["after"]
+            or self.remark["commit_id"]
+            or payload["merge_group"]["head_sha"]
+            or payload["deployment"]["sha"]
+        )
+        return commit_of(found.text)
 
     @property
     def key(self) -> str | None:
-        if not self.repo:
-            return self.payload["organization"]["login"].text
-        if self.number is not None:
-            return f"{self.repo}#{self.number}"
-        # A fork's `main` is not ours.
-        head = self.run["head_repository"]["full_name"].text or self.repo
-        fork = "" if head == self.repo else f"{head.partition('/')[0]}:"
-        return f"{self.repo}@{fork}{self.branch}" if self.branch else self.repo
+        head = self.run["head_repository"]["full_name"].text
+        return self.facts.key(head_repo=head) or self.payload["organization"]["login"].text
 
     @property
     def aliases(self) -> list[str]:
-        """The head commit, by which a run that names no pull request finds its instance."""
-        linked = self.run or self.payload["pull_request"]
-        return [f"{self.repo}@{self.sha}"] if linked and self.repo and self.sha else []
+        return self.facts.aliases if self.run or self.payload["pull_request"] else []
 
     @property
     def conclusion(self) -> str | None:
@@ -96,24 +100,37 @@ class Delivery:
         return (subject["html_url"] or payload["target_url"] or payload["compare"]).text
 
     @property
-    def facts(self) -> dict[str, Any]:
-        return {
-            "repo": self.repo,
-            "number": self.number,
-            "branch": self.branch,
-            "sha": self.sha,
-            "actor": self.actor,
-            "url": self.url,
-            "run_id": self.run["id" if self.name == "workflow_run" else "run_id"].number,
-            "conclusion": self.conclusion,
-            "ci": self.ci,
-        }
+    def run_id(self) -> int | None:
+        if self.name == "check_run" and self.run["app"]["slug"].text == "github-actions":
+            found = re.search(r"/actions/runs/(\d{1,19})", self.run["details_url"].text or "")
+            return int(found[1]) if found else None
+        return self.run["id" if self.name == "workflow_run" else "run_id"].serial
+
+    @property
+    def facts(self) -> Facts:
+        return Facts(
+            repo=self.repo,
+            number=self.number,
+            branch=self.branch,
+            sha=self.sha,
+            actor=self.actor,
+            url=self.url,
+            run_id=self.run_id,
+            conclusion=self.conclusion,
+            ci=self.ci,
+        )
 
     @property
     def automated(self) -> bool:
-        return self.payload["sender"]["type"].text == "Bot" or (self.actor or "").endswith("[bot]")
+        return self.payload["sender"]["type"].text == "Bot" or is_bot(self.actor)
 
     @property
     def trusted(self) -> bool:
         """Whether whoever wrote its text belongs to the repository."""
         return (self.remark or self.topic)["author_association"].text in _INSIDERS
+
+
+def _queued_pull(branch: str | None) -> int | None:
+    """A merge queue tests each pull request on a branch that is named after it."""
+    found = re.fullmatch(r"gh-readonly-queue/.+/pr-(\d{1,19})-[0-9a-f]+", branch or "")
+    return int(found[1]) if found else None

@@ -1,13 +1,17 @@
 """GitHub's webhooks."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
-from wakeloop import Event, Rejected, Reply, Request
+from wakeloop import Event, Rejected, Reply, Request, Tool
 
-from .._payload import Payload, as_object, content_id
+from .._code import PONG
+from .._payload import Payload, as_object, content_id, is_form
+from .._replies.api import Api
 from .._signing import Secret, Secrets
 from ._delivery import Delivery
 from ._text import describe
+from ._tools import GitHubTools
 
 
 class GitHub:
@@ -20,13 +24,32 @@ class GitHub:
         secret: The webhook's secret, or a list of them during a rotation.
         name: The last part of the URL.
         insecure: Take unsigned deliveries from anyone, if there is no secret.
+        token: An access token, for `comment` and `job_log`.
+        base_url: The API's address. On GitHub Enterprise Server it is `https://HOST/api/v3`.
     """
 
     def __init__(
-        self, secret: Secret = None, *, name: str = "github", insecure: bool = False
+        self,
+        secret: Secret = None,
+        *,
+        name: str = "github",
+        insecure: bool = False,
+        token: str | None = None,
+        base_url: str = "https://api.github.com",
     ) -> None:
         self.name = name
         self._secrets = Secrets("GitHub", secret, insecure)
+        self._tools = GitHubTools(name, Api("GitHub", base_url, token))
+
+    @cached_property
+    def comment(self) -> Tool:
+        """A tool that comments on the instance's pull request or issue."""
+        return self._tools.offer(self._tools.comment)
+
+    @cached_property
+    def job_log(self) -> Tool:
+        """A tool that reads the failing part of the instance's last failed Actions run."""
+        return self._tools.offer(self._tools.job_log, idempotent=True)
 
     async def receive(self, request: Request) -> Sequence[Event] | Reply:
         signature = request.headers.get("x-hub-signature-256", "")
@@ -38,29 +61,28 @@ class GitHub:
             )
         payload = _read(request)
         if name == "ping":
-            return Reply({"status": "ignored", "events": [], "ping": "pong"})
+            return PONG
 
         delivery = Delivery(name, payload)
+        echo_of = self._tools.marks.signer_of(delivery.remark["body"].text)
         return [
-            Event(
+            delivery.facts.event(
                 delivery.type,
                 id=request.headers.get("x-github-delivery") or content_id(name, payload.value),
                 source=self.name,
                 key=delivery.key,
                 aliases=delivery.aliases,
-                pinned=delivery.number is not None,
                 text=describe(delivery),
                 data=payload.value,
-                facts=delivery.facts,
-                automated=delivery.automated,
-                trusted=delivery.trusted,
+                automated=delivery.automated or bool(echo_of),
+                trusted=delivery.trusted and not echo_of,
+                echo_of=echo_of,
             )
         ]
 
 
 def _read(request: Request) -> Payload:
-    is_form = request.content_type == "application/x-www-form-urlencoded"
-    if is_form and not request.text().lstrip().startswith("{"):
+    if is_form(request):
         field = request.form().get("payload")
         if not isinstance(field, str):
             raise Rejected(400, "The form has no `payload` field. Put the JSON there.")

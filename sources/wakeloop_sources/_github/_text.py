@@ -1,10 +1,9 @@
 """A GitHub delivery in the few lines that a model needs."""
 
+from .._code import LONGEST_BODY, describe_commits, describe_run, ref_in_words
 from .._payload import clip, first_line, lines, words
+from .._replies.marks import unmarked
 from ._delivery import Delivery
-
-_LONGEST_BODY = 1500
-_LISTED = 5
 
 
 def describe(d: Delivery) -> str:
@@ -16,17 +15,17 @@ def describe(d: Delivery) -> str:
         return lines(_push(d), d.url)
     subject = d.payload[d.name]
     name = first_line((subject["tag_name"] or subject["name"] or d.payload["ref"]).text)
-    heading = words(d.type, name, d.repo and f"in {d.repo}", d.actor and f"by {d.actor}")
-    return lines(heading, clip((subject["body"] or d.remark["body"]).text, _LONGEST_BODY), d.url)
+    state = subject["state"].text
+    heading = words(
+        d.type, name, state and f"({state})", d.repo and f"in {d.repo}", d.actor and f"by {d.actor}"
+    )
+    return lines(heading, clip((subject["body"] or d.remark["body"]).text, LONGEST_BODY), d.url)
 
 
 def _run(d: Delivery) -> str:
     run = d.run
     name = run["context"] or run["name"] or run["app"]["name"] or d.payload["workflow"]["name"]
     kind = {"workflow_run": "Workflow", "workflow_job": "Job"}.get(d.name, "Check")
-    state = {"running": "is running", "cancelled": "was cancelled", None: "ended"}.get(d.ci, d.ci)
-    word = d.conclusion and f"({d.conclusion})"
-    place = [d.repo, d.number and f"pull request #{d.number}", d.branch and f"branch {d.branch}"]
     commit = (
         run["display_title"] or run["head_commit"]["message"] or run["commit"]["commit"]["message"]
     )
@@ -34,9 +33,7 @@ def _run(d: Delivery) -> str:
         s["name"].text or "?" for s in run["steps"].items if s["conclusion"].text == "failure"
     ]
     return lines(
-        words(kind, name and f'"{first_line(name.text)}"', state, word)
-        + f" in {', '.join(str(part) for part in place if part)}",
-        d.sha and words("Commit", d.sha[:10], first_line(commit.text)),
+        describe_run(kind, name.text, d.facts, commit.text),
         failed and f"Failed steps: {clip(', '.join(failed), 300)}",
         clip(
             lines(
@@ -44,7 +41,7 @@ def _run(d: Delivery) -> str:
             ),
             600,
         ),
-        (run_id := d.facts["run_id"]) and f"Run {run_id}",
+        d.run_id and f"Run {d.run_id}",
     )
 
 
@@ -60,7 +57,7 @@ def _topic(d: Delivery) -> str:
         return lines(
             words(d.actor, verb, what, any(notes) and f"({words(*notes)})"),
             d.remark["path"] and words("At", d.remark["path"].text, line and f"line {line}"),
-            clip(d.remark["body"].text, _LONGEST_BODY),
+            clip(unmarked(d.remark["body"].text), LONGEST_BODY),
         )
     merged = d.action == "closed" and topic["merged"].value is True
     verb = (
@@ -70,22 +67,17 @@ def _topic(d: Delivery) -> str:
     return lines(
         words(d.actor, verb.replace("_", " "), what, detail and f"({detail.text})"),
         d.sha and words("Branch", d.branch, "at", d.sha[:10]),
-        d.action in ("opened", "edited", "created") and clip(topic["body"].text, _LONGEST_BODY),
+        d.action in ("opened", "edited", "created") and clip(topic["body"].text, LONGEST_BODY),
     )
 
 
 def _push(d: Delivery) -> str:
     payload, commits = d.payload, d.payload["commits"].items
-    ref = (
-        (payload["ref"].text or "").replace("refs/heads/", "branch ").replace("refs/tags/", "tag ")
-    )
+    ref = ref_in_words(payload["ref"].text)
     if payload["deleted"].value:
         return words(d.actor, "deleted", ref, "in", d.repo)
     verb = "force-pushed" if payload["forced"].value else "pushed"
     return lines(
         words(d.actor, verb, f"{len(commits)} commit(s) to", ref, "in", d.repo),
-        *(
-            words((c["id"].text or "")[:10], first_line(c["message"].text))
-            for c in commits[-_LISTED:]
-        ),
+        describe_commits(commits),
     )

@@ -1,0 +1,3 @@
+from ._source import GitLab
+
+__all__ = ["GitLab"]

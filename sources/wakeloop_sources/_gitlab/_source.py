@@ -1,0 +1,87 @@
+"""GitLab's webhooks."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+from wakeloop import Event, Request, Tool
+
+from .._code import is_bot
+from .._payload import as_object, content_id
+from .._replies.api import Api
+from .._signing import Authors, Secret, Secrets, has_standard_signature
+from ._delivery import Delivery
+from ._text import describe
+from ._tools import GitLabTools
+
+
+class GitLab:
+    """Takes GitLab's deliveries at `POST /webhooks/NAME`.
+
+    An event's type is its kind and its action or status, such as `merge_request.open` or
+    `pipeline.failed`. Its key is `GROUP/PROJECT!NUMBER` for a merge request, `GROUP/PROJECT#NUMBER`
+    for an issue, else `GROUP/PROJECT@BRANCH`, else `GROUP/PROJECT`.
+
+    Args:
+        secret: The webhook's secret token or signing token, or a list of them.
+        name: The last part of the URL.
+        insecure: Take deliveries from anyone, if there is no secret.
+        trusted: The usernames to vouch for, or True for all. GitLab does not say who is a member.
+        token: An access token with the `api` scope, for `comment` and `job_log`.
+        base_url: The address of the GitLab server.
+    """
+
+    def __init__(
+        self,
+        secret: Secret = None,
+        *,
+        name: str = "gitlab",
+        insecure: bool = False,
+        trusted: bool | Collection[str] = False,
+        token: str | None = None,
+        base_url: str = "https://gitlab.com",
+    ) -> None:
+        self.name = name
+        self._secrets = Secrets("GitLab", secret, insecure)
+        self._trusted = Authors(trusted)
+        api_url = base_url.rstrip("/").removesuffix("/api/v4") + "/api/v4"
+        self._tools = GitLabTools(name, Api("GitLab", api_url, token))
+
+    @cached_property
+    def comment(self) -> Tool:
+        """A tool that comments on the instance's merge request or issue."""
+        return self._tools.offer(self._tools.comment)
+
+    @cached_property
+    def job_log(self) -> Tool:
+        """A tool that reads the failing part of the instance's last failed pipeline."""
+        return self._tools.offer(self._tools.job_log, idempotent=True)
+
+    async def receive(self, request: Request) -> Sequence[Event]:
+        headers = request.headers
+        id = self._verify(request) or headers.get("webhook-id") or headers.get("idempotency-key")
+        payload = as_object(request.json(), "GitLab")
+        delivery = Delivery(payload, headers.get("x-gitlab-event", ""))
+        facts, note = delivery.facts, delivery.note
+        echo_of = self._tools.marks.signer_of(note["note"].text)
+        return [
+            facts.event(
+                delivery.type,
+                id=id or content_id(payload.value),
+                source=self.name,
+                key=facts.key(delivery.sign),
+                aliases=delivery.aliases,
+                text=describe(delivery),
+                data=payload.value,
+                automated=bool(echo_of) or is_bot(facts.actor) or note["system"].value is True,
+                trusted=delivery.author in self._trusted and not echo_of,
+                echo_of=echo_of,
+            )
+        ]
+
+    def _verify(self, request: Request) -> str | None:
+        """Either of GitLab's two proofs will do. Returns the delivery's id if that is signed."""
+        token = request.headers.get("x-gitlab-token", "")
+        if self._secrets and has_standard_signature(request) and not self._secrets.include(token):
+            return self._secrets.check_standard_webhook(request)
+        self._secrets.check_token("X-Gitlab-Token header", token)
+        return None

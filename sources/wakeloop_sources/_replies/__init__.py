@@ -1,0 +1,1 @@
+"""What the reply tools of GitHub, GitLab and Slack share."""

@@ -1,0 +1,43 @@
+"""The base of a source's tools, which take their target from the instance's own events."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from wakeloop import Event, SetupError, Tool, ToolContext, ToolError
+
+from .api import Api
+from .marks import Marks
+
+
+class Tools:
+    def __init__(self, source: str, api: Api) -> None:
+        self.source = source
+        self.api = api
+        self.marks = Marks(api.token)
+
+    def offer(self, method: Callable[..., Any], *, idempotent: bool = False) -> Tool:
+        if not self.api.token:
+            vendor = self.api.vendor
+            raise SetupError(
+                f"{self.source}.{method.__name__} calls {vendor}'s API, which needs a token. "
+                f'Pass token=env("{vendor.upper()}_TOKEN") to {vendor}().'
+            )
+        name = re.sub(r"[^\w-]", "_", f"{self.source}_{method.__name__}")
+        return Tool(method, name=name, idempotent=idempotent)
+
+    async def events(self, context: ToolContext) -> list[Event]:
+        """This source's events, newest first.
+
+        Those still in the inbox come last: the model cannot be answering what it has not read.
+        """
+        unread = {event.id for event in context.state.inbox if event.source == self.source}
+        own = [event for event in await context.events() if event.source == self.source]
+        return sorted(own, key=lambda event: event.id not in unread)[::-1]
+
+
+def check_length(text: str, longest: int) -> None:
+    if not text.strip():
+        raise ToolError("The text is empty. Pass what you want to say.")
+    if len(text) > longest:
+        raise ToolError(f"The text has {len(text)} characters. Shorten it to {longest}.")

@@ -1,0 +1,3 @@
+from ._source import Slack
+
+__all__ = ["Slack"]

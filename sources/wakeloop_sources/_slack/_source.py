@@ -1,0 +1,94 @@
+"""Slack's Events API, slash commands and interactions."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+from wakeloop import Event, Reply, Request, Tool
+
+from .._payload import Payload, as_object, is_form
+from .._replies.api import Api
+from .._signing import Authors, Secret, Secrets, check_timestamp
+from ._delivery import Delivery
+from ._tools import SlackTools
+
+
+class Slack:
+    """Takes a Slack app's requests at `POST /webhooks/NAME`.
+
+    An event's type is Slack's, such as `message`, `app_mention` or `message_changed`; a slash
+    command's is `command`. Its key is its thread, `CHANNEL:TS`.
+
+    Args:
+        secret: The app's signing secret, or a list of them during a rotation.
+        name: The last part of the URL.
+        insecure: Take unsigned requests from anyone, if there is no secret.
+        trusted: The ids of the users to vouch for, or True for everyone but bots.
+        token: A token with the `chat:write` scope, for `reply`.
+        base_url: The Web API's address.
+        channel: Where `reply` starts a thread for an instance that has heard nothing from Slack.
+    """
+
+    def __init__(
+        self,
+        secret: Secret = None,
+        *,
+        name: str = "slack",
+        insecure: bool = False,
+        trusted: bool | Collection[str] = False,
+        token: str | None = None,
+        base_url: str = "https://slack.com/api",
+        channel: str | None = None,
+    ) -> None:
+        self.name = name
+        self._secrets = Secrets("Slack", secret, insecure)
+        self._trusted = Authors(trusted)
+        self._tools = SlackTools(name, Api("Slack", base_url, token), channel)
+
+    @cached_property
+    def reply(self) -> Tool:
+        """A tool that posts in the instance's thread."""
+        return self._tools.offer(self._tools.reply)
+
+    async def receive(self, request: Request) -> Sequence[Event] | Reply:
+        self._verify(request)
+        payload = _read(request)
+        if payload["type"].text == "url_verification":
+            return Reply({"challenge": payload["challenge"].value})
+        if payload["ssl_check"]:
+            return Reply()
+
+        delivery = Delivery(payload)
+        echo_of = self._tools.marks.agent_of(delivery.mark)
+        if delivery.is_from_this_app and not echo_of:
+            return []  # any agent may have posted it, with a tool of the user's own
+        automated = delivery.automated or bool(echo_of)
+        return [
+            Event(
+                delivery.type,
+                id=delivery.id,
+                source=self.name,
+                key=delivery.key,
+                text=delivery.text,
+                data=payload.value,
+                facts=delivery.facts,
+                automated=automated,
+                trusted=delivery.actor in self._trusted and not automated,
+                echo_of=echo_of,
+            )
+        ]
+
+    def _verify(self, request: Request) -> None:
+        if self._secrets:
+            time = request.headers.get("x-slack-request-timestamp", "")
+            signature = request.headers.get("x-slack-signature", "").removeprefix("v0=")
+            self._secrets.check_hex("X-Slack-Signature", [signature], f"v0:{time}:", request.body)
+            check_timestamp("X-Slack-Request-Timestamp", time)
+
+
+def _read(request: Request) -> Payload:
+    """An event is JSON, a command is a form, and an interaction is JSON in a form."""
+    if not is_form(request):
+        return as_object(request.json(), "Slack")
+    form = request.form()
+    field = form.get("payload")
+    return as_object(request.json(field) if isinstance(field, str) else form, "Slack")

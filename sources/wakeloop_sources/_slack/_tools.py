@@ -1,0 +1,93 @@
+"""Replies through Slack's Web API."""
+
+import html
+import re
+from typing import Any
+
+from wakeloop import Patch, ToolContext, ToolError
+
+from .._payload import Payload
+from .._replies.api import Api
+from .._replies.tools import Tools, check_length
+from ._delivery import thread_key
+
+_LONGEST_REPLY = 12_000
+_LONGEST_BLOCK = 3000
+# Links and mentions of a person or a channel stay as they are; `<!channel>` does not.
+_SPECIAL = re.compile(r"(<(?:[@#]|https?://|mailto:)[^<>\n]+>)|[&<>]")
+_FIXES = {
+    **dict.fromkeys(
+        ("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"),
+        "The operator must replace token=.",
+    ),
+    **dict.fromkeys(
+        ("not_in_channel", "channel_not_found"), "Someone must invite the app to the channel."
+    ),
+    "missing_scope": "The operator must give the app the chat:write scope.",
+    "is_archived": "The channel is archived, so give your answer as text instead.",
+    "ratelimited": "Try again in a minute.",
+}
+
+
+class SlackTools(Tools):
+    def __init__(self, source: str, api: Api, channel: str | None) -> None:
+        super().__init__(source, api)
+        self._channel = channel
+        self._ext_key = f"{source}_thread"
+
+    async def reply(self, text: str, context: ToolContext) -> str:
+        """Post a message in the Slack thread that you are working in.
+
+        Args:
+            text: The message, in Slack's mrkdwn: *bold*, `code`, <https://url|label>, <@USER_ID>.
+        """
+        check_length(text, _LONGEST_REPLY)
+        asked = next((e for e in await self.events(context) if e.facts.get("channel")), None)
+        cause = asked.id if asked else None
+        channel = asked.facts["channel"] if asked else self._channel
+        thread = asked.facts.get("thread") if asked else None
+        started = Payload(context.state.ext.get(self._ext_key))
+        if not thread and started and started["event"].text == cause:
+            channel, thread = started["channel"].text, started["thread"].text
+        if not channel:
+            raise ToolError(
+                f"No message from {self.source!r} has reached this instance, so there is no "
+                "thread to reply in. The operator can pass channel= to Slack() to start one there."
+            )
+
+        posted = await self._post(channel, thread, text, context.agent)
+        channel = posted["channel"].text or channel
+        if not thread and (thread := posted["ts"].text):
+            ours = {"channel": channel, "thread": thread, "event": cause}
+            context.patch(Patch(ext={self._ext_key: ours}, aliases=thread_key(channel, thread)))
+        elif thread and (key := thread_key(channel, thread)) != context.key:
+            context.patch(Patch(aliases=key))
+        return "Posted."
+
+    async def _post(self, channel: str, thread: str | None, text: str, agent: str) -> Payload:
+        text = _SPECIAL.sub(lambda found: found[1] or html.escape(found[0]), text)
+        blocks: list[dict[str, Any]] = [
+            {"type": "section", "text": {"type": "mrkdwn", "text": part, "verbatim": True}}
+            for part in _split(text)
+        ]
+        blocks[0]["block_id"] = self.marks.make(agent)
+        body = {"channel": channel, "text": text, "blocks": blocks}
+        if thread:
+            body["thread_ts"] = thread
+        posted = await self.api.post("/chat.postMessage", body)
+        if posted["ok"].value is not True:
+            error = posted["error"].text or "no reason given"
+            fix = _FIXES.get(error, "Tell the operator.")
+            raise self.api.error(f"Slack refused the message: {error}. {fix}")
+        return posted
+
+
+def _split(text: str) -> list[str]:
+    """Parts that each fit in a block, cut between lines or words where there are any."""
+    parts = []
+    while len(text) > _LONGEST_BLOCK:
+        breaks = (text.rfind(gap, _LONGEST_BLOCK // 2, _LONGEST_BLOCK) for gap in "\n ")
+        end = next((at + 1 for at in breaks if at > 0), _LONGEST_BLOCK)
+        parts.append(text[:end])
+        text = text[end:]
+    return [part for part in (*parts, text) if part.strip()]
