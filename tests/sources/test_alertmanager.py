@@ -1,0 +1,109 @@
+import json
+import shutil
+import subprocess
+from datetime import UTC, datetime
+
+import aiohttp
+import pytest
+
+from support import free_port, missing, samples, until
+from support.daemons import SECRET
+from support.deliveries import assert_reads_the_same, assert_survives_any_field, one
+from wakeloop import Agent, App, Route
+from wakeloop.testing import Scripted
+from wakeloop_sources import Alertmanager
+
+source = Alertmanager(SECRET)
+
+
+def group(status="firing", start="2030-01-01T00:00:00Z", hosts="ab", summary="91% full"):
+    alert = {"status": status, "startsAt": start, "annotations": {"summary": summary}}
+    return {
+        "groupKey": '{}:{alertname="Disk"}',
+        "status": status,
+        "commonLabels": {"alertname": "Disk", "severity": "page"},
+        "alerts": [alert | {"labels": {"alertname": "Disk", "host": str(h)}} for h in hosts],
+    }
+
+
+@pytest.fixture
+def alertmanager(tmp_path):
+    """Start a real one that notifies a URL. Returns the address that takes alerts."""
+    if not (program := shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")):
+        missing("Alertmanager: apt-get install --no-install-recommends prometheus-alertmanager")
+    started = []
+
+    def start(url):
+        hook = {"url": url, "http_config": {"authorization": {"credentials": SECRET}}}
+        route = {"receiver": "agent", "group_by": ["alertname"]}
+        config = {
+            "route": route | {"group_wait": "0s", "group_interval": "200ms"},
+            "receivers": [{"name": "agent", "webhook_configs": [hook]}],
+        }
+        (tmp_path / "am.yml").write_text(json.dumps(config))
+        address = f"127.0.0.1:{free_port()}"
+        flags = ["--config.file=am.yml", "--storage.path=am", "--cluster.listen-address="]
+        command = [program, *flags, f"--web.listen-address={address}"]
+        started.append(subprocess.Popen(command, cwd=tmp_path))
+        return f"http://{address}/api/v2/alerts"
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+async def test_a_real_alertmanager_fires_resolves_and_fires_again(alertmanager, serve):
+    agent = Agent("oncall", model=Scripted(lambda _: "ok"))
+    daemon = await serve(App([agent], routes=[Route(source, to=agent)]))
+    url = alertmanager(f"{daemon.url}/webhooks/alertmanager")
+
+    async def tell(count, **fields):
+        async def taken():
+            alerts = [{"labels": {"alertname": "Disk"}, **fields}]
+            try:
+                async with aiohttp.request("POST", url, json=alerts) as response:
+                    return response.ok
+            except aiohttp.ClientConnectionError:
+                return False
+
+        await until(taken)
+        return await daemon.state_when("oncall", group()["groupKey"], lambda s: s.inbox[count:])
+
+    await tell(0)
+    await tell(1, endsAt=datetime.now(UTC).isoformat())
+    events = (await tell(2)).inbox
+    assert [event.type for event in events] == ["alert.firing", "alert.resolved", "alert.firing"]
+    assert [event.facts["firing"] for event in events] == [1, 0, 1]
+
+
+@pytest.mark.parametrize("path", samples("alertmanager/*.json"))
+async def test_a_real_notification_has_the_right_facts(path):
+    body, event = json.loads(path.read_bytes()), await one(source, path.read_bytes())
+    assert (event.type, event.key) == (f"alert.{body['status']}", str(body["groupKey"]))
+    assert event.facts["name"] == body["commonLabels"]["alertname"]
+    assert event.facts["firing"] == (len(body["alerts"]) if body["status"] == "firing" else 0)
+    assert body["alerts"][0]["annotations"]["summary"] in event.text
+    await assert_reads_the_same(source, body)
+
+
+async def test_only_news_about_a_group_has_a_new_id():
+    same = [group(), group(), group(hosts="ba"), group(summary="92% full")]
+    news = [group(), group("resolved"), group(start="2030-01-02T00:00:00Z"), group(hosts="abc")]
+    assert len({(await one(source, body)).id for body in same}) == 1
+    assert len({(await one(source, body)).id for body in news}) == 4
+
+
+async def test_a_huge_group_has_a_short_text_and_a_key_that_fits():
+    events = [
+        await one(source, group(hosts=range(1000)) | {"groupKey": "é" * 600 + end}) for end in "ab"
+    ]
+    assert events[0].key != events[1].key
+    assert len(events[0].key.encode()) <= 512
+    assert "And 990 more" in events[0].text
+    assert len(events[0].text) < 2000
+
+
+async def test_any_field_may_be_null_or_retyped():
+    await assert_survives_any_field(source, group())
+    await assert_reads_the_same(source, group())
