@@ -68,8 +68,8 @@ class Alertmanager:
 def _state(alert: Payload) -> str:
     """Values in annotations, and a firing alert's end, move while nothing else does."""
     status = alert["status"].text
-    end = alert["endsAt"].value if status == "resolved" else None
-    return content_id(alert["labels"].value, status, alert["startsAt"].value, end)
+    start, end = (str(alert[name].time or alert[name].label) for name in ("startsAt", "endsAt"))
+    return content_id(alert["labels"].value, status, start, status == "resolved" and end)
 
 
 def _describe(group: Payload, firing: int) -> str:

@@ -88,7 +88,8 @@ async def test_a_real_notification_has_the_right_facts(path):
 
 
 async def test_only_news_about_a_group_has_a_new_id():
-    same = [group(), group(), group(hosts="ba"), group(summary="92% full")]
+    elsewhere = group(start="2030-01-01T05:30:00+05:30")
+    same = [group(), elsewhere, group(hosts="ba"), group(summary="92% full")]
     news = [group(), group("resolved"), group(start="2030-01-02T00:00:00Z"), group(hosts="abc")]
     assert len({(await one(source, body)).id for body in same}) == 1
     assert len({(await one(source, body)).id for body in news}) == 4

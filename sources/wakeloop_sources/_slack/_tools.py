@@ -67,7 +67,11 @@ class SlackTools(Tools):
     async def _post(self, channel: str, thread: str | None, text: str, agent: str) -> Payload:
         text = _SPECIAL.sub(lambda found: found[1] or html.escape(found[0]), text)
         blocks: list[dict[str, Any]] = [
-            {"type": "section", "text": {"type": "mrkdwn", "text": part, "verbatim": True}}
+            {
+                "type": "section",
+                "text": {"type": "mrkdwn", "text": part, "verbatim": True},
+                "expand": True,
+            }
             for part in _split(text)
         ]
         blocks[0]["block_id"] = self.marks.make(agent)
