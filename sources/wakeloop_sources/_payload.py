@@ -41,8 +41,10 @@ class Payload:
 
     @property
     def serial(self) -> int | None:
-        """A number that counts something, also where it is written as text."""
-        digits = self.label or ""
+        """A number that counts something, also where it is written as text or as `12.0`."""
+        digits = (
+            str(self.value).removesuffix(".0") if isinstance(self.value, str | int | float) else ""
+        )
         return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 20 else None
 
     @property

@@ -64,6 +64,7 @@ async def test_a_real_delivery_has_the_right_facts(path):
     ("body", "type", "key", "ci"),
     [
         (merge_request(), "merge_request.open", "acme/app!12", None),
+        (merge_request(iid=12.0), "merge_request.open", "acme/app!12", None),
         (note(on="issue"), "note.create", "acme/app#12", None),
         (pipeline("canceled"), "pipeline.canceled", "acme/app@fix", "cancelled"),
         (FORK_PIPELINE, "pipeline.failed", "acme/app!12", "failed"),
