@@ -1,0 +1,160 @@
+"""Mail from an IMAP folder."""
+
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal
+
+from msgspec.structs import replace
+
+from wakeloop import Event, Sender, SetupError, Tool, ToolContext, ToolError
+
+from .._payload import content_id
+from ._account import Account, CaFile, Tls, Token
+from ._connection import Connection, Folder, connected
+from ._cursor import REMEMBERED, Cursor, Entry
+from ._event import as_event, off_the_loop
+from ._smtp import Smtp
+from ._tools import MailTools
+from ._trust import Trust
+
+_LARGEST_MAIL_BYTES = 36 * 1024 * 1024  # a 25 MiB file, in base64
+_PREVIEW_BYTES = 256 * 1024
+_LONGEST_IDLE_SECONDS = 29 * 60  # RFC 2177
+_SHORTEST_WAIT_SECONDS = 0.5
+
+
+class Imap(MailTools):
+    """Reads one folder of a mailbox, and changes nothing in it. An event's key is its thread.
+
+    Args:
+        host: The server's name.
+        user: Who logs in.
+        password: That user's password.
+        token: Instead, a function, sync or async, that returns a fresh XOAUTH2 access token.
+        port: By default 993, or 143 without implicit TLS.
+        tls: "implicit", "starttls" (the default on port 143), or "off" for a local server.
+        ca_file: A PEM file of the issuers to trust, instead of the system's.
+        folder: The folder to read.
+        start: On the first run, "new" passes over the mail that is there, and "all" reads it.
+        poll_seconds: The longest time between two looks at the folder.
+        name: The source's name, and the first part of each tool's.
+        smtp: The server that `reply` sends through.
+        address: The From of replies and drafts. By default the user.
+        drafts: The folder for `draft`. By default the one that the server names, or "Drafts".
+        trusted_senders: Addresses, or domains as "@example.test", whose verified mail is trusted.
+        verified_by: The name that starts your mail server's Authentication-Results header.
+    """
+
+    def __init__(
+        self,
+        host: str,
+        *,
+        user: str,
+        password: str | None = None,
+        token: Token | None = None,
+        port: int | None = None,
+        tls: Tls | None = None,
+        ca_file: CaFile = None,
+        folder: str = "INBOX",
+        start: Literal["new", "all"] = "new",
+        poll_seconds: float = 30,
+        name: str = "imap",
+        smtp: Smtp | None = None,
+        address: str | None = None,
+        drafts: str | None = None,
+        trusted_senders: Sequence[str] = (),
+        verified_by: str | None = None,
+    ) -> None:
+        if not user:
+            raise SetupError("Imap() has nobody to log in as. Pass user=.")
+        if start not in ("new", "all"):
+            raise SetupError(f"Imap() takes start='new' or 'all', not {start!r}.")
+        if not isinstance(poll_seconds, int | float) or not poll_seconds > 0:
+            raise SetupError(f"The poll_seconds= of Imap() is above 0, not {poll_seconds!r}.")
+        super().__init__(name, address, smtp, login=user)
+        if tls is None:
+            tls = "starttls" if port == 143 else "implicit"
+        port = port or (993 if tls == "implicit" else 143)
+        self._account = Account("IMAP", host, port, tls, ca_file, user, password, token)
+        self._folder, self._start, self._drafts = folder, start, drafts
+        self._mailbox = f"{user}/{folder}"
+        self._poll_seconds = min(poll_seconds, _LONGEST_IDLE_SECONDS)
+        self._trust = Trust(trusted_senders, verified_by)
+
+    @cached_property
+    def draft(self) -> Tool:
+        """A tool that leaves an answer to the instance's latest mail for a person to send."""
+        author = self._require_author()
+
+        async def draft(text: str, context: ToolContext) -> str:
+            """Save a reply to this conversation's latest mail as a draft, for a person to send.
+
+            Args:
+                text: The body of the reply, as plain text.
+            """
+            mail = await self._latest(context)
+            answer = await self._answer(mail, text, author, context, automatic=False)
+            try:
+                async with connected(self._account) as server:
+                    folder = await server.save_draft(answer.raw, self._drafts)
+            except SetupError as error:
+                raise ToolError(str(error)) from None
+            return f"Saved in {folder}, addressed to {answer.recipient}. It has not been sent."
+
+        return Tool(draft, name=self._tool_name("draft"))
+
+    async def check(self) -> None:
+        """Connect, log in and open the folder, or raise `SetupError` with the cause and the fix."""
+        async with connected(self._account) as server:
+            await server.open(self._folder)
+
+    async def listen(self, cursor: str | None, send: Sender) -> None:
+        position = Cursor.load(cursor, self._mailbox)
+        async with connected(self._account) as server:
+            folder = await server.open(self._folder)
+            position = position or await self._first_position(server, folder)
+            await send([], position.dump())
+            wait = _SHORTEST_WAIT_SECONDS
+            while True:
+                if folder.validity != position.validity:
+                    position = await self._recover(server, folder, position, send)
+                uids = await server.uids(folder, after=position.uid)
+                for entry in await server.entries(uids):
+                    position = position.past([entry], int(time.time()))
+                    await send(await self._events(server, folder, entry), position.dump())
+                # IDLE can miss a mail that lands just as it begins, and mail comes in bursts.
+                wait = min(_SHORTEST_WAIT_SECONDS if uids else wait * 2, self._poll_seconds)
+                await server.wait(wait)
+                folder = await server.open(self._folder)
+
+    async def _first_position(self, server: Connection, folder: Folder) -> Cursor:
+        if self._start == "all":
+            return Cursor(self._mailbox, folder.validity)
+        now = int(time.time())
+        latest = await server.entries(await server.uids(folder, last=REMEMBERED))
+        return Cursor(self._mailbox, folder.validity, arrived=now).past(latest, now)
+
+    async def _recover(
+        self, server: Connection, folder: Folder, old: Cursor, send: Sender
+    ) -> Cursor:
+        """The old cursor stays stored until the end. After a crash, event ids stop the repeats."""
+        entries = await server.entries(await server.uids(folder))
+        for entry in old.unread(entries):
+            await send(await self._events(server, folder, entry))
+        new = Cursor(self._mailbox, folder.validity, arrived=old.arrived)
+        new = new.past(entries, int(time.time()))
+        await send([], new.dump())
+        return new
+
+    async def _events(self, server: Connection, folder: Folder, entry: Entry) -> list[Event]:
+        is_too_large = entry.size > _LARGEST_MAIL_BYTES
+        raw = await server.mail(entry.uid, _PREVIEW_BYTES if is_too_large else None)
+        if raw is None:
+            return []
+        if not raw:
+            problem = f"the server gave nothing for UID {entry.uid}"
+            id = content_id(self._mailbox, folder.validity, entry.uid)
+            return [replace(as_event(raw, self.name, None, problem), id=id)]
+        too_large = f"it has over {_LARGEST_MAIL_BYTES} bytes" if is_too_large else None
+        return [await off_the_loop(as_event, raw, self.name, self._trust, too_large)]
