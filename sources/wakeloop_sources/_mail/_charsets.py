@@ -20,7 +20,8 @@ _SUPERSETS = {
 _ALIASES = {"windows-874": "cp874", "windows-31j": "cp932", "iso-8859-8-i": "iso8859-8"}
 _SAY_NOTHING = {"ascii", "idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"}
 _EAST_ASIAN = {"gb18030", "cp950", "cp949", "cp932", "euc_jp"}
-_COMMON = [*sorted(_EAST_ASIAN), "cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874"]
+# Not the supersets, which accept nearly any bytes and so win guesses that they should not.
+_GUESSED = ["cp932", "euc_jp", "gb2312", "big5", "euc_kr", "cp1251", "koi8_r", "cp1253", "cp1256"]
 _SAMPLE_BYTES = 64 * 1024
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -65,8 +66,8 @@ def _candidates(data: bytes, labelled: str | None) -> Iterator[str]:
         from charset_normalizer import from_bytes
 
         whole_lines = sample if sample == data else sample.rpartition(b"\n")[0]
-        if guess := from_bytes(whole_lines, cp_isolation=_COMMON).best():
-            yield guess.encoding
+        if guess := from_bytes(whole_lines, cp_isolation=_GUESSED).best():
+            yield _SUPERSETS.get(guess.encoding, guess.encoding)
 
 
 def _is_utf8(data: bytes, labelled: str | None) -> bool:
