@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from imapclient import IMAPClient
 
 from support import free_port, until
 from support.daemons import write_app
@@ -34,19 +35,17 @@ class Reader:
     """Keeps the cursor as the daemon does, but remembers no ids, so that a repeat shows."""
 
     def __init__(self, source):
-        self.source, self.events, self.cursor, self._sends = source, [], None, 0
+        self.source, self.events, self.cursor = source, [], None
 
     async def _send(self, events, cursor=None):
         self.events += events
         self.cursor = cursor or self.cursor
-        self._sends += 1
 
     @asynccontextmanager
     async def listening(self):
-        self._sends = 0
         self.task = asyncio.create_task(self.source.listen(self.cursor, self._send))
         try:
-            await until(lambda: self._sends or self.task.done())
+            await until(lambda: self.cursor or self.task.done())
             yield self
         finally:
             self.task.cancel()
@@ -108,15 +107,30 @@ async def test_mail_that_cannot_be_read_does_not_block_the_mailbox(mailbox, monk
     assert problems == ["it has no mail headers", "it has over 1000 bytes", None]
 
 
-async def test_mail_that_the_server_cannot_read_does_not_block_the_mailbox():
-    with Dovecot("imap_fetch_failure = no-after") as server:
-        mailbox = Mailbox(server)
-        mailbox.add(*about("damaged", "fine"))
-        files = (server.folder / "home").glob("*/Maildir/[cn]*/*")
-        next(file for file in files if b"damaged" in file.read_bytes()).chmod(0)
-        async with Reader(mailbox.source(start="all")).listening() as reader:
-            assert await reader.subjects_up_to("fine") == [None, "fine"]
+async def test_mail_that_the_server_refuses_does_not_block_the_mailbox(mailbox, monkeypatch):
+    def fetch(client, uids, fields, fetch=IMAPClient.fetch):
+        if 1 in uids:
+            raise IMAPClient.Error("fetch failed: the message cannot be converted")
+        return fetch(client, uids, fields)
+
+    monkeypatch.setattr(IMAPClient, "fetch", fetch)  # Dovecot hangs up instead
+    mailbox.add(*about("damaged", "fine"))
+    async with Reader(mailbox.source(start="all")).listening() as reader:
+        assert await reader.subjects_up_to("fine") == [None, "fine"]
     assert "UID 1" in reader.events[0].data["problem"]
+
+
+async def test_a_fault_in_the_servers_storage_loses_no_mail(mailbox, dovecot):
+    mailbox.add(*about("one"))
+    [file] = (dovecot.folder / "home" / mailbox.user).glob("Maildir/[cn]*/*")
+    reader = Reader(mailbox.source(start="all"))
+    file.chmod(0)
+    with pytest.raises(SetupError, match="FETCH failed"):
+        async with reader.listening():
+            await reader.subjects_up_to("one")
+    file.chmod(0o600)
+    async with reader.listening():
+        assert await reader.subjects_up_to("one") == ["one"]
 
 
 async def test_a_changed_uidvalidity_loses_and_doubles_nothing(mailbox):

@@ -1,8 +1,8 @@
 """A form's fields as bytes. `Request.form` decodes them, which would damage 8-bit mail."""
 
+import binascii
 import re
 from email.message import Message
-from urllib.parse import parse_qsl
 
 from wakeloop import Rejected, Request
 
@@ -13,12 +13,13 @@ _NAME = re.compile(rb'[;\s]name="?([\w-]+)', re.IGNORECASE)
 def fields_of(request: Request) -> dict[str, bytes]:
     if request.content_type == "multipart/form-data":
         return _multipart(request)
-    text = request.body.decode("latin-1").rstrip("\r\n")
-    try:
-        pairs = parse_qsl(text, encoding="latin-1", max_num_fields=_MAX_FIELDS)
-    except ValueError:
-        return {}
-    return {name: value.encode("latin-1") for name, value in pairs}
+    pairs = (pair.partition(b"=") for pair in request.body.strip().split(b"&", _MAX_FIELDS))
+    return {name.decode("latin-1"): _unquoted(value) for name, _, value in pairs}
+
+
+def _unquoted(value: bytes) -> bytes:
+    """As quoted-printable, because `urllib` makes an object of each of millions of escapes."""
+    return binascii.a2b_qp(value.replace(b"=", b"%3D").replace(b"%", b"=").replace(b"+", b" "))
 
 
 def _multipart(request: Request) -> dict[str, bytes]:

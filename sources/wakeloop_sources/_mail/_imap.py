@@ -113,8 +113,9 @@ class Imap(MailTools):
         position = Cursor.load(cursor, self._mailbox)
         async with connected(self._account) as server:
             folder = await server.open(self._folder)
-            position = position or await self._first_position(server, folder)
-            await send([], position.dump())
+            if position is None:
+                position = await self._first_position(server, folder)
+                await send([], position.dump())
             wait = _SHORTEST_WAIT_SECONDS
             while True:
                 if folder.validity != position.validity:
