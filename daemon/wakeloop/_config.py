@@ -26,6 +26,7 @@ _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL|WEBHOOK|DSN", re.IG
 _SHORTEST_SECRET = 8  # masking anything shorter would garble ordinary text
 _secrets: dict[str, str] = {}
 _missing: ContextVar[list[str] | None] = ContextVar("missing", default=None)
+_provided: ContextVar[dict[str, str] | None] = ContextVar("provided", default=None)
 
 
 class _Required:
@@ -46,7 +47,8 @@ def env(name: str, default: object = _REQUIRED) -> object:
     A value whose name has KEY, TOKEN, SECRET, PASSW, CREDENTIAL, WEBHOOK or DSN in it is masked in
     logs, tracebacks and tool results.
     """
-    if value := os.environ.get(name, "").strip():
+    provided = _provided.get()
+    if value := (provided and provided.get(name)) or os.environ.get(name, "").strip():
         if _SECRET_NAME.search(name):
             keep_secret(name, value)
         return value
@@ -71,6 +73,16 @@ def collecting_unset() -> Iterator[list[str]]:
         yield names
     finally:
         _missing.reset(token)
+
+
+@contextmanager
+def providing(**values: str) -> Iterator[None]:
+    """Have `env` give these values, here and in tasks that start here."""
+    token = _provided.set(values)
+    try:
+        yield
+    finally:
+        _provided.reset(token)
 
 
 def keep_secret(name: str, value: str) -> None:

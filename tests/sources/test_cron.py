@@ -6,8 +6,8 @@ import pytest
 from support import until
 from support.pulling import inbox, listening, write_collecting_app
 from wakeloop import SetupError
-from wakeloop_sources import _cron
-from wakeloop_sources._cron import Cron, Schedule
+from wakeloop_sources import Cron, _cron
+from wakeloop_sources._cron import Schedule
 
 at = datetime.fromisoformat
 

@@ -7,7 +7,8 @@ import pytest
 from support import until
 from support.pulling import inbox, listening, write_collecting_app
 from wakeloop import SetupError
-from wakeloop_sources._files import Files, _Ledger, _Stamp
+from wakeloop_sources import Files
+from wakeloop_sources._files import _Ledger, _Stamp
 
 
 @pytest.fixture

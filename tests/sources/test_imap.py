@@ -11,7 +11,8 @@ from support.daemons import write_app
 from support.dovecot import Dovecot, Mailbox
 from support.mail import PASSWORD, letter, parsed, use
 from wakeloop import SetupError
-from wakeloop_sources._mail import Imap, _connection, _imap
+from wakeloop_sources import Imap
+from wakeloop_sources._mail import _connection, _imap
 
 LAST_YEAR = datetime.now(UTC) - timedelta(days=365)
 
@@ -178,7 +179,7 @@ async def test_a_daemon_takes_each_mail_once_across_a_crash_and_a_renumbering(
         f"""
         from wakeloop import Agent, App, Route
         from wakeloop.testing import Scripted
-        from wakeloop_sources._mail import Imap
+        from wakeloop_sources import Imap
 
         mail = Imap("127.0.0.1", port={mailbox.server.port}, tls="off",
                     user="{mailbox.user}", password="{PASSWORD}")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import samples
 from support.mail import letter, received, with_files
 from wakeloop import SetupError
-from wakeloop_sources._mail import MailWebhook
+from wakeloop_sources import MailWebhook
 from wakeloop_sources._mail._event import as_event
 
 

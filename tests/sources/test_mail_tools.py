@@ -17,7 +17,7 @@ from support.mail import (
 from wakeloop import Agent, App, Route, SetupError, ToolCall
 from wakeloop.testing import Harness, Scripted
 from wakeloop_hooks import deliver
-from wakeloop_sources._mail import MailWebhook, Smtp
+from wakeloop_sources import MailWebhook, Smtp
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 

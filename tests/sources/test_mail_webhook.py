@@ -8,7 +8,7 @@ import pytest
 
 from support.mail import BEARER, SECRET, letter, received
 from wakeloop import Rejected, Request, SetupError
-from wakeloop_sources._mail import MailWebhook
+from wakeloop_sources import MailWebhook
 
 EIGHT_BIT = letter("注文はどこ".encode("cp932"), content_type="text/plain; charset=shift_jis")
 BASIC = {"Authorization": f"Basic {base64.b64encode(f'mail:{SECRET}'.encode()).decode()}"}

@@ -5,7 +5,7 @@ from support import free_port, until
 from support.pulling import collecting, inbox, listening, write_collecting_app
 from support.redis_server import RedisServer
 from wakeloop import SetupError
-from wakeloop_sources._redis_stream import RedisStream
+from wakeloop_sources import RedisStream
 
 
 @pytest.fixture

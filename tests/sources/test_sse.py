@@ -8,8 +8,7 @@ from support import free_port, until
 from support.pulling import Sent, collecting, inbox, listening, write_collecting_app
 from support.web import serving
 from wakeloop import SetupError
-from wakeloop_sources import _sse
-from wakeloop_sources._sse import SSE
+from wakeloop_sources import SSE, _sse
 
 STREAM = {"Content-Type": "text/event-stream"}
 

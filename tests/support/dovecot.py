@@ -16,7 +16,7 @@ from imapclient import IMAPClient
 
 from support import free_port, missing
 from support.mail import PASSWORD, certificate
-from wakeloop_sources._mail import Imap
+from wakeloop_sources import Imap
 
 CONFIG = """
 base_dir = {folder}/run

@@ -16,7 +16,7 @@ from support import free_port, missing
 from wakeloop import Agent, Request, ToolCall
 from wakeloop.testing import Harness, Scripted
 from wakeloop_hooks import deliver
-from wakeloop_sources._mail import MailWebhook
+from wakeloop_sources import MailWebhook
 
 SECRET = PASSWORD = "secret-for-tests"
 BEARER = {"Authorization": f"Bearer {SECRET}", "Content-Type": "message/rfc822"}

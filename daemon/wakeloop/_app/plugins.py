@@ -17,7 +17,6 @@ import msgspec
 
 from .._core.errors import suggest
 from .._engine.hooks import Hook
-from ..models import Price
 from ..tools import Tool
 from .places import Place
 
@@ -90,7 +89,7 @@ def call(
     **ready: Any,
 ) -> Any:
     """Call it with the options, once each is known to be one that it takes."""
-    parameters = list(inspect.signature(function).parameters.values())[len(args) :]
+    parameters = list(_signature(function).parameters.values())[len(args) :]
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
     values = dict(ready)
@@ -105,13 +104,21 @@ def call(
         return function(*args, **values)
 
 
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function, eval_str=True)
+    except NameError:  # an annotation that only a type checker can resolve
+        return inspect.signature(function)
+
+
 def _argument(place: Place, annotation: Any) -> Any:
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     kinds = set(typing.get_args(annotation)) if is_union else {annotation}
     if isinstance(place.value, dict) and any(getattr(k, "__name__", "") == "Model" for k in kinds):
         return build("models", place)
-    if isinstance(place.value, dict) and kinds & {Price}:
-        return call(Price, place.table(), place)
+    ours = [k for k in kinds if inspect.isclass(k) and k.__module__.startswith("wakeloop")]
+    if isinstance(place.value, dict) and len(ours) == 1 and "use" not in place.value:
+        return call(ours[0], place.table(), place)  # such as a Price, or an Smtp
     wants_code = "Callable" in str(annotation) and str not in kinds
     if wants_code and isinstance(place.value, str) and _REFERENCE.fullmatch(place.name()):
         return imported(place)

@@ -3,15 +3,20 @@
 import asyncio
 import os
 from collections.abc import Iterator
+from contextlib import AsyncExitStack
+from functools import partial
 from typing import Literal, NamedTuple
 
-from .._app.app import kits_of, warnings_of
-from .._config import Limits, mask
+from .. import _usercode as usercode
+from .._app.app import App, kits_of, warnings_of
+from .._config import Limits, mask, providing
 from .._core.errors import WakeloopError
+from .._engine.kit import Kit
 from .options import SERVING, Json, Serving
 from .serve import AppFile, default_app, load
 from .terminal import say, say_json
 
+_CONNECT_SECONDS = 70
 _STYLES = {"ok": "green", "warning": "yellow", "error": "bold red"}
 
 
@@ -28,7 +33,7 @@ def check(app: AppFile = None, /, *, options: Serving = SERVING, json: Json = Fa
     Example: `wakeloop check app.py`
     """
     findings: list[Finding] = []
-    for probe in (_app(app or default_app()), _port(options), _store(options)):
+    for probe in (_app(app or default_app(), options), _port(options), _store(options)):
         try:
             findings.extend(probe)
         except WakeloopError as error:
@@ -41,15 +46,45 @@ def check(app: AppFile = None, /, *, options: Serving = SERVING, json: Json = Fa
     return 0 if passed else 1
 
 
-def _app(target: str) -> Iterator[Finding]:
+def _app(target: str, options: Serving) -> Iterator[Finding]:
     unset: list[str] = []
     app = load(target, unset)
     yield from (Finding("error", problem) for problem in unset)
     agents = ", ".join(agent.name for agent in app.agents) or "no agents"
     yield Finding("ok", f"{target} loads: {agents}; {len(app.routes)} route(s).")
-    for kit in kits_of(app, Limits.from_env()):
-        yield from (Finding("error", mask(problem)) for problem in kit.problems())
+    kits = kits_of(app, Limits.from_env())
+    yield from (Finding("error", mask(problem)) for kit in kits for problem in kit.problems())
+    if not unset:  # or we would log in with stand-ins
+        yield from asyncio.run(_connections(app, kits, options))
     yield from (Finding("warning", warning) for warning in warnings_of(app))
+
+
+async def _connections(app: App, kits: list[Kit], options: Serving) -> list[Finding]:
+    """Try each toolset, and each source that has a `check` method."""
+
+    async def connect(kit: Kit) -> None:
+        async with AsyncExitStack() as stack:
+            await kit.connect(stack)
+
+    sources = {route.source.name: route.source for route in app.routes}
+    tries = {f"The source {n!r}": s.check for n, s in sources.items() if hasattr(s, "check")}
+    tries |= {
+        f"The toolsets of {k.agent.name!r}": partial(connect, k) for k in kits if k.agent.toolsets
+    }
+    findings = []
+    with providing(WAKELOOP_REDIS_URL=options.redis or ""):
+        for what, attempt in tries.items():
+            try:
+                await usercode.call(attempt, _CONNECT_SECONDS)
+                findings.append(Finding("ok", f"{what}: connected."))
+            except usercode.TimedOut:
+                findings.append(Finding("error", f"{what}: no answer. Check the address."))
+            except usercode.Raised as raised:
+                if options.redis or "WAKELOOP_REDIS_URL" not in str(raised):  # it is not up yet
+                    findings.append(
+                        Finding("error", f"{what}: {str(raised).removeprefix('SetupError: ')}")
+                    )
+    return findings
 
 
 def _port(options: Serving) -> Iterator[Finding]:

@@ -56,6 +56,13 @@ class Serving:
         int | None,
         Parameter(help="Shards of a new namespace.", validator=validators.Number(gte=1, lte=1024)),
     ] = None
+    replicas: Annotated[
+        int,
+        Parameter(
+            help="Replicas to wait for before answering a webhook, running a tool or sending.",
+            validator=validators.Number(gte=0),
+        ),
+    ] = 0
     lease: Annotated[
         float,
         Parameter(

@@ -111,12 +111,17 @@ class Engine:
         elif address.agent in self.kits:
             self._expect(address.agent, 0)
 
+    def replace_kits(self, kits: Sequence[Kit]) -> None:
+        """Run these from now on. An agent that is gone is not claimed again."""
+        self.kits = {kit.agent.name: kit for kit in kits}
+        self.hint(None)
+
     def poll(self) -> None:
         """Have the next `dispatch` ask the store about every agent."""
         self._due = dict.fromkeys(self.kits, 0)
 
     def _expect(self, agent: str, due: int | None) -> None:
-        if due is not None:
+        if due is not None and agent in self.kits:
             known = self._due[agent]
             self._due[agent] = due if known is None else min(due, known)
             self._bell.ring()
@@ -144,7 +149,7 @@ class Engine:
             return False
         crowded = False
         for agent, due in sorted(self._due.items(), key=lambda item: item[1] or 0):
-            if due is None or due > self.store.now():
+            if due is None or due > self.store.now() or agent not in self.kits:
                 continue
             self._due[agent] = None
             keys = [a.key for a in self._only if a.agent == agent] if self._only else [""]
@@ -156,10 +161,11 @@ class Engine:
     async def _claim(self, agent: str, key: str) -> bool:
         """Says whether instances that are due had to be left for want of room."""
         room, asked_at = max(0, self.limits.active_instances - len(self._slots)), time.monotonic()
+        kit = self.kits[agent]
         claims = await self.store.claim(agent, room, self._lease_ms, key)
         for lease in claims.leases:
-            self._start(lease, asked_at)
-        if claims.next_due is None:
+            self._start(lease, kit, asked_at)
+        if claims.next_due is None or agent not in self.kits:
             return False
         known = self._due[agent]  # a hint may have come meanwhile
         self._due[agent] = claims.next_due if known is None else min(known, claims.next_due)
@@ -170,8 +176,8 @@ class Engine:
         if self._only:
             self._only.update(Address(child.agent, child.key) for child in i.children.values())
 
-    def _start(self, lease: Lease, asked_at: float) -> None:
-        worker = Worker(self, self.kits[lease.address.agent], lease)
+    def _start(self, lease: Lease, kit: Kit, asked_at: float) -> None:
+        worker = Worker(self, kit, lease)
         task = Background(partial(self._employ, worker, self._slots.get(lease.address)))
         self._slots[lease.address] = _Slot(worker, task, asked_at + self.lease_seconds)
 

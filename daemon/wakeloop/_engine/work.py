@@ -37,7 +37,7 @@ class Work:
         hand_in: Callable[[list[r.Record]], Awaitable[None]],
         ring: Callable[[], None],
     ) -> None:
-        self._kit, self._journal, self._courier = kit, journal, courier
+        self.kit, self._journal, self._courier = kit, journal, courier
         self._tasks, self._hand_in, self._ring = tasks, hand_in, ring
         self._jobs: dict[Hashable, _Job] = {}  # a job stays until the log has closed its work
         self._model_call: ModelCall | None = None
@@ -56,10 +56,10 @@ class Work:
             self._jobs.pop(key).scope.cancel()
         for record in records:
             if isinstance(record, r.ModelCalled):
-                self._model_call = ModelCall(self._kit, self._journal.store, i)
+                self._model_call = ModelCall(self.kit, self._journal.store, i)
                 self._start(i.model_call, self._model_call.run)
             elif isinstance(record, r.ToolStarted) and (call := in_flight.get(record.id)):
-                run = partial(run_tool, self._kit, self._journal, i, call)
+                run = partial(run_tool, self.kit, self._journal, i, call)
                 self._start((call.id, call.since), run)
 
     def send_due(self, i: Instance, now: int) -> None:
@@ -100,7 +100,7 @@ class Work:
             return r.Retrying(i.model_call, NO_USAGE, lost)
         for call in i.in_flight:
             if (call.id, call.since) not in self._jobs:
-                if (tool := self._kit.tools.get(call.name)) and tool.idempotent:
+                if (tool := self.kit.tools.get(call.name)) and tool.idempotent:
                     return r.ToolStarted(call.id, call.name, rerun=True)
                 return r.ToolAnswered(call.since, notices.lost(call))
         return None

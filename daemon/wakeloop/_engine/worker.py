@@ -54,6 +54,10 @@ class Worker:
         self._due_since: int | None = None
         self._looked_at = 0  # the time up to which all that was due has been seen to
 
+    def _refresh_kit(self) -> None:
+        """A reload takes effect between commits. Work in flight keeps the code it began with."""
+        self._kit = self._work.kit = self._engine.kits.get(self._kit.agent.name, self._kit)
+
     @property
     def _instance(self) -> Instance:
         return self._loaded.instance
@@ -132,6 +136,7 @@ class Worker:
     async def _step(self) -> bool:
         """Make the next commit, and say whether there was one to make."""
         pending = await self._backlog.next(self._instance)
+        self._refresh_kit()
         draft = Draft(self._instance, self._store.now())
         self._looked_at = draft.instance.now
         self._work.send_due(self._instance, self._looked_at)

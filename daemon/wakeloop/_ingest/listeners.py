@@ -1,5 +1,6 @@
 """Run each pull source on one daemon at a time, and again whenever it stops."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ from .router import Router
 from .sources import PullSource
 
 log = logging.getLogger("wakeloop")
+
+_RECOVERY_SECONDS = 5
 
 
 class Listener:
@@ -65,9 +68,10 @@ class Listener:
     async def _keep_listening(self) -> None:
         while True:
             began = time.monotonic()
+            # A source is not well again just for trying: it must send, or stay up for a while.
+            recovery = asyncio.get_running_loop().call_later(_RECOVERY_SECONDS, self._recovered)
             try:
                 cursor = await self._store.cursor(self._name)
-                self.problem = None
                 await self.source.listen(cursor, self._send)
             except LeaseLost:
                 return
@@ -76,10 +80,15 @@ class Listener:
                 log.warning(
                     "The source %r failed, and will retry: %s", self.source.name, self.problem
                 )
+            finally:
+                recovery.cancel()
             if time.monotonic() - began > 60:
                 self._failures = 0
             await anyio.sleep(backoff(self._failures))
             self._failures += 1
+
+    def _recovered(self) -> None:
+        self.problem = None
 
     async def _send(self, events: Sequence[Event], cursor: str | None = None) -> None:
         for attempt in count():

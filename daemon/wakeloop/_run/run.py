@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, NamedTuple
 
-from .._config import Limits
+from .._config import Limits, providing
 from .._core.errors import (
     SetupError,
 )
@@ -116,7 +116,8 @@ async def run_with(agent: Agent, terms: Terms, prompt: object, options: Options)
         for source in options.sources:
             name = f"{source.name}:{address.agent}:{address.key}"
             listener = Listener(source, name, router, store, engine.lease_seconds)
-            await stack.enter_async_context(background(listener.run))
+            with providing(WAKELOOP_REDIS_URL=options.store or ""):
+                await stack.enter_async_context(background(listener.run))
         return await session.finish(options.timeout)
 
 

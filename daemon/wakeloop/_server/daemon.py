@@ -14,7 +14,7 @@ import anyio
 from aiohttp import web
 
 from .._app.app import App, kits_of, warnings_of
-from .._config import Limits, env, find_secret, keep_secret
+from .._config import Limits, env, find_secret, keep_secret, providing
 from .._core.errors import SetupError
 from .._engine.engine import Engine
 from .._engine.kit import require_sound
@@ -41,6 +41,7 @@ class Settings(NamedTuple):
     namespace: str
     shards: int | None = None
     lease: float = 10
+    replicas: int = 0
 
 
 class Daemon(NamedTuple):
@@ -108,7 +109,9 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
         redis_url = settings.redis or await stack.enter_async_context(
             Embedded(settings.data_dir).serving()
         )
-        store = await RedisStore.open(redis_url, settings.namespace, limits, settings.shards)
+        store = await RedisStore.open(
+            redis_url, settings.namespace, limits, settings.shards, settings.replicas
+        )
         stack.push_async_callback(store.close)
         for warning in (*store.server.warnings, *warnings_of(app)):
             log.warning("%s", warning)
@@ -129,8 +132,9 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         stack.push_async_callback(service.feed.close)
-        for work in (engine.run, *(listener.run for listener in listeners)):
-            await stack.enter_async_context(background(work))
+        with providing(WAKELOOP_REDIS_URL=redis_url):  # a source's default server
+            for work in (engine.run, *(listener.run for listener in listeners)):
+                await stack.enter_async_context(background(work))
         await web.SockSite(runner, listening, backlog=1024).start()
 
         host = f"[{settings.host}]" if ":" in settings.host else settings.host

@@ -74,6 +74,7 @@ class Write(NamedTuple):
     usage: Usage | None = None
     input_id: str = ""
     starts_work: bool = False
+    has_effects: bool = False  # a tool or a send follows, so a failover must not lose this
     snapshot: bytes = b""
 
 

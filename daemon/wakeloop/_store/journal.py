@@ -117,8 +117,13 @@ def prepare(before: Loaded, commit: r.Commit, instance: Instance) -> tuple[Write
         ext=_ext(old, instance),
         aliases=[a for x in commit.records if isinstance(x, r.Patched) for a in x.aliases],
         usage=None if usage == NO_USAGE else usage,
+        has_effects=any(map(_has_effects, commit.records)),
         snapshot=taken,
     ), after
+
+
+def _has_effects(record: r.Record) -> bool:
+    return isinstance(record, r.ToolStarted) or bool(getattr(record, "emit", None))
 
 
 def _head(old: Instance, new: Instance) -> dict[str, str | bytes | int]:

@@ -13,8 +13,12 @@ def meta(namespace: str) -> str:
     return f"{namespace}:meta"
 
 
+def _checksum(address: Address) -> int:
+    return zlib.crc32(f"{address.agent}:{address.key}".encode())
+
+
 def shard_of(address: Address, shards: int) -> int:
-    return zlib.crc32(f"{address.agent}:{address.key}".encode()) % shards
+    return _checksum(address) % shards
 
 
 class Keys:
@@ -62,9 +66,9 @@ class Keys:
         """Set: the aliases that the instance has taken, for `delete` to find."""
         return self._of("names", address)
 
-    def seen(self, input_id: str) -> str:
-        """String, expiring: this input was accepted."""
-        return f"{self._prefix}:seen:{input_id}"
+    def seen(self, address: Address, input_id: str) -> str:
+        """String, expiring: this input was accepted. The checksum lets it move to another shard."""
+        return f"{self._prefix}:seen:{_checksum(address):x}:{input_id}"
 
     def instances(self, agent: str, status: str | None = None) -> str:
         return f"{self._prefix}:{status or 'instances'}:{agent}"

@@ -46,8 +46,9 @@ def _script(name: str, grows: bool) -> tuple[str, str]:
 
 
 class Link:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, replicas: int = 0) -> None:
         self.url = url
+        self.replicas = replicas
         try:
             self._pool = ConnectionPool.from_url(url)
             keep_secret("REDIS_PASSWORD", urlsplit(url).password or "")
@@ -79,7 +80,12 @@ class Link:
             return await self._submit(command)
 
     async def script(
-        self, name: str, keys: Sequence[str], args: Sequence[Argument], grows: bool = False
+        self,
+        name: str,
+        keys: Sequence[str],
+        args: Sequence[Argument],
+        grows: bool = False,
+        durable: bool = False,
     ) -> Any:
         source, digest = _script(name, grows)
         try:

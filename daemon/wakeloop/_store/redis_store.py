@@ -50,9 +50,9 @@ class RedisStore:
 
     @classmethod
     async def open(
-        cls, url: str, namespace: str, limits: Limits, shards: int | None = None
+        cls, url: str, namespace: str, limits: Limits, shards: int | None = None, replicas: int = 0
     ) -> Self:
-        link = Link(url)
+        link = Link(url, replicas)
         try:
             return cls(link, namespace, await inspect(link, namespace, shards), limits)
         except BaseException:
@@ -77,30 +77,32 @@ class RedisStore:
         return self._keys[shard_of(address, self.shards)]
 
     async def _run(
-        self, script: str, keys: Sequence[str], args: Sequence[Argument], grows: bool = False
+        self, script: str, keys: Sequence[str], args: Sequence[Argument], **options: bool
     ) -> tuple[Any, list[Any]]:
-        outcome, now, *rest = await self._link.script(script, keys, args, grows)
+        outcome, now, *rest = await self._link.script(script, keys, args, **options)
         self._set_clock(now)
         return outcome.decode(), rest
 
     async def _run_leased(
-        self, script: str, keys: Sequence[str], args: Sequence[Argument]
+        self, script: str, keys: Sequence[str], args: Sequence[Argument], **options: bool
     ) -> tuple[str, list[Any]]:
-        outcome, rest = await self._run(script, keys, args)
+        outcome, rest = await self._run(script, keys, args, **options)
         if outcome == "lost":
             raise LeaseLost
         return outcome, rest
 
     async def put(self, address: Address, input: Input) -> base.Receipt:
         k, agent = self._shard(address), address.agent
-        keys = [k.guard(address), k.pending(address), k.inputs(address), k.seen(input.id)]
+        keys = [k.guard(address), k.pending(address), k.inputs(address), k.seen(address, input.id)]
         keys += [k.due(agent), k.leases(agent), k.aliases(agent), k.names(address)]
         args = [
             *(*address, k.hints, input.id, int(input.lane), input.body, input.remember_ms),
             *(input.incarnation, int(input.quiet), secrets.token_hex(8)),
             *(self._limits.pending_inputs, self._limits.pending_bytes, *_counted(input.aliases)),
         ]
-        outcome, (pending,) = await self._run("put", keys, args, grows=input.lane == Lane.OTHER)
+        outcome, (pending,) = await self._run(
+            "put", keys, args, grows=input.lane == Lane.OTHER, durable=True
+        )
         return base.Receipt(outcome, pending)
 
     async def claim(self, agent: str, count: int, lease_ms: int, key: str = "") -> Claims:
@@ -150,7 +152,7 @@ class RedisStore:
             *_counted(chain(*windows.items())),
             *_counted(chain(*amounts.items())),
         ]
-        outcome, rest = await self._run_leased("commit", keys, args)
+        outcome, rest = await self._run_leased("commit", keys, args, durable=write.has_effects)
         if outcome == "overtaken":
             raise base.Overtaken
         return _front(rest[0])
