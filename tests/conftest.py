@@ -15,7 +15,9 @@ from wakeloop._store.embedded import Embedded
 
 # No test, and no process that a test starts, may reach a real provider or a developer's daemon.
 for _name in list(os.environ):
-    _foreign = _name.startswith(("ANTHROPIC_", "OPENAI_", "OPENROUTER_", "OLLAMA_", "WAKELOOP_"))
+    _foreign = _name.startswith(
+        ("ANTHROPIC_", "OPENAI_", "OPENROUTER_", "OLLAMA_", "OTEL_", "WAKELOOP_")
+    )
     if _foreign and not _name.startswith("WAKELOOP_TEST_"):
         del os.environ[_name]
 
@@ -69,10 +71,10 @@ async def spawn(redis_url, namespace, tmp_path):
     """Start `wakeloop serve` on `tmp_path/app.py`, by default on the shared Redis."""
     started = []
 
-    async def start(*options, redis=redis_url, folder=tmp_path, lease=1, **more):
+    async def start(*options, redis=redis_url, folder=tmp_path, lease=1, wait=True, **more):
         where = ["--redis", redis, "--namespace", namespace] if redis else []
         started.append((Process(folder, "--lease", lease, *where, *options, **more), folder))
-        return await started[-1][0].ready()
+        return await started[-1][0].ready() if wait else started[-1][0]
 
     yield start
     for daemon, folder in started:

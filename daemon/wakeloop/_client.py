@@ -225,6 +225,18 @@ class Client:
         """Remove the instance, with its log and its pending inputs."""
         await self._json("DELETE", instance_path(agent, key))
 
+    async def dead_letters(self) -> list[Json]:
+        """Up to 1,000 of the sends that were given up on."""
+        return list((await self._json("GET", "/v1/dead-letters"))["dead_letters"])
+
+    async def resend_dead_letter(self, id: str) -> None:
+        """Try a dead letter once more. If that fails, it stays."""
+        await self._json("POST", f"/v1/dead-letters/{_segment(id)}")
+
+    async def drop_dead_letter(self, id: str) -> None:
+        """Forget a dead letter."""
+        await self._json("DELETE", f"/v1/dead-letters/{_segment(id)}")
+
     @asynccontextmanager
     async def feed(
         self,

@@ -137,6 +137,8 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     model_silence_seconds: Seconds = 120
     model_retries: Annotated[int, Meta(ge=0)] = 8
     send_attempts: Count = 12
+    instances: Count = 1_000_000
+    model_calls: Count = 500
     active_instances: Count = 500
     subagent_depth: Count = 5
     emit_hops: Count = 16

@@ -5,6 +5,7 @@ import inspect
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import anyio
@@ -28,8 +29,11 @@ class TimedOut(Exception):
     pass
 
 
-async def call(function: Callable[[], Any], timeout: float) -> Any:
-    """Call it, await what it returns if need be, and let only our own cancellation through."""
+async def call(function: Callable[[], Any], timeout: float, name: str = "") -> Any:
+    """Call it, await what it returns if need be, and let only our own cancellation through.
+
+    `culprit` finds `name` in this frame.
+    """
     try:
         result = function()
         if not inspect.isawaitable(result):
@@ -45,6 +49,18 @@ async def call(function: Callable[[], Any], timeout: float) -> Any:
             raise
         raise Raised(error) from None  # it awaited something that had been cancelled
     raise TimedOut
+
+
+def culprit(frame: FrameType | None) -> str | None:
+    """Whose code a thread is in, and at which line, given its innermost frame."""
+    place = None
+    while frame:
+        if frame.f_code is call.__code__ and (name := frame.f_locals.get("name")):
+            return f"{name}, at {place}," if place else str(name)
+        if not frame.f_code.co_filename.startswith(_PLUMBING):
+            place = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+        frame = frame.f_back
+    return None
 
 
 def describe(error: BaseException) -> str:

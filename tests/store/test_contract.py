@@ -270,3 +270,39 @@ async def test_notes_of_refusals_are_capped(store):
     for n in range(120):
         await store.note_refusal(b"%d" % n)
     assert await store.refusals() == [b"%d" % n for n in range(119, 19, -1)]
+
+
+async def test_a_claim_says_whether_the_last_lease_ran_out(store):
+    assert not (await leased(store, lease_ms=1)).abandoned
+    (second,) = await until(lambda: claimed(store))
+    await store.note_retries(A, 2)
+    await store.release(second, 0, None)
+    assert (second.abandoned, (await claimed(store))[0].abandoned) == (True, False)
+    assert (await store.origin(A)).retries == 2
+
+
+async def test_an_older_version_passes_over_what_a_newer_one_wrote(store):
+    lease = await leased(store)
+    await store.commit(lease, write(store, 1, version="2"))
+    await store.release(lease, 5, None)
+    assert await store.claim("agent", 9, LONG, version="1") == ([], None)
+    assert await store.backlog("agent") == (1, 5)
+    assert len((await store.claim("agent", 9, LONG, version="2")).leases) == 1
+
+
+async def test_a_log_is_trimmed_behind_a_snapshot_and_dead_letters_outlive_it(store):
+    lease = await leased(store)
+    await store.commit(lease, write(store, 1, dead_letters={"id": b"letter"}))
+    await store.commit(lease, write(store, 2, snapshot=b"state", log_start=2))
+    assert [entry.seq for entry in await store.log(A, 0, 9)] == [2]
+    assert (await store.dead_letters(9), await store.dead_letter("id")) == ([b"letter"], b"letter")
+    await store.drop_dead_letter("id")
+    assert await store.count_dead_letters() == 0
+
+
+async def test_a_conditional_delete_spares_an_instance_that_has_moved_on_or_is_due(store):
+    lease = await leased(store)
+    await store.commit(lease, write(store, 1, input_id="first"))
+    assert not await store.delete(A, b"[]", only_at=1)
+    await store.release(lease, None, None)
+    assert [await store.delete(A, b"[]", only_at=seq) for seq in (0, 1)] == [False, True]

@@ -142,7 +142,7 @@ async def test_a_url_that_does_not_answer_is_a_setup_error_without_its_secrets()
 
 async def test_without_the_package_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(SetupError, match=r"wakeloop\[mcp\]"):
+    with pytest.raises(SetupError, match="pip install mcp"):
         await AsyncExitStack().enter_async_context(MCP(command=SERVER).connect())
 
 

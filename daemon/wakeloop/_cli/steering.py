@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from .._client import instance_path
+from .._client import ApiError, instance_path
 from .._core.errors import SetupError
 from .._ingest.sources import Rejected, Request
 from .inspecting import say_status
 from .options import REMOTE, AgentName, Key, Remote
 from .render import Json
-from .terminal import say, say_json
+from .terminal import Piece, complain, say, say_json, say_table
 
 Reason = Annotated[str | None, Parameter(help="Why, for the log.")]
 
@@ -142,18 +142,30 @@ async def pause(
 
 
 async def resume(
-    agent: AgentName,
-    key: Key,
+    agent: Annotated[str | None, Parameter(help="The agent's name.")] = None,
+    key: Annotated[str | None, Parameter(help="The instance's key.")] = None,
     /,
     *,
     skip: Annotated[bool, Parameter(help="Set aside the change that a hook failed on.")] = False,
+    all_failed: Annotated[bool, Parameter(help="Every failed instance, or AGENT's.")] = False,
     remote: Remote = REMOTE,
 ) -> None:
     """Let a paused or failed instance go on.
 
     Example: `wakeloop resume triage 'octo/app#12' --skip`
     """
-    await control(remote, agent, key, "resume", skip=skip)
+    if all_failed == bool(key):
+        raise SetupError("Name one instance as AGENT KEY, or pass --all-failed.")
+    if agent and key:
+        return await control(remote, agent, key, "resume", skip=skip)
+    async with remote.client() as client:
+        names = [agent] if agent else [each["name"] for each in await client.agents()]
+        failed = [(n, h["key"]) for n in names async for h in client.instances(n, status="failed")]
+        states = [await client.resume(*address, skip=skip) for address in failed]
+    again = sum(state.status == "failed" for state in states)
+    if remote.json:
+        return say_json({"resumed": len(states), "failed_again": again})
+    say(f"Resumed {len(states)} instance(s)." + f" {again} failed again at once." * bool(again))
 
 
 async def restart(
@@ -228,4 +240,48 @@ async def rm(agent: AgentName, key: Key, /, *, remote: Remote = REMOTE) -> None:
     say_json({"status": "deleted"}) if remote.json else say("Deleted.")
 
 
-COMMANDS = (start, send, send_event, set_ext, pause, resume, restart, interrupt, cancel_tools, rm)
+async def dead_letters(
+    *,
+    resend: Annotated[str | None, Parameter(help='Send this one again, or "all".')] = None,
+    drop: Annotated[str | None, Parameter(help='Forget this one, or "all".')] = None,
+    remote: Remote = REMOTE,
+) -> int:
+    """List the sends that were given up on, send them again, or drop them.
+
+    Example: `wakeloop dead-letters --resend all`
+    """
+    async with remote.client() as client:
+        letters, refused = await client.dead_letters(), 0
+        for chosen, act in ((resend, client.resend_dead_letter), (drop, client.drop_dead_letter)):
+            for id in (
+                [each["id"] for each in letters] if chosen == "all" else filter(None, [chosen])
+            ):
+                try:
+                    await act(id)
+                except ApiError as error:
+                    refused += 1
+                    complain(f"{id}: {error}")
+            letters = await client.dead_letters() if chosen else letters
+    if remote.json:
+        say_json(letters)
+    else:
+        rows: list[list[Piece]] = [
+            [d["id"], d["agent"], d["key"], d["to"], d["why"]] for d in letters
+        ]
+        say_table(["ID", "AGENT", "KEY", "TO", "WHY"], rows) if rows else say("No dead letters.")
+    return int(bool(refused))
+
+
+COMMANDS = (
+    start,
+    send,
+    send_event,
+    set_ext,
+    pause,
+    resume,
+    restart,
+    interrupt,
+    cancel_tools,
+    rm,
+    dead_letters,
+)

@@ -5,7 +5,7 @@ import re
 import sys
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._config import mask
 from .._core.errors import SetupError
@@ -71,12 +71,34 @@ class _Formatter(logging.Formatter):
         return harmless(mask(super().format(record))).replace("\n", "\n    ")
 
 
-def log_to_stderr(level: int = logging.INFO) -> None:
+def _json_formatter() -> logging.Formatter:
+    import structlog
+
+    def masked(_logger: object, _method: str, fields: Any) -> Any:
+        return {name: clean(mask(v)) if isinstance(v, str) else v for name, v in fields.items()}
+
+    return structlog.stdlib.ProcessorFormatter(
+        processors=[
+            structlog.stdlib.add_log_level,
+            structlog.stdlib.add_logger_name,
+            structlog.stdlib.ExtraAdder(["agent", "key"]),
+            structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+            structlog.processors.TimeStamper("iso", key="time"),
+            structlog.processors.format_exc_info,
+            structlog.processors.EventRenamer("message"),
+            masked,
+            structlog.processors.JSONRenderer(),
+        ]
+    )
+
+
+def log_to_stderr(level: int = logging.INFO, json: bool = False) -> None:
     from aiohttp.http import HttpProcessingError
     from aiohttp.web import RequestPayloadError
 
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    text = _Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
+    handler.setFormatter(_json_formatter() if json else text)
     logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("wakeloop").setLevel(level)
     # A stranger's malformed request has been answered with 400, and is no error of ours.

@@ -54,7 +54,8 @@ def apply(i: Instance, record: r.Record) -> Instance:
             return _patched(replace(i, patches=(*i.patches, record)), record)
         case r.MessageReceived(message=message):
             i = _from_outside(_changed(i, "message", message=message))
-            i = replace(i, parent=record.parent or i.parent)
+            i = replace(i, parent=record.parent or i.parent, trace=record.trace or i.trace)
+            i = replace(i, owes_parent=True) if record.parent else i
             return _place(_with_ext(i, record.ext), [message])
         case r.EventReceived():
             return _event_received(_from_outside(_changed(i, "event")), record)
@@ -82,10 +83,7 @@ def apply(i: Instance, record: r.Record) -> Instance:
             i = replace(i, children={**i.children, record.id: child})
             return replace(i, deferred={**i.deferred, record.id: None})
         case r.Posted():
-            told = (r.usage_of(send.input) for send in record.emit if send.input)
-            return replace(
-                i, outbox=i.outbox + record.emit, reported=sum(filter(None, told), i.reported)
-            )
+            return _posted(i, record.emit)
         case r.RunStarted():
             return _run_started(i, record)
         case r.Restarted():
@@ -98,7 +96,7 @@ def apply(i: Instance, record: r.Record) -> Instance:
             attempts = replace(
                 i.attempts,
                 until=record.until,
-                retries=i.attempts.retries + 1,
+                retries=i.attempts.retries + (record.error.kind != r.HELD_BACK),
                 cutoffs=i.attempts.cutoffs + bool(record.max_tokens),
                 max_tokens=record.max_tokens or i.attempts.max_tokens,
             )
@@ -186,7 +184,16 @@ def _event_received(i: Instance, record: r.EventReceived) -> Instance:
     i = _with_ext(i, {name: stored for name in record.into if name != INBOX})
     if record.fills_inbox:
         i = _with_inbox(i, [*i.inbox, stored], i.ext_bytes.get(INBOX, 0) + stored.size)
-    return _with_aliases(replace(i, event=stored.event, hops=record.hops), record.event.aliases)
+    i = replace(i, event=stored.event, hops=record.hops, trace=record.trace or i.trace)
+    return _with_aliases(i, record.event.aliases)
+
+
+def _posted(i: Instance, sends: tuple[r.Outgoing, ...]) -> Instance:
+    for send in sends:
+        if isinstance(send.input, r.ToolAnswered | r.Spent):
+            owes = i.owes_parent and isinstance(send.input, r.Spent)
+            i = replace(i, reported=i.reported + (send.input.usage or NO_USAGE), owes_parent=owes)
+    return replace(i, outbox=i.outbox + sends)
 
 
 def _with_ext(i: Instance, changes: Mapping[str, Any]) -> Instance:

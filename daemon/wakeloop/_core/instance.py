@@ -75,6 +75,7 @@ class Instance(msgspec.Struct, frozen=True):
 
     parent: Parent | None = None
     children: dict[str, Relative] = {}  # by call id, until the commit that closes the call
+    owes_parent: bool = False  # an answer
     reported: Usage = field(default_factory=Usage)  # what the parent has been told of `usage`
 
     in_run: bool = False
@@ -95,6 +96,7 @@ class Instance(msgspec.Struct, frozen=True):
     patches: tuple[Patched, ...] = ()
     own_runs: tuple[int, ...] = ()  # this minute's run starts since the last input from outside
     hops: int = 0
+    trace: str = ""  # the W3C traceparent of the latest input that had one
 
     @property
     def address(self) -> Address:

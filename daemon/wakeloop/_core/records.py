@@ -18,6 +18,7 @@ from .state import Failure, Outcome, RunResult
 from .usage import Usage
 
 FORMAT = 1
+HELD_BACK = "held_back"  # the kind of a retry that made no request, and does not count as one
 
 Control = Literal[
     "pause", "resume", "restart", "interrupt", "stop", "cancel-tools", "approve", "deny", "start"
@@ -58,12 +59,14 @@ class MessageReceived(_Record, frozen=True, tag="message"):
     id: str
     ext: dict[str, Any] = {}
     parent: Parent | None = None
+    trace: str = ""
 
 
 class EventReceived(_Record, frozen=True, tag="event"):
     event: Event
     into: tuple[str, ...]
     hops: int = 0
+    trace: str = ""
 
     @property
     def fills_inbox(self) -> bool:
@@ -114,9 +117,10 @@ class Controlled(_Record, frozen=True, tag="control"):
 
 
 class Spent(_Record, frozen=True, tag="usage"):
-    """Usage that came with no result: a cancelled model call's, or a sub-agent's."""
+    """Usage that came with no result: a cancelled model call's, or a `child`'s."""
 
     usage: Usage
+    child: bool = False
 
 
 # What hooks did.
@@ -389,3 +393,10 @@ def usage_of(record: Record) -> Usage | None:
     if isinstance(record, Ignored):
         record = record.input
     return getattr(record, "usage", None)
+
+
+def is_relayed(record: Record) -> bool:
+    """Whether its usage is a sub-agent's, and so is in that one's log as well."""
+    if isinstance(record, Ignored):
+        record = record.input
+    return isinstance(record, ToolAnswered) or (isinstance(record, Spent) and record.child)

@@ -1,6 +1,6 @@
 """An instance as bytes, so that waking it need not replay its whole log.
 
-A snapshot is a cache: one that another version wrote is passed over, and the log is replayed.
+A capped log is trimmed behind its snapshot, so the fields of `Instance` are part of the format.
 """
 
 from typing import Any
@@ -14,8 +14,6 @@ from .messages import Message
 from .transcript import Transcript
 from .values import FrozenList, encode, freeze, merged
 
-_HEADER = encode(Instance.__struct_fields__) + b"\n"
-
 
 def _transcript(_: type, messages: Any) -> Transcript:
     return Transcript(msgspec.convert(messages, list[Message]))
@@ -25,13 +23,11 @@ _decoder = msgspec.json.Decoder(Instance, dec_hook=_transcript)
 
 
 def dump(instance: Instance) -> bytes:
-    return _HEADER + encode(instance)
+    return encode(instance)
 
 
-def load(snapshot: bytes) -> Instance | None:
-    if not snapshot.startswith(_HEADER):
-        return None
-    instance = _decoder.decode(memoryview(snapshot)[len(_HEADER) :])
+def load(snapshot: bytes) -> Instance:
+    instance = _decoder.decode(snapshot)
     ext = {name: freeze(value) for name, value in instance.ext.items() if name != INBOX}
     if INBOX in instance.ext:
         events = msgspec.convert(instance.ext[INBOX], list[Event])

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from typing import Any
 
 from .._core.errors import SetupError
@@ -35,6 +36,9 @@ class Agent:
         fallback: A function of the raw text and the error. It gives the data when retries, turns or
             the model give out.
         notify: A URL that gets a signed call when a run ends, a call is held or the instance fails.
+        retain: Remove an instance that has rested this long: "30d", "12h", or seconds.
+        max_instances: Refuse new keys past this many instances.
+        max_log: Keep at least this many of an instance's commits, and at most twice as many.
         models: Further model objects, which a patch may then name on any daemon.
     """
 
@@ -56,6 +60,9 @@ class Agent:
         retries: int = 2,
         fallback: Fallback | None = None,
         notify: str | None = None,
+        retain: str | float | timedelta | None = None,
+        max_instances: int | None = None,
+        max_log: int | None = None,
         models: Sequence[Model] = (),
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[a-z0-9_-]+", name):
@@ -64,8 +71,12 @@ class Agent:
             )
         if not isinstance(system, str):
             raise SetupError(f"The system prompt of agent {name!r} must be a string.")
-        if not isinstance(max_turns, int) or max_turns < 1:
-            raise SetupError(f"max_turns of agent {name!r} must be 1 or more, not {max_turns!r}.")
+        counts = {"max_turns": max_turns, "max_instances": max_instances, "max_log": max_log}
+        for option, count in counts.items():
+            if (count is not None or option == "max_turns") and not (
+                isinstance(count, int) and count > 0
+            ):
+                raise SetupError(f"{option} of agent {name!r} must be 1 or more, not {count!r}.")
         self.name = name
         self.system = clean(system)
         if not isinstance(tools, list | tuple):
@@ -80,6 +91,9 @@ class Agent:
             raise SetupError(f"The agents= of agent {name!r} is a list of Agent(...).")
         self.context = as_context(context)
         self.task = task
+        self.retain = None if retain is None else _duration(retain)
+        self.max_instances = max_instances
+        self.max_log = max_log
         self.notify = notify and as_url(notify)
         if output is None and (guards or fallback):
             raise SetupError(f"Agent {name!r} has guards= or fallback=, which need output=.")
@@ -98,6 +112,19 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
+
+
+def _duration(value: str | float | timedelta) -> timedelta:
+    units = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+    if isinstance(value, str) and (
+        found := re.fullmatch(r"\s*([\d]{1,6}(?:\.\d+)?) ?([smhdw])\s*", value)
+    ):
+        value = timedelta(**{units[found[2]]: float(found[1])})
+    elif isinstance(value, int | float) and 0 < value < 1e12:
+        value = timedelta(seconds=value)
+    if not isinstance(value, timedelta) or value < timedelta(seconds=0.1):
+        raise SetupError(f'retain= is a time such as "30d", "12h" or "90m", not {value!r}.')
+    return value
 
 
 def as_context(context: Any) -> str:

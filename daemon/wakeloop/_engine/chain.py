@@ -20,6 +20,7 @@ from .._store.base import Store
 from .hooks import Hook
 from .kin import spawn
 from .kit import Kit
+from .observer import Observer
 from .output import Unusable
 from .patches import InvalidPatch, check_patch
 from .scope import Scope, entered
@@ -54,7 +55,8 @@ def _gave_out(controls: Controls) -> WakeloopError | None:
 class Chain:
     """One commit's worth of hooks."""
 
-    def __init__(self, kit: Kit, store: Store, draft: Draft) -> None:
+    def __init__(self, kit: Kit, store: Store, draft: Draft, observer: Observer) -> None:
+        self._observer = observer
         self._kit, self._store, self._draft = kit, store, draft
         self._output = output = kit.agent._output
         self._controls = Controls(draft, stops_on_error=bool(output and output.fallback))
@@ -207,7 +209,7 @@ class Chain:
             )
 
     async def _fire(self, hook: Hook) -> None:
-        draft = self._draft
+        draft, began = self._draft, time.perf_counter()
         try:
             if patch := await self._patch_of(hook):
                 self._controls.patch(patch)
@@ -216,6 +218,8 @@ class Chain:
                 raise
             log.warning("%s: passed over: %s", draft.instance.address, failed.failure)
             draft.add(r.HookErred(failed.failure))
+        finally:
+            self._observer.hook_ran(draft.instance, hook.name, time.perf_counter() - began)
 
     def _view_for(self, hook: Hook) -> State:
         if hook.before != "rest":
@@ -251,7 +255,7 @@ class Chain:
 
         try:
             with entered(scope):
-                returned = await usercode.call(timed, timeout)
+                returned = await usercode.call(timed, timeout, f"The hook {hook.name!r}")
             if returned is None:
                 return None
             return check_patch(

@@ -18,7 +18,11 @@ from .._store.journal import Journal
 from .._store.mailbox import Mailbox
 from .._tasks import Background, Bell
 from .kit import Kit
+from .observer import Observer
+from .removal import keep_sweeping
 from .sends import NOTIFY_SECRET, Courier, new_signing_secret
+from .stalls import watch_for_stalls
+from .throttle import Throttles
 from .worker import Worker
 
 log = logging.getLogger("wakeloop")
@@ -54,7 +58,11 @@ class Engine:
         self.mailbox = Mailbox(store, limits)
         secret = signing_secret or env(NOTIFY_SECRET, None) or new_signing_secret()
         self.courier = Courier(self.mailbox, secret)
-        self.kits = {kit.agent.name: kit for kit in kits}
+        self.throttles = Throttles(limits.model_calls)
+        self.observer = Observer()
+        self.dock = anyio.Semaphore(1)  # see `trial`
+        self.outlived: set[Address] = set()  # leases that this daemon lost without dying
+        self._take(kits)
         self.lease_seconds = lease_seconds
         self.crowded = self.draining = self.closed = False
         self._lease_ms = int(lease_seconds * 1000)
@@ -71,6 +79,9 @@ class Engine:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self.store.hints, self.hint)
                 tasks.start_soon(self._keep_leases)
+                tasks.start_soon(watch_for_stalls)
+                if not self._only:
+                    tasks.start_soon(keep_sweeping, self)
                 await self._keep_dispatching()
         finally:
             await self.close()
@@ -113,8 +124,12 @@ class Engine:
 
     def replace_kits(self, kits: Sequence[Kit]) -> None:
         """Run these from now on. An agent that is gone is not claimed again."""
-        self.kits = {kit.agent.name: kit for kit in kits}
+        self._take(kits)
         self.hint(None)
+
+    def _take(self, kits: Sequence[Kit]) -> None:
+        self.kits = {kit.agent.name: kit for kit in kits}
+        self.mailbox.max_instances = {kit.agent.name: kit.agent.max_instances for kit in kits}
 
     def poll(self) -> None:
         """Have the next `dispatch` ask the store about every agent."""
@@ -162,7 +177,7 @@ class Engine:
         """Says whether instances that are due had to be left for want of room."""
         room, asked_at = max(0, self.limits.active_instances - len(self._slots)), time.monotonic()
         kit = self.kits[agent]
-        claims = await self.store.claim(agent, room, self._lease_ms, key)
+        claims = await self.store.claim(agent, room, self._lease_ms, key, kit.version)
         for lease in claims.leases:
             self._start(lease, kit, asked_at)
         if claims.next_due is None or agent not in self.kits:
@@ -206,6 +221,7 @@ class Engine:
             with anyio.move_on_after(interval):
                 try:
                     lost = await self.store.renew([s.worker.lease for s in slots], self._lease_ms)
+                    await self._clear_the_outlived()
                 except StoreError as error:
                     self.trouble(error)
             for slot in slots:
@@ -215,6 +231,14 @@ class Engine:
                 elif lost is not None or slot.expires < time.monotonic() + interval:
                     slot.task.cancel()
                     slot.expires = float("inf")
+                    self.outlived.add(slot.worker.lease.address)
+
+    async def _clear_the_outlived(self) -> None:
+        """Whoever took these over took them for the leases of a daemon that had died."""
+        while self.outlived:
+            address = next(iter(self.outlived))
+            await self.store.note_retries(address, 0)
+            self.outlived.discard(address)
 
     def trouble(self, error: StoreError) -> None:
         if time.monotonic() - self._complained_at > _QUIET_SECONDS:
@@ -239,12 +263,15 @@ class Engine:
 
     def committed(self, kit: Kit, i: Instance, commit: r.Commit) -> None:
         self.adopt(i)
+        self.observer.committed(i, commit)
         if i.status != "running":
             self.notify(i.address)
         for record in commit.records:
             if isinstance(record, r.Failed):
                 trace = f"\n{record.error.traceback.rstrip()}" if record.error.traceback else ""
-                log.error("%s failed. %s%s", i.address, record.error, trace)
+                log.error(
+                    "%s failed. %s%s", i.address, record.error, trace, extra=i.address._asdict()
+                )
             elif isinstance(record, r.DeadLetter):
                 log.error("%s gave up on a send. %s", i.address, record.why)
         first = commit.records[0]

@@ -36,7 +36,7 @@ def spawn(draft: Draft, kit: Kit, call_id: str) -> None:
     names = {hook.name for hook in kit.passed_down(lineage)} - {INBOX}
     parent = r.Parent(*i.address, i.incarnation, replace(call, args={}), lineage)
     ext = {name: value for name, value in i.ext.items() if name in names}
-    first = r.MessageReceived(Message("user", content=task), id, ext, parent)
+    first = r.MessageReceived(Message("user", content=task), id, ext, parent, i.trace)
     draft.add(r.Spawned(call.id, tool.spec.agent, key))
     draft.add(r.Posted((r.Outgoing(input=first, id=id, agent=tool.spec.agent, key=key),)))
 
@@ -49,7 +49,7 @@ def tell_family(draft: Draft, kit: Kit) -> Iterator[r.Outgoing]:
         done = {answer.message.tool_call_id for answer in answers}
         for call_id in sorted(i.children.keys() - i.active_children.keys() - done):
             yield _stop(i.children[call_id], "its parent cancelled the call", draft.new_id())
-    if i.parent and (answer := _answer(draft, kit, i.parent.call)):
+    if i.parent and i.owes_parent and (answer := _answer(draft, kit, i.parent.call)):
         yield _to_parent(i, i.parent, answer, draft.new_id())
     elif i.parent and not i.in_run and i.usage.tokens > i.reported.tokens:
         yield _to_parent(i, i.parent, None, draft.new_id())
@@ -62,7 +62,7 @@ def farewells(i: Instance) -> Iterator[r.Outgoing]:
     unborn = {(s.agent, s.key) for s in i.outbox if isinstance(s.input, r.MessageReceived)}
     stops += [_stop(child, "its parent was deleted", random_id()) for child in i.children.values()]
     yield from (send for send in stops if (send.agent, send.key) not in unborn)
-    if i.parent and i.status != "failed" and (i.in_run or i.outcome != "finished"):
+    if i.parent and i.owes_parent:
         error = result_of(i.parent.call, "The sub-agent was deleted.", is_error=True)
         yield _to_parent(i, i.parent, error, random_id())
 
@@ -74,7 +74,9 @@ def _stop(child: Relative, why: str, id: str) -> r.Outgoing:
 def _to_parent(i: Instance, parent: r.Parent, message: Message | None, id: str) -> r.Outgoing:
     # The parent counts this usage even if it has closed the call. Turns are each agent's own.
     usage = replace(i.usage - i.reported, turns=0)
-    answer = r.ToolAnswered(parent.call.since, message, usage) if message else r.Spent(usage)
+    answer = (
+        r.ToolAnswered(parent.call.since, message, usage) if message else r.Spent(usage, child=True)
+    )
     return r.Outgoing(
         input=answer, incarnation=parent.incarnation, id=id, agent=parent.agent, key=parent.key
     )

@@ -37,6 +37,8 @@ class Kit:
         self.limits = terms.limits
         self.private = terms.private
         self.peers = family if terms.closed else None
+        self.version = ".".join(f"{number:020}" for number in terms.version)  # sorts as text
+        self.retain_ms = int(agent.retain.total_seconds() * 1000) if agent.retain else None
         self.inheritable: list[Hook] = []  # from any agent that has this one as a sub-agent
 
         self._finish = finish_tool(agent._output)
@@ -160,6 +162,7 @@ class Terms(NamedTuple):
     tools: Sequence[Tool] = ()
     private: bool = False
     closed: bool = True
+    version: tuple[int, ...] = ()
 
 
 def make_kits(agents: Sequence[Agent], terms: Terms) -> list[Kit]:
@@ -175,6 +178,7 @@ def make_kits(agents: Sequence[Agent], terms: Terms) -> list[Kit]:
         kit = family[agent.name]
         if parent:
             passed = [h for h in (*parent.inheritable, *parent.agent.hooks) if h.inherit]
+            kit.retain_ms = kit.retain_ms or (None if agent in agents else parent.retain_ms)
             kit.inheritable = list(dict.fromkeys([*kit.inheritable, *passed]))
             kit.tools = {tool.name: tool for hook in passed for tool in hook.tools} | kit.tools
         queue += [(child, kit) for child in agent.agents]

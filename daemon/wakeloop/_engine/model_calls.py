@@ -13,18 +13,21 @@ from .._core.instance import Instance
 from .._core.messages import is_blank, result_of
 from .._core.state import Failure
 from .._core.transcript import with_sound_ids
+from .._core.usage import NO_USAGE
 from .._core.values import clean, encode
 from .._store.base import Store
 from .._tasks import backoff
-from ..models import ModelReply, ModelRequest, ModelStream
+from ..models import Model, ModelReply, ModelRequest, ModelStream
 from .kit import Kit
+from .throttle import Throttle, Throttles
 
 MAX_CUTOFFS = 2
 
 
 class ModelCall:
-    def __init__(self, kit: Kit, store: Store, instance: Instance) -> None:
+    def __init__(self, kit: Kit, store: Store, throttles: Throttles, instance: Instance) -> None:
         self._kit, self._store, self._instance = kit, store, instance
+        self._throttles = throttles
         self.stream = ModelStream(self._heard)
         self._unsent: list[str] = []
         self._sender: asyncio.Task[None] | None = None
@@ -39,16 +42,35 @@ class ModelCall:
             timeout=kit.limits.model_silence_seconds,
         )
 
-        async def attempt() -> r.Responded:
-            return self._responded(await kit.model(i.model).respond(request, self.stream))
-
         try:
-            return [await usercode.call(attempt, math.inf)]
-        except usercode.Raised as raised:
-            return [self._failed(raised)]
+            model = kit.model(i.model)
+        except SetupError as error:
+            return [self._failed(usercode.Raised(error))]
+        throttle = self._throttles.of(model)
+        try:
+            async with throttle.places:
+                return [await self._attempt(model, request, throttle)]
         finally:
             if self._sender:
                 await self._sender
+
+    async def _attempt(self, model: Model, request: ModelRequest, throttle: Throttle) -> r.Record:
+        if throttle.closed_until > self._store.now():  # wait in Redis, not in a worker
+            why = Failure(kind=r.HELD_BACK, message=f"{model.name} is refusing other calls.")
+            return r.Retrying(self._instance.model_call, NO_USAGE, why, throttle.closed_until)
+
+        async def respond() -> r.Responded:
+            return self._responded(await model.respond(request, self.stream))
+
+        try:
+            responded: r.Responded = await usercode.call(respond, math.inf)
+        except usercode.Raised as raised:
+            failed = self._failed(raised)
+            if isinstance(raised.error, ModelError):
+                throttle.failed(raised.error, getattr(failed, "until", 0))
+            return failed
+        throttle.answered()
+        return responded
 
     def _responded(self, reply: ModelReply) -> r.Responded:
         i, usage = self._instance, replace(self.stream.usage, turns=1)

@@ -73,7 +73,9 @@ async def _invoke(kit: Kit, i: Instance, call: ToolCall, context: ToolContext) -
     except Exception as error:
         raise ToolError(f"Invalid arguments for {call.name}: {error}") from None
     try:
-        return await usercode.call(partial(_off_the_loop, bound, tool), timeout)
+        return await usercode.call(
+            partial(_off_the_loop, bound, tool), timeout, f"The tool {call.name!r}"
+        )
     except usercode.TimedOut:
         raise ToolError(f"{call.name} timed out after {timeout:g} s. {UNKNOWN_OUTCOME}") from None
     except usercode.Raised as raised:

@@ -2,7 +2,7 @@
 
 from .._core import records as r
 from .._core.instance import Address, Instance
-from .._store.journal import Journal
+from .._store.journal import Journal, Trimmed
 
 POLL_SECONDS = 0.2  # only another daemon's commits need polling for
 
@@ -26,8 +26,12 @@ class RunWatch:
             else:
                 continue
             self.records += records
-            if over and (loaded := await self._journal.load(self._address, at=entry.seq)):
-                return loaded.instance
+            if over:
+                try:
+                    loaded = await self._journal.load(self._address, at=entry.seq)
+                except Trimmed:
+                    loaded = await self._journal.load(self._address)
+                return loaded.instance if loaded else None
         return None
 
     def _takes_message(self, record: r.Record) -> bool:

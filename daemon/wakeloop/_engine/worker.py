@@ -29,6 +29,7 @@ from .kin import tell_family
 from .kit import Kit
 from .notifications import notifications
 from .sends import next_sends
+from .trial import POISON, Trial
 from .work import Work
 
 if TYPE_CHECKING:
@@ -49,6 +50,9 @@ class Worker:
         self.asleep = False
         self._engine, self._kit, self._store = engine, kit, engine.store
         self._backlog = Backlog(partial(self._persist, self._store.peek, lease), kit.limits)
+        self._trial = Trial(
+            partial(self._persist, self._store.note_retries, lease.address), engine.dock
+        )
         self._bell = Bell()
         self._share = 0  # of the daemon's time, in commits
         self._due_since: int | None = None
@@ -71,6 +75,7 @@ class Worker:
         """Returns when the instance is next due, as far as this worker knows."""
         released = False
         try:
+            await self._stand_trial()
             if loaded := await self._persist(self._engine.journal.load, self.lease.address):
                 self._loaded = loaded
                 async with anyio.create_task_group() as tasks:
@@ -81,14 +86,22 @@ class Worker:
         except anyio.get_cancelled_exc_class():
             if not released:  # let the next daemon in at once
                 with anyio.move_on_after(1, shield=True), suppress(StoreError, LeaseLost):
+                    await self._trial.close()
                     await self._store.release(self.lease, self._store.now(), None)
             raise
+        finally:
+            self._trial.leave()
         return None
 
+    async def _stand_trial(self) -> None:
+        address = self.lease.address
+        if self.lease.abandoned and address not in self._engine.outlived:
+            origin = await self._persist(self._store.origin, address)
+            await self._trial.open(origin.retries if origin else 0)
+
     async def _drive(self, tasks: TaskGroup) -> int | None:
-        journal, courier = self._engine.journal, self._engine.courier
-        self._work = Work(self._kit, journal, courier, tasks, self._hand_in, self._bell.ring)
-        with suppress(LeaseLost):
+        self._work = Work(self._kit, self._engine, tasks, self._hand_in, self._bell.ring)
+        try:
             while True:
                 if await self._step() or self._work.deliveries:
                     continue
@@ -97,7 +110,9 @@ class Worker:
                     await self._sleep_until(due)
                 elif await self._release(due):
                     return 0 if self._yielding else due
-        return None
+        except LeaseLost:
+            self._engine.outlived.add(self.lease.address)
+            return None
 
     async def _sleep_until(self, due: int | None) -> None:
         self.asleep = not self._backlog.stale
@@ -110,6 +125,7 @@ class Worker:
         unless: Lane | None = self._backlog.last_lane(self._instance)
         if self._yielding:
             due, unless = self._store.now(), None
+        await self._trial.close()
         self._backlog.stale = False
         released = await self._persist(self._store.release, self.lease, due, unless)
         self._backlog.stale |= not released
@@ -151,7 +167,14 @@ class Worker:
                 draft.add(record)
         if draft.instance.definition != (definition := self._kit.definition(draft.instance.setup)):
             draft.add(definition)
-        chain = Chain(self._kit, self._store, draft)
+        if self._trial.guilty:
+            draft.add(r.Failed(POISON, unfinished=changed))
+            await self._commit(draft, pending)
+            await self._trial.close()
+            return True
+        if pending and pending.lane == Lane.OTHER:
+            self._engine.observer.woke(draft.instance, draft.instance.now - pending.time)
+        chain = Chain(self._kit, self._store, draft, self._engine.observer)
         patches = [record for record in records if applied and isinstance(record, r.Patched)]
         await chain.run(changed, patches, partial(self._may_act, draft, pending))
 
@@ -175,7 +198,7 @@ class Worker:
             return pending, r.decode(pending.body)
         if i.held or self._yielding:
             return None, []
-        if orphan := self._work.orphan(i):
+        if orphan := self._work.orphan(i, may_rerun=not self._trial.guilty):
             return None, [orphan]
         if (alarm := next_alarm(i)) and alarm[0] <= min(i.now, pending.time if pending else i.now):
             return None, [alarm[1]]
@@ -202,9 +225,11 @@ class Worker:
         commit, instance = draft.seal()
         if not commit.records:
             return False
-        write, loaded = prepare(self._loaded, commit, instance)
+        write, loaded = prepare(self._loaded, commit, instance, self._kit.agent.max_log)
         write = write._replace(
-            input_id=pending.id if pending else "", starts_work=draft.starts_work
+            version=self._kit.version,
+            input_id=pending.id if pending else "",
+            starts_work=draft.starts_work,
         )
 
         self._backlog.stale = False
@@ -214,6 +239,9 @@ class Worker:
         self._share += _COMMITS_WORTH_AN_ACTION if write.starts_work else 1
         if write.starts_work or not instance.next_action:
             self._due_since = None
+        # It is past what it died at once a result is in, or an input with nothing in flight.
+        if pending and (pending.lane == Lane.RESULT or not (old.model_call or old.in_flight)):
+            await self._trial.close()
         self._work.follow(instance, commit.records)
         self._engine.committed(self._kit, instance, commit)
         return True

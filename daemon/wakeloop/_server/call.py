@@ -13,6 +13,7 @@ from .._core.instance import Address, Instance
 from .._core.state import spelled_out
 from .._engine.watch import POLL_SECONDS
 from .._ingest.sources import Rejected
+from .._store.journal import Trimmed
 from .bodies import read_request
 from .replies import json_reply
 from .service import SERVICE
@@ -58,7 +59,10 @@ class Call:
         return _convert(request.json() if request.body.strip() else {}, kind, "body", strict=True)
 
     async def instance(self, at: int | None = None) -> Instance:
-        loaded = await self.engine.journal.load(self.address, at)
+        try:
+            loaded = await self.engine.journal.load(self.address, at)
+        except Trimmed as error:
+            raise Rejected(410, f"{error} Its agent has max_log=.") from None
         if loaded is None:
             raise Rejected(
                 404,

@@ -11,11 +11,14 @@ from .openapi import document
 from .replies import as_problems, json_reply, problem
 from .routes import ENDPOINTS, Endpoint
 from .service import SERVICE, Service
+from .telemetry import Telemetry
+from .telemetry.http import TELEMETRY, observed
 
 
 def make_http_app(service: Service) -> web.Application:
-    app = web.Application(middlewares=[as_problems])
+    app = web.Application(middlewares=[observed, as_problems])
     app[SERVICE] = service
+    app[TELEMETRY] = service.engine.observer = Telemetry()
     for endpoint in ENDPOINTS:
         path = endpoint.path.replace("}", ":[^/]+}")  # the default pattern leaves out braces
         app.router.add_route(endpoint.method, path, partial(_handle, endpoint))

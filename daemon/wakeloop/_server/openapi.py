@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from .routes import ENDPOINTS, EVENT_STREAM, Endpoint
+from .routes import ENDPOINTS, Endpoint
 from .schemas import Problem
 
 
@@ -24,8 +24,8 @@ class _Schemas:
         return schemas[0] if len(schemas) == 1 else {"anyOf": list(schemas)}
 
     def content(self, kind: Any, media_type: str = "application/json") -> dict[str, Any]:
-        if kind == EVENT_STREAM:
-            return {"content": {EVENT_STREAM: {"schema": {"type": "string"}}}}
+        if isinstance(kind, str):  # a media type
+            return {"content": {kind: {"schema": {"type": "string"}}}}
         return {} if kind is None else {"content": {media_type: {"schema": self.of(kind)}}}
 
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from .._core.state import State
-from . import answering, health, reading, steering, streaming, webhooks
+from . import answering, dead_letters, health, reading, steering, streaming, webhooks
 from . import schemas as s
 from .call import Call
+from .telemetry.http import metrics
 
 
 class Endpoint(NamedTuple):
@@ -26,7 +27,6 @@ class Endpoint(NamedTuple):
 
 _I = "/v1/agents/{agent}/{key}"
 _STATE = {200: State, 202: State}
-EVENT_STREAM = "text/event-stream"
 
 ENDPOINTS = [
     Endpoint("POST", "/webhooks/{source}", webhooks.receive, {200: s.Accepted}, body=Any),
@@ -52,7 +52,13 @@ ENDPOINTS = [
     Endpoint("POST", f"{_I}/interrupt", steering.interrupt, _STATE, body=s.ControlBody),
     Endpoint("POST", f"{_I}/cancel-tools", steering.cancel_tools, _STATE, body=s.ControlBody),
     Endpoint("POST", f"{_I}/calls/{{id}}", answering.answer_call, _STATE, body=s.AnswerBody),
-    Endpoint("GET", "/v1/feed", streaming.follow, {200: EVENT_STREAM}, s.FeedQuery),
+    Endpoint(
+        "GET", "/v1/dead-letters", dead_letters.list_dead_letters, {200: dead_letters.DeadLetters}
+    ),
+    Endpoint("POST", "/v1/dead-letters/{id}", dead_letters.resend_dead_letter, {204: None}),
+    Endpoint("DELETE", "/v1/dead-letters/{id}", dead_letters.drop_dead_letter, {204: None}),
+    Endpoint("GET", "/v1/feed", streaming.follow, {200: "text/event-stream"}, s.FeedQuery),
     Endpoint("GET", "/healthz", health.alive, {200: s.Health}),
     Endpoint("GET", "/readyz", health.ready, {200: s.Health}),
+    Endpoint("GET", "/metrics", metrics, {200: "text/plain"}),
 ]

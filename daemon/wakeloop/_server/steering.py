@@ -13,9 +13,8 @@ from .._core import records as r
 from .._core.errors import suggest
 from .._core.events import Event, random_id
 from .._core.messages import Message, as_prompt
-from .._core.values import encode
 from .._engine.agent import as_context, as_url
-from .._engine.kin import farewells
+from .._engine.removal import remove
 from .._engine.watch import POLL_SECONDS, RunWatch
 from .._ingest.sources import Rejected
 from .._store.mailbox import TooLarge, message_id
@@ -166,7 +165,5 @@ async def delete(call: Call) -> web.Response:
 
     Its sub-agents are stopped, and its parent gets an error.
     """
-    for send in farewells(await call.instance()):
-        await call.engine.mailbox.relay(send)
-    await call.engine.store.delete(call.address, encode([r.Deleted()]))
+    await remove(call.engine, await call.instance())
     return web.Response(status=204)

@@ -31,10 +31,11 @@ class Input(NamedTuple):
     aliases: Sequence[str] = ()
     incarnation: str = ""  # if set, the input is for that incarnation or for nobody
     quiet: bool = False  # the lease's holder is the sender, and needs no hint
+    max_instances: int | None = None  # of its agent, if not the general limit
 
 
 class Receipt(NamedTuple):
-    outcome: Literal["stored", "duplicate", "full", "gone"]
+    outcome: Literal["stored", "duplicate", "full", "crowded", "gone"]
     pending: int = 0
 
 
@@ -52,6 +53,7 @@ Front = list[Pending]
 class Lease(NamedTuple):
     address: Address
     token: str
+    abandoned: bool = False  # the one before it ran out, so its holder may have died
 
 
 class Claims(NamedTuple):
@@ -76,6 +78,9 @@ class Write(NamedTuple):
     starts_work: bool = False
     has_effects: bool = False  # a tool or a send follows, so a failover must not lose this
     snapshot: bytes = b""
+    log_start: int = 0  # with a snapshot: drop the commits before this one
+    version: str = ""
+    dead_letters: Mapping[str, bytes] = {}
 
 
 class Entry(NamedTuple):
@@ -102,6 +107,7 @@ class Origin(NamedTuple):
     seq: int
     pending: int
     snapshot: bytes
+    retries: int = 0
 
 
 class Listed(NamedTuple):
@@ -130,8 +136,18 @@ class Store(Protocol):
     async def put(self, address: Address, input: Input) -> Receipt:
         """Store an input and mark its instance ready, creating it if need be."""
 
-    async def claim(self, agent: str, count: int, lease_ms: int, key: str = "") -> Claims:
-        """Lease up to `count` instances that are due, or just the one with `key`."""
+    async def claim(
+        self, agent: str, count: int, lease_ms: int, key: str = "", version: str = ""
+    ) -> Claims:
+        """Lease up to `count` instances that are due, or just the one with `key`.
+
+        With a `version`, pass over those whose last commit had one that sorts after it.
+        """
+
+    async def backlog(self, agent: str) -> tuple[int, int]:
+        """How many instances are due and unclaimed, and since when the first of them has been."""
+
+    async def note_retries(self, address: Address, retries: int) -> None: ...
 
     async def renew(self, leases: Sequence[Lease], lease_ms: int) -> set[Lease]:
         """Extend leases, and return those that are lost."""
@@ -152,8 +168,19 @@ class Store(Protocol):
 
     async def log(self, address: Address, after: int, count: int) -> list[Entry]: ...
 
-    async def delete(self, address: Address, records: bytes) -> bool:
-        """Remove every trace of an instance, and put `records` in the feed."""
+    async def delete(self, address: Address, records: bytes, only_at: int | None = None) -> bool:
+        """Remove every trace of an instance, and put `records` in the feed.
+
+        With `only_at`, do so only if that is its last commit and nothing is due for it.
+        """
+
+    async def dead_letters(self, count: int) -> list[bytes]: ...
+
+    async def count_dead_letters(self) -> int: ...
+
+    async def dead_letter(self, id: str) -> bytes | None: ...
+
+    async def drop_dead_letter(self, id: str) -> None: ...
 
     async def instances(
         self, agent: str, status: str | None, before: tuple[int, str] | None, count: int

@@ -4,9 +4,12 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
+import msgspec
+
 from .._config import MIB
 from .._core import records as r
 from .._core import snapshot
+from .._core.errors import WakeloopError
 from .._core.events import INBOX, random_id
 from .._core.fold import fold
 from .._core.instance import Address, Instance
@@ -25,6 +28,20 @@ class Loaded(NamedTuple):
     instance: Instance
     replay_bytes: int = 0  # what a cold load reads: the last snapshot and the log after it
     next_weighing: int = SMALLEST_SNAPSHOT_GAP  # the `replay_bytes` at which to weigh a snapshot
+
+
+class Buried(msgspec.Struct):
+    """A dead letter, as the store keeps it."""
+
+    agent: str
+    key: str
+    time: int
+    send: r.Outgoing
+    why: str
+
+
+class Trimmed(WakeloopError):
+    """The commits that this needs are no longer in the log."""
 
 
 class Journal:
@@ -60,18 +77,24 @@ class Journal:
         loaded = Loaded(Instance(*address, origin.incarnation))
         if cached and known[0] == origin.incarnation and known[1] <= last:
             loaded = cached
-        if origin.snapshot and (taken := snapshot.load(origin.snapshot)) and taken.seq <= last:
+        if origin.snapshot and (taken := snapshot.load(origin.snapshot)).seq <= last:
             loaded = _weighed(taken, len(origin.snapshot), len(origin.snapshot))
         if loaded.instance.seq == last:
             return loaded
 
         instance, size = loaded.instance, loaded.replay_bytes
         async for entry in self.entries(address, instance.seq, last):
+            if entry.seq != instance.seq + 1:
+                break
             instance = fold(instance, r.Commit(entry.seq, entry.time, r.decode(entry.records)))
             size += len(entry.records)
         after = await self.store.origin(address)
         if after is None or after.incarnation != origin.incarnation:
             return await self.load(address, at)  # it was deleted while we read
+        if instance.seq < last:
+            if at is None and after.seq > origin.seq:
+                return await self.load(address)  # it was trimmed while we read
+            raise Trimmed(f"The log of {address} no longer has commit {instance.seq + 1}.")
         return Loaded(instance, size, loaded.next_weighing)
 
     async def entries(
@@ -81,17 +104,20 @@ class Journal:
             count = _PAGE if last is None else min(_PAGE, last - after)
             page = await self.store.log(address, after, count)
             for entry in page:
-                yield entry
+                if last is None or entry.seq <= last:
+                    yield entry
             if len(page) < count:
                 return
-            after += count
+            after = page[-1].seq
 
 
 def _weighed(instance: Instance, replay_bytes: int, state_bytes: int) -> Loaded:
     return Loaded(instance, replay_bytes, replay_bytes + max(state_bytes, SMALLEST_SNAPSHOT_GAP))
 
 
-def prepare(before: Loaded, commit: r.Commit, instance: Instance) -> tuple[Write, Loaded]:
+def prepare(
+    before: Loaded, commit: r.Commit, instance: Instance, max_log: int | None = None
+) -> tuple[Write, Loaded]:
     """What to store for a commit, and what will have been loaded once it is stored."""
     old, records = before.instance, encode(commit.records)
     after = Loaded(instance, before.replay_bytes + len(records), before.next_weighing)
@@ -100,9 +126,10 @@ def prepare(before: Loaded, commit: r.Commit, instance: Instance) -> tuple[Write
     # commit stays flat. A snapshot is kept only if it halves the cost of waking: one of a
     # transcript that only grows would double the storage for nothing.
     taken = b""
-    if after.replay_bytes > after.next_weighing and instance.undo is None:
+    trims = bool(max_log and commit.seq > max_log and commit.seq % max_log == 0)
+    if (trims or after.replay_bytes > after.next_weighing) and instance.undo is None:
         state = snapshot.dump(instance)
-        taken = state if 2 * len(state) < after.replay_bytes else b""
+        taken = state if trims or 2 * len(state) < after.replay_bytes else b""
         after = _weighed(instance, len(taken) or after.replay_bytes, len(state))
 
     usage = sum(filter(None, map(r.usage_of, commit.records)), NO_USAGE)
@@ -119,6 +146,12 @@ def prepare(before: Loaded, commit: r.Commit, instance: Instance) -> tuple[Write
         usage=None if usage == NO_USAGE else usage,
         has_effects=any(map(_has_effects, commit.records)),
         snapshot=taken,
+        log_start=commit.seq - max_log + 1 if max_log and trims else 0,
+        dead_letters={
+            x.send.id: encode(Buried(*instance.address, commit.time, x.send, x.why))
+            for x in commit.records
+            if isinstance(x, r.DeadLetter)
+        },
     ), after
 
 

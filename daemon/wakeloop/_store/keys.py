@@ -29,6 +29,7 @@ class Keys:
         self.feed = f"{prefix}:feed"
         self.feed_meter = f"{prefix}:feed-meter"  # hash: bytes in the feed, and what was trimmed
         self.feed_parts = f"{prefix}:feed-parts"  # list: "last id, bytes" of each run of entries
+        self.dead = f"{prefix}:dead"  # hash: a send's id -> its dead letter
         self.cursors = f"{prefix}:cursors"  # hash: pull source -> cursor
         self.refusals = f"{prefix}:refusals"  # list, capped
         # A server's databases share its channels.
@@ -48,7 +49,8 @@ class Keys:
         return self._of("ext", address)
 
     def guard(self, address: Address) -> str:
-        """Hash: `incarnation`, `seq`, the last `commit`'s id, pending `bytes`, `snapshot` seq."""
+        """Hash: `incarnation`, `seq`, the last `commit`'s id, pending `bytes`, the seq of the
+        `snapshot`, the app's `version`, and `retries` since a holder died."""
         return self._of("guard", address)
 
     def pending(self, address: Address) -> str:

@@ -1,7 +1,9 @@
 """Address records to an instance: which lane they take, and when one is a duplicate."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import msgspec
@@ -19,14 +21,25 @@ from .base import REMEMBER_IDS_MS, Input, Lane, Store
 
 # An input with no id of its sender's is remembered only for as long as we might resend it.
 _RESEND_MS = 60_000
+_trace: ContextVar[str] = ContextVar("trace", default="")
 
 
 class BacklogFull(WakeloopError):
-    """An instance has as many pending inputs as it may."""
+    """An instance has as many pending inputs as it may, or its agent as many instances."""
 
 
 class TooLarge(WakeloopError, ValueError):
     """An input can never fit."""
+
+
+@contextmanager
+def traced(traceparent: str) -> Iterator[None]:
+    """Store this trace with the messages and events that are posted inside."""
+    token = _trace.set(traceparent)
+    try:
+        yield
+    finally:
+        _trace.reset(token)
 
 
 def _digest(address: Address, *parts: object) -> str:
@@ -43,10 +56,18 @@ class Mailbox:
     def __init__(self, store: Store, limits: Limits) -> None:
         self.store = store
         self.limits = limits
+        self.max_instances: dict[str, int | None] = {}
 
     async def _put(self, address: Address, input: Input) -> bool:
         self.limits.check_key(address.key)
-        receipt = await self.store.put(address, input)
+        cap = self.max_instances.get(address.agent)
+        receipt = await self.store.put(address, input._replace(max_instances=cap))
+        if receipt.outcome == "crowded":
+            limit = f"max_instances={cap}" if cap else self.limits.cite("instances")
+            raise BacklogFull(
+                f"The agent {address.agent!r} has as many instances as it may ({limit}). "
+                "Remove some, give it retain=, or raise the limit."
+            )
         if receipt.outcome == "full":
             limits = f"{self.limits.cite('pending_inputs')}, {self.limits.cite('pending_bytes')}"
             raise BacklogFull(
@@ -64,7 +85,9 @@ class Mailbox:
         remember: bool = False,
         ext: Mapping[str, Any] | None = None,
     ) -> bool:
-        body = self._readable(r.MessageReceived(message, id, self._checked_ext(ext or {})))
+        body = self._readable(
+            r.MessageReceived(message, id, self._checked_ext(ext or {}), trace=_trace.get())
+        )
         remember_ms = REMEMBER_IDS_MS if remember else _RESEND_MS
         return await self._put(address, Input(id, Lane.OTHER, body, remember_ms))
 
@@ -76,7 +99,7 @@ class Mailbox:
         self._checked_ext({name: event for name in into if name != INBOX})
         aliases = [self.limits.check_key(alias) for alias in event.aliases]
         id = _digest(address, "event", event.source, event.id)
-        body = self._readable(r.EventReceived(event, tuple(into), hops))
+        body = self._readable(r.EventReceived(event, tuple(into), hops, _trace.get()))
         return await self._put(address, Input(id, Lane.OTHER, body, REMEMBER_IDS_MS, aliases))
 
     async def ext(self, address: Address, changes: Mapping[str, Any]) -> bool:

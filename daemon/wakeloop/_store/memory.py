@@ -33,6 +33,12 @@ class _Stored:
     last_commit: str = ""
     snapshot: tuple[int, bytes] = (0, b"")
     token: str | None = None
+    version: str = ""
+    retries: int = 0
+
+    @property
+    def seq(self) -> int:
+        return self.log[-1].seq if self.log else 0
 
     @property
     def pending(self) -> int:
@@ -62,6 +68,7 @@ class MemoryStore:
         self._feed_grew: anyio.Event | None = None
         self._listeners: defaultdict[str, list[Callable[[Any], None]]] = defaultdict(list)
         self._leaders: dict[str, tuple[str, int]] = {}
+        self._dead: dict[str, bytes] = {}
         self._cursors: dict[str, str] = {}
         self._refusals: deque[bytes] = deque(maxlen=base.REFUSALS_KEPT)
 
@@ -102,6 +109,11 @@ class MemoryStore:
         if input.lane == Lane.OTHER and (too_many or (stored.pending and too_big)):
             return base.Receipt("full", stored.pending)
 
+        if input.lane == Lane.OTHER and address not in self._instances:
+            siblings = sum(each.agent == address.agent for each in self._instances)
+            if siblings >= (input.max_instances or self._limits.instances):
+                return base.Receipt("crowded")
+
         self._instances[address] = stored
         stored.lanes[input.lane][input.id] = base.Pending(input.id, input.lane, now, input.body)
         stored.pending_bytes += len(input.body)
@@ -115,16 +127,30 @@ class MemoryStore:
             self._notify("hints", address)
         return base.Receipt("stored", stored.pending)
 
-    async def claim(self, agent: str, count: int, lease_ms: int, key: str = "") -> Claims:
+    async def claim(
+        self, agent: str, count: int, lease_ms: int, key: str = "", version: str = ""
+    ) -> Claims:
         await checkpoint()
         now, due = self.now(), self._due[agent]
-        keys = [each for each in due if key in ("", each)]
+        stored = {each: self._instances[Address(agent, each)] for each in due if key in ("", each)}
+        keys = [each for each in stored if not version or stored[each].version <= version]
         leases = []
         for each in sorted((k for k in keys if due[k] <= now), key=due.__getitem__)[:count]:
-            leases.append(Lease(Address(agent, each), secrets.token_hex(8)))
-            self._instances[leases[-1].address].token = leases[-1].token
+            abandoned, stored[each].token = (
+                bool(stored[each].token),
+                (token := secrets.token_hex(8)),
+            )
+            leases.append(Lease(Address(agent, each), token, abandoned))
             due[each] = now + lease_ms
         return Claims(leases, min((due[each] for each in keys), default=None))
+
+    async def backlog(self, agent: str) -> tuple[int, int]:
+        times = [time for time in self._due[agent].values() if time <= self.now()]
+        return len(times), min(times, default=self.now())
+
+    async def note_retries(self, address: Address, retries: int) -> None:
+        if stored := self._instances.get(address):
+            stored.retries = retries
 
     async def renew(self, leases: Sequence[Lease], lease_ms: int) -> set[Lease]:
         lost = set()
@@ -144,7 +170,7 @@ class MemoryStore:
         stored, (agent, key) = self._leased(lease), lease.address
         if stored.last_commit == write.id:
             return stored.front()
-        if len(stored.log) != write.seq - 1:
+        if stored.seq != write.seq - 1:
             raise LeaseLost
         if write.starts_work and stored.lanes[Lane.HOLD].keys() - {write.input_id}:
             raise base.Overtaken
@@ -158,6 +184,9 @@ class MemoryStore:
                 stored.pending_bytes -= len(applied.body)
         if write.snapshot:
             stored.snapshot = (write.seq, write.snapshot)
+            stored.log = [entry for entry in stored.log if entry.seq >= write.log_start]
+        stored.version = write.version or stored.version
+        self._dead.update(write.dead_letters)
         self._aliases.update({(agent, alias): key for alias in write.aliases})
         if write.usage:
             for window in base.WINDOW_MS:
@@ -198,18 +227,39 @@ class MemoryStore:
             return None
         taken, snapshot = stored.snapshot
         newer = known is not None and (known[0] != stored.incarnation or taken > known[1])
-        return base.Origin(stored.incarnation, len(stored.log), stored.pending, snapshot * newer)
+        given = snapshot if newer else b""
+        return base.Origin(stored.incarnation, stored.seq, stored.pending, given, stored.retries)
 
     async def log(self, address: Address, after: int, count: int) -> list[Entry]:
         stored = self._instances.get(address)
-        return stored.log[after : after + count] if stored else []
+        if not (stored and stored.log):
+            return []
+        start = max(0, after + 1 - stored.log[0].seq)
+        return stored.log[start : start + count]
 
-    async def delete(self, address: Address, records: bytes) -> bool:
-        if (stored := self._instances.pop(address, None)) is None:
+    async def dead_letters(self, count: int) -> list[bytes]:
+        return list(self._dead.values())[:count]
+
+    async def count_dead_letters(self) -> int:
+        return len(self._dead)
+
+    async def dead_letter(self, id: str) -> bytes | None:
+        return self._dead.get(id)
+
+    async def drop_dead_letter(self, id: str) -> None:
+        self._dead.pop(id, None)
+
+    async def delete(self, address: Address, records: bytes, only_at: int | None = None) -> bool:
+        if (stored := self._instances.get(address)) is None:
             return False
+        if only_at is not None and (
+            only_at != stored.seq or address.key in self._due[address.agent]
+        ):
+            return False
+        del self._instances[address]
         self._due[address.agent].pop(address.key, None)
         self._aliases = {a: key for a, key in self._aliases.items() if (a[0], key) != address}
-        self._publish(address, stored, Entry(len(stored.log) + 1, self.now(), "deleted", records))
+        self._publish(address, stored, Entry(stored.seq + 1, self.now(), "deleted", records))
         self._notify("hints", address)
         return True
 

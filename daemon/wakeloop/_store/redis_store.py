@@ -95,27 +95,48 @@ class RedisStore:
         k, agent = self._shard(address), address.agent
         keys = [k.guard(address), k.pending(address), k.inputs(address), k.seen(address, input.id)]
         keys += [k.due(agent), k.leases(agent), k.aliases(agent), k.names(address)]
+        keys += [k.instances(agent)]
+        room = -(-(input.max_instances or self._limits.instances) // self.shards)
         args = [
             *(*address, k.hints, input.id, int(input.lane), input.body, input.remember_ms),
             *(input.incarnation, int(input.quiet), secrets.token_hex(8)),
-            *(self._limits.pending_inputs, self._limits.pending_bytes, *_counted(input.aliases)),
+            *(
+                self._limits.pending_inputs,
+                self._limits.pending_bytes,
+                room,
+                *_counted(input.aliases),
+            ),
         ]
         outcome, (pending,) = await self._run(
             "put", keys, args, grows=input.lane == Lane.OTHER, durable=True
         )
         return base.Receipt(outcome, pending)
 
-    async def claim(self, agent: str, count: int, lease_ms: int, key: str = "") -> Claims:
+    async def claim(
+        self, agent: str, count: int, lease_ms: int, key: str = "", version: str = ""
+    ) -> Claims:
         leases: list[Lease] = []
         due: list[int] = []
         self._first_claimed = first = (self._first_claimed + 1) % self.shards
         for k in self._keys[first:] + self._keys[:first]:
             token = secrets.token_hex(8)
-            args: list[Argument] = [token, count - len(leases), lease_ms, key]
+            args: list[Argument] = [token, count - len(leases), lease_ms, key, version]
+            args += [k.guard(Address(agent, ""))]
             _, (keys, next_due) = await self._run("claim", [k.due(agent), k.leases(agent)], args)
-            leases += [Lease(Address(agent, each.decode()), token) for each in keys]
+            leases += [
+                Lease(Address(agent, each.decode()), token, bool(lost)) for each, lost in keys
+            ]
             due += [next_due] if next_due >= 0 else []
         return Claims(leases, min(due, default=None))
+
+    async def backlog(self, agent: str) -> tuple[int, int]:
+        now = self.now()
+        counts = await self._on_each_shard(lambda k: ["ZCOUNT", k.due(agent), "-inf", now])
+        firsts = await self._on_each_shard(lambda k: ["ZRANGE", k.due(agent), 0, 0, "WITHSCORES"])
+        return sum(counts), min((int(first[1]) for first in firsts if first), default=now)
+
+    async def note_retries(self, address: Address, retries: int) -> None:
+        await self._run("retries", [self._shard(address).guard(address)], [retries])
 
     async def renew(self, leases: Sequence[Lease], lease_ms: int) -> set[Lease]:
         async def lost(lease: Lease) -> bool:
@@ -139,18 +160,20 @@ class RedisStore:
         keys += [k.log(address), k.head(address), k.ext(address), k.snapshot(address)]
         keys += [k.names(address), k.aliases(agent), k.usage(agent), k.instances(agent)]
         keys += [k.instances(agent, write.old_status), k.instances(agent, write.status)]
-        keys += [k.feed, k.feed_meter, k.feed_parts]
+        keys += [k.feed, k.feed_meter, k.feed_parts, k.dead]
         amounts = msgspec.structs.asdict(write.usage) if write.usage else {}
         windows = {each: base.window_number(each, write.time) for each in base.WINDOW_MS if amounts}
         args = [
             *(*address, lease.token, write.id, write.seq, write.time, write.status, write.records),
             *(write.input_id, int(write.starts_work), write.snapshot, self._limits.feed_bytes),
+            *(write.version, write.log_start),
             *_counted(chain(*write.head.items())),
             *_counted(chain(*((name, v) for name, v in write.ext.items() if v is not None))),
             *_counted(name for name, value in write.ext.items() if value is None),
             *_counted(write.aliases),
             *_counted(chain(*windows.items())),
             *_counted(chain(*amounts.items())),
+            *_counted(chain(*write.dead_letters.items())),
         ]
         outcome, rest = await self._run_leased("commit", keys, args, durable=write.has_effects)
         if outcome == "overtaken":
@@ -184,15 +207,28 @@ class RedisStore:
         entries = await self._link.call("XRANGE", log, f"{after + 1}-0", "+", "COUNT", count)
         return [_entry(id.partition(b"-")[0], _fields(flat)) for id, flat in entries]
 
-    async def delete(self, address: Address, records: bytes) -> bool:
+    async def delete(self, address: Address, records: bytes, only_at: int | None = None) -> bool:
         k, agent = self._shard(address), address.agent
         keys = [k.guard(address), k.names(address), k.aliases(agent), k.leases(agent)]
         keys += [k.feed, k.feed_meter, k.feed_parts]
         keys += [of(address) for of in (k.log, k.head, k.ext, k.pending, k.inputs, k.snapshot)]
         keys += [k.due(agent), *(k.instances(agent, s) for s in (None, *get_args(Status)))]
         args: list[Argument] = [*address, k.hints, records, self._limits.feed_bytes]
-        outcome, _ = await self._run("delete", keys, args)
+        outcome, _ = await self._run("delete", keys, [*args, "" if only_at is None else only_at])
         return bool(outcome == "ok")
+
+    async def dead_letters(self, count: int) -> list[bytes]:
+        some = await self._on_each_shard(lambda k: ["HRANDFIELD", k.dead, count, "WITHVALUES"])
+        return [letter for flat in some for letter in flat[1::2]][:count]
+
+    async def count_dead_letters(self) -> int:
+        return sum(await self._on_each_shard(lambda k: ["HLEN", k.dead]))
+
+    async def dead_letter(self, id: str) -> bytes | None:
+        return next(filter(None, await self._on_each_shard(lambda k: ["HGET", k.dead, id])), None)
+
+    async def drop_dead_letter(self, id: str) -> None:
+        await self._on_each_shard(lambda k: ["HDEL", k.dead, id])
 
     async def instances(
         self, agent: str, status: str | None, before: tuple[int, str] | None, count: int

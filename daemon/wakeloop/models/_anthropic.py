@@ -71,6 +71,7 @@ class Anthropic(Provider):
         api_key: Defaults to `ANTHROPIC_API_KEY`.
         max_tokens: Room for an answer, thinking included. It doubles, twice, for one that is cut.
         cache: Whether to use prompt caching.
+        max_concurrent: Calls at once in one daemon; the rest queue.
         price: For a model that the price list lacks or gets wrong.
         options: More fields for each request, such as `{"output_config": {"effort": "low"}}`.
     """
@@ -86,10 +87,11 @@ class Anthropic(Provider):
         api_key: str | None = None,
         max_tokens: int = 16_000,
         cache: bool = True,
+        max_concurrent: int | None = None,
         price: Price | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(name, base_url, api_key, price, options)
+        super().__init__(name, base_url, api_key, max_concurrent, price, options)
         self._max_tokens = max_tokens
         self._cache = _CACHE if cache else {}
 

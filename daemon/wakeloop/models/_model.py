@@ -51,6 +51,7 @@ class Model(ABC):
     """The base of every model. Subclass it to add a provider."""
 
     name: str
+    max_concurrent: int | None = None  # calls at once in one daemon
 
     @abstractmethod
     async def respond(self, request: ModelRequest, stream: ModelStream) -> ModelReply:

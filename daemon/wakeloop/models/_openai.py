@@ -32,6 +32,7 @@ class OpenAICompatible(Provider):
         api_key: Defaults to `OPENAI_API_KEY` or `OPENROUTER_API_KEY` for those two services only;
             a key from the environment is never sent to another `base_url`.
         max_tokens: Room for an answer, if not the server's default. It grows for one that is cut.
+        max_concurrent: Calls at once in one daemon; the rest queue.
         price: For a model that the price list lacks or gets wrong.
         options: More fields for each request, such as `{"temperature": 0}`.
     """
@@ -45,11 +46,12 @@ class OpenAICompatible(Provider):
         base_url: str | None = None,
         api_key: str | None = None,
         max_tokens: int | None = None,
+        max_concurrent: int | None = None,
         price: Price | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> None:
         url = base_url or env("OPENAI_BASE_URL", OPENAI_URL)
-        super().__init__(name, url, api_key, price, options)
+        super().__init__(name, url, api_key, max_concurrent, price, options)
         self._max_tokens = max_tokens
         self._host = urlsplit(url).hostname or ""
         self._run_by(_VENDORS.get(self._host) if base_url else "openai")

@@ -54,6 +54,7 @@ class Provider(Model):
         name: str,
         base_url: str | None,
         api_key: str | None,
+        max_concurrent: int | None,
         price: Price | None,
         options: Mapping[str, Any] | None,
     ) -> None:
@@ -61,7 +62,12 @@ class Provider(Model):
             raise SetupError(f"A model's name is text that is not empty; this one is {name!r}.")
         if base_url is not None and not base_url.startswith(("http://", "https://")):
             raise SetupError(f"The base_url of {name!r} must start with http:// or https://.")
+        if max_concurrent is not None and not (
+            isinstance(max_concurrent, int) and max_concurrent > 0
+        ):
+            raise SetupError(f"max_concurrent of {name!r} must be 1 or more.")
         self.name = name
+        self.max_concurrent = max_concurrent
         self._base_url = base_url
         self._api_key = api_key
         self._price = price
@@ -71,7 +77,7 @@ class Provider(Model):
         keep_secret("API_KEY", api_key or "")
 
     def __eq__(self, other: object) -> bool:
-        settings = ("name", "_base_url", "_api_key", "_price", "_options")
+        settings = ("name", "_base_url", "_api_key", "max_concurrent", "_price", "_options")
         return type(other) is type(self) and all(
             getattr(self, name) == getattr(other, name) for name in settings
         )

@@ -102,7 +102,7 @@ class MCP(Toolset):
             await anyio.to_thread.run_sync(importlib.import_module, "mcp")  # it takes a second
         except ImportError:
             raise SetupError(
-                "MCP(...) needs the mcp package. Install it with: pip install 'wakeloop[mcp]'"
+                "MCP(...) needs the mcp package. Install it with: pip install mcp"
             ) from None
         from ._mcp_link import Link, over_http, over_stdio
 

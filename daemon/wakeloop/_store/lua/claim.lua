@@ -1,25 +1,42 @@
 -- claim: lease the instances that have been due longest. An expired lease is due like any other.
--- Returns: their keys, and when the next one is due (-1 for never).
+-- A daemon with a version passes over instances that a newer one has run. Their guards are in this
+-- slot, but cannot be named in advance.
+-- Returns: {key, 1 if its last lease ran out} for each, and when the next is due (-1 for never).
 
 local due, leases = unpack(KEYS)
 local token, count, lease_ms, only = arg(), tonumber(arg()), tonumber(arg()), arg()
+local version, guard_prefix = arg(), arg()
+local MOST_PASSED_OVER, LOOK_AGAIN_MS = 1000, 1000
 
-local keys = {}
+local candidates = {}
 if only == '' then
-  keys = redis.call('ZRANGEBYSCORE', due, '-inf', digits(now), 'LIMIT', 0, count)
-elseif count > 0 and tonumber(redis.call('ZSCORE', due, only) or now + 1) <= now then
-  keys = {only}
+  local limit = version == '' and count or count + MOST_PASSED_OVER
+  candidates = redis.call('ZRANGEBYSCORE', due, '-inf', digits(now), 'LIMIT', 0, limit)
+elseif tonumber(redis.call('ZSCORE', due, only) or now + 1) <= now then
+  candidates = {only}
 end
 
-for _, key in ipairs(keys) do
-  redis.call('HSET', leases, key, token)
-  redis.call('ZADD', due, digits(now + lease_ms), key)
+local chosen, passed_over = {}, 0
+for _, key in ipairs(candidates) do
+  if #chosen == count then break end
+  if version ~= '' and (redis.call('HGET', guard_prefix .. key, 'version') or '') > version then
+    passed_over = passed_over + 1
+  else
+    chosen[#chosen + 1] = {key}
+  end
+end
+
+for _, claim in ipairs(chosen) do
+  claim[2] = 1 - redis.call('HSET', leases, claim[1], token)
+  redis.call('ZADD', due, digits(now + lease_ms), claim[1])
 end
 
 local next_due
-if only == '' then
-  next_due = redis.call('ZRANGE', due, 0, 0, 'WITHSCORES')[2]
+if passed_over >= MOST_PASSED_OVER then
+  next_due = now + LOOK_AGAIN_MS
+elseif only == '' then
+  next_due = redis.call('ZRANGE', due, passed_over, passed_over, 'WITHSCORES')[2]
 else
   next_due = redis.call('ZSCORE', due, only)
 end
-return {'ok', now, keys, tonumber(next_due or -1)}
+return {'ok', now, chosen, tonumber(next_due or -1)}

@@ -6,12 +6,13 @@
 -- Emits: a feed entry.
 
 local guard, leases, pending, inputs, log, head, ext, snapshot, names, aliases, usage,
-  instances, old_index, new_index, feed, meter, parts = unpack(KEYS)
+  instances, old_index, new_index, feed, meter, parts, dead = unpack(KEYS)
 local agent, key, token = arg(), arg(), arg()
 local id, seq, time, status, records = arg(), arg(), arg(), arg(), arg()
 local input, starts_work, new_snapshot, feed_cap = arg(), arg() == '1', arg(), tonumber(arg())
+local version, log_start = arg(), arg()
 local head_fields, ext_set, ext_removed = args(), args(), args()
-local new_aliases, windows, amounts = args(), args(), args()
+local new_aliases, windows, amounts, dead_letters = args(), args(), args(), args()
 
 local incarnation, parent, last = unpack(redis.call('HMGET', guard, 'incarnation', 'seq', 'commit'))
 if redis.call('HGET', leases, key) ~= token then return {'lost', now} end
@@ -37,6 +38,8 @@ redis.call('HSET', guard, 'seq', seq, 'commit', id)
 redis.call('HSET', head, 'seq', seq, 'status', status, 'updated', time, unpack(head_fields))
 call_with('HSET', ext, ext_set)
 call_with('HDEL', ext, ext_removed)
+call_with('HSET', dead, dead_letters)
+if version ~= '' then redis.call('HSET', guard, 'version', version) end
 take_aliases(aliases, names, key, new_aliases)
 
 redis.call('ZADD', instances, time, key)
@@ -51,6 +54,7 @@ end
 if new_snapshot ~= '' then
   redis.call('SET', snapshot, new_snapshot)
   redis.call('HSET', guard, 'snapshot', seq)
+  if log_start ~= '0' then redis.call('XTRIM', log, 'MINID', log_start .. '-0') end
 end
 
 for w = 1, #windows, 2 do

@@ -1,13 +1,14 @@
 -- put: store an input once, however often it is sent, and mark its instance ready.
--- Returns: "stored" and how many are pending; or "duplicate", "full" or "gone", writing nothing.
+-- Returns: "stored" and how many are pending; or "duplicate", "full", "crowded" or "gone", writing nothing.
 -- Emits: a hint.
 
-local guard, pending, inputs, seen, due, leases, aliases, names = unpack(KEYS)
+local guard, pending, inputs, seen, due, leases, aliases, names, instances = unpack(KEYS)
 local agent, key, channel = arg(), arg(), arg()
 local id, lane, body, remember_ms = arg(), tonumber(arg()), arg(), tonumber(arg())
 local only_for, quiet = arg(), arg() == '1'
 local attempt = arg() -- random: tells a resent call from a duplicate, and names a new incarnation
-local max_inputs, max_bytes, new_aliases = tonumber(arg()), tonumber(arg()), args()
+local max_inputs, max_bytes, max_instances = tonumber(arg()), tonumber(arg()), tonumber(arg())
+local new_aliases = args()
 
 local incarnation, bytes = unpack(redis.call('HMGET', guard, 'incarnation', 'bytes'))
 if only_for ~= '' and only_for ~= incarnation then return {'gone', now, 0} end
@@ -19,6 +20,10 @@ if stored_by or redis.call('HEXISTS', inputs, id) == 1 then return {'duplicate',
 local count = redis.call('ZCARD', pending)
 if lane == OTHER and (count >= max_inputs or (count > 0 and bytes + #body > max_bytes)) then
   return {'full', now, count}
+end
+
+if lane == OTHER and not incarnation and redis.call('ZCARD', instances) >= max_instances then
+  return {'crowded', now, 0}
 end
 
 -- Later than all before it in its lane, even if the clock has stepped back.

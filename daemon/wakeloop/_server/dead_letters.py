@@ -1,0 +1,72 @@
+"""Sends that were given up on: list them, send one again, or drop it."""
+
+from datetime import datetime
+from urllib.parse import urlsplit
+
+import msgspec
+from aiohttp import web
+
+from .._core import records as r
+from .._core.events import Event
+from .._core.state import moment
+from .._ingest.sources import Rejected
+from .._store.journal import Buried
+from .call import Call
+from .replies import json_reply
+
+_LISTED = 1000
+
+
+class DeadLetter(msgspec.Struct):
+    id: str
+    agent: str
+    key: str
+    time: datetime
+    to: str
+    event: Event | None
+    why: str
+
+
+class DeadLetters(msgspec.Struct):
+    dead_letters: list[DeadLetter]
+    total: int
+
+
+async def list_dead_letters(call: Call) -> web.Response:
+    """Up to 1,000 of the sends that were given up on, oldest first."""
+    store = call.engine.store
+    stored = (msgspec.json.decode(each, type=Buried) for each in await store.dead_letters(_LISTED))
+    letters = [
+        DeadLetter(b.send.id, b.agent, b.key, moment(b.time), _to(b.send), b.send.event, b.why)
+        for b in sorted(stored, key=lambda buried: buried.time)
+    ]
+    return json_reply(DeadLetters(letters, await store.count_dead_letters()))
+
+
+def _to(send: r.Outgoing) -> str:
+    """A URL's path and query may be a secret that a reviewer should not learn."""
+    if send.url is None:
+        return f"{send.agent} {send.key}"
+    return urlsplit(send.url).hostname or send.url
+
+
+async def resend_dead_letter(call: Call) -> web.Response:
+    """Try the send once more, now. If that fails, it stays a dead letter and the reply is 502."""
+    buried = await _find(call)
+    outcome = await call.engine.courier.deliver(buried.send)
+    if not isinstance(outcome, r.Sent):
+        raise Rejected(502, f"It failed again. {outcome.why}")
+    return await drop_dead_letter(call)
+
+
+async def drop_dead_letter(call: Call) -> web.Response:
+    """Forget a dead letter. Its record stays in the sender's log."""
+    await call.engine.store.drop_dead_letter((await _find(call)).send.id)
+    return web.Response(status=204)
+
+
+async def _find(call: Call) -> Buried:
+    id = call.request.match_info["id"]
+    if (stored := await call.engine.store.dead_letter(id)) is None:
+        raise Rejected(404, f"There is no dead letter {id!r}. `wakeloop dead-letters` lists them.")
+    return msgspec.json.decode(stored, type=Buried)

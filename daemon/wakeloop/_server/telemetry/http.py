@@ -1,0 +1,32 @@
+"""The HTTP server's part: count and trace requests, and answer `GET /metrics`."""
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from ..call import Call
+from ..service import SERVICE
+from . import Telemetry
+
+TELEMETRY = web.AppKey("telemetry", Telemetry)
+
+
+async def metrics(call: Call) -> web.Response:
+    """Metrics in Prometheus's text format."""
+    body = await call.request.app[TELEMETRY].metrics.scrape(call.engine)
+    return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
+
+
+@web.middleware
+async def observed(request: web.Request, handler: Handler) -> web.StreamResponse:
+    telemetry, resource = request.app[TELEMETRY], request.match_info.route.resource
+    if request.method == "GET" or resource is None:
+        return await handler(request)
+    if telemetry.tracing is None:
+        response = await handler(request)
+    else:
+        with telemetry.tracing.request(request.method, resource.canonical, request.headers) as span:
+            response = await handler(request)
+            span.set_attribute("http.response.status_code", response.status)
+    if (source := request.match_info.get("source")) in request.app[SERVICE].router.sources:
+        telemetry.metrics.deliveries.labels(source, response.status).inc()
+    return response
