@@ -1,0 +1,243 @@
+"""The promises, as functions that yield each breach they find in the evidence.
+
+They read the records as plain JSON. Only `transcripts_are_valid` uses the daemon's own fold.
+"""
+
+import json
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from chaos.evidence import AGENTS, NAMESPACE
+from support import assert_valid
+from wakeloop._core import records
+from wakeloop._core.fold import fold
+from wakeloop._core.instance import Instance
+
+_OF_THE_NAMESPACE = {f"{NAMESPACE}:meta", "feed", "feed-meter", "feed-parts", "refusals"}
+_OF_AN_AGENT = {"instances", "idle", "usage"}
+_OF_AN_INSTANCE = {"log", "head", "ext", "guard", "snapshot"}
+
+
+class Violation(NamedTuple):
+    check: str
+    detail: str
+
+
+def _repeated(items):
+    return [item for item, times in Counter(items).items() if times > 1]
+
+
+def _all(e, kind):
+    return [record for address in e.logs for record in e.records(address, kind)]
+
+
+def _calls(record):
+    return record.get("message", {}).get("tool_calls", [])
+
+
+def no_event_is_applied_twice(e):
+    for address in e.logs:
+        for id in _repeated(event["id"] for event in e.events(address)):
+            yield f"{address} applied {id} more than once"
+
+
+def no_event_is_lost_or_made_up(e):
+    for key in e.sent.keys() | {key for agent, key in e.logs if agent == "clerk"}:
+        sent = {each.id: (each.type, each.data) for each in e.sent.get(key, ())}
+        applied = {x["id"]: (x["type"], x["data"]) for x in e.events(("clerk", key))}
+        for id in sent.keys() | applied.keys():
+            if sent.get(id) != applied.get(id):
+                yield f"{id} was accepted as {sent.get(id)} and applied as {applied.get(id)}"
+
+
+def events_keep_their_order(e):
+    """One that is in Redis precedes all that follow it; one in a spool, those of that daemon."""
+    for key, deliveries in e.sent.items():
+        places = {event["id"]: at for at, event in enumerate(e.events(("clerk", key)))}
+        stored, spooled = -1, defaultdict(lambda: -1)
+        for delivery in (each for each in deliveries if each.id in places):
+            place, daemon = places[delivery.id], delivery.accepted_by
+            if place < stored or (delivery.tried == {daemon} and place < spooled[daemon]):
+                yield f"{delivery.id} ({delivery.status}) overtook an event accepted before it"
+            if delivery.status == "spooled":
+                spooled[daemon] = max(spooled[daemon], place)
+            else:
+                stored = max(stored, place)
+
+
+def each_commit_builds_on_the_last(e):
+    for address in e.logs:
+        patches = e.records(address, "patch")
+        tallies = [patch["ext"]["taken"] for patch in patches if patch["hook"] == "tally"]
+        if tallies != list(range(1, len(e.events(address)) + 1)):
+            yield f"{address} counted its events as {tallies}"
+
+
+def every_seq_is_there(e):
+    for address in e.logs.keys() | e.heads.keys():
+        seqs = [commit.seq for commit in e.logs.get(address, ())]
+        last = int(e.heads.get(address, {}).get("seq", 0))
+        if seqs != list(range(1, last + 1)):
+            yield f"{address} is at seq {last}, and its log has {seqs}"
+
+
+def no_unsafe_tool_runs_twice(e):
+    for job in _repeated(run["job"] for run in e.executions if run["tool"] == "pay"):
+        yield f"{job} was paid more than once"
+
+
+def tools_run_only_after_their_start_is_stored(e):
+    starts = Counter(record["id"] for record in _all(e, "tool_call"))
+    for call, runs in Counter(run["call"] for run in e.executions).items():
+        if runs > starts[call]:
+            yield f"{call} ran {runs} time(s), and the logs have {starts[call]} start(s)"
+
+
+def results_are_true(e):
+    """A result is that of a real execution. Only a tool that may not run again may lack one."""
+    receipts = {(run["call"], run["receipt"]) for run in e.executions}
+    for message in (record["message"] for record in _all(e, "tool_result")):
+        text, tool = message["content"], message["tool_name"]
+        if message.get("is_error"):
+            is_true = tool == "pay" and "outcome is unknown" in text
+        elif tool == "auditor":
+            is_true = text == "Done."
+        else:
+            is_true = (message["tool_call_id"], text) in receipts
+        if not is_true:
+            yield f"no execution accounts for {message}"
+
+
+def every_job_is_done(e):
+    for key, deliveries in e.sent.items():
+        address = ("clerk", key)
+        wanted = Counter((x.id, name) for x in deliveries for name in x.data.get("tools", ()))
+        called = Counter(
+            (call["args"].get("job") or call["args"]["task"].partition("/")[0], call["name"])
+            for response in e.records(address, "response")
+            for call in _calls(response)
+        )
+        if called != wanted:
+            yield f"{address} left out {wanted - called} and added {called - wanted}"
+
+
+def each_child_gets_one_task(e):
+    children = {(child["agent"], child["key"]) for child in _all(e, "child")}
+    for address in children | {address for address in e.logs if address[0] == "auditor"}:
+        if (tasks := len(e.records(address, "message"))) != 1 or address not in children:
+            yield f"{address} has {tasks} task(s); a parent started it: {address in children}"
+
+
+def emits_arrive_once_in_order(e):
+    for key in {key for agent, key in e.logs if agent != "auditor"}:
+        emitted = [x["id"] for x in e.events(("clerk", key)) if x["type"] == "forward"]
+        if (arrived := [x["id"] for x in e.events(("archive", key))]) != emitted:
+            yield f"{key} emitted {emitted}, and {arrived} arrived"
+
+
+def timers_fire_once_when_due(e):
+    for address, log in e.logs.items():
+        due = {}
+        for commit in log:
+            match commit.records[0]:
+                case {"type": "timer", "name": name}:
+                    if name not in due or commit.time < due.pop(name):
+                        yield f"{address} fired {name!r} at seq {commit.seq}, when it was not due"
+                case {"event": {"data": {"timer": name, "seconds": None}}}:
+                    due.pop(name, None)
+                case {"event": {"data": {"timer": name, "seconds": seconds}}}:
+                    due[name] = commit.time + seconds * 1000
+        if due:
+            yield f"{address} never fired {list(due)}"
+
+
+def each_call_is_answered_once(e):
+    for address, log in e.logs.items():
+        unanswered, asking = set(), False
+        for seq, record in ((commit.seq, record) for commit in log for record in commit.records):
+            match record["type"]:
+                case "model_call":
+                    sound, asking = not (asking or unanswered), True
+                case "response" | "retry" | "error":
+                    sound, asking = asking, False
+                    unanswered |= {call["id"] for call in _calls(record)}
+                case "tool_result":
+                    sound = record["message"]["tool_call_id"] in unanswered
+                    unanswered.discard(record["message"]["tool_call_id"])
+                case "rest":
+                    sound = not (asking or unanswered)
+                case _:
+                    sound = True
+            if not sound:
+                yield f"{address} has a {record['type']} out of turn at seq {seq}"
+
+
+def transcripts_are_valid(e):
+    yield from (f"the model refused a request: {why}" for why in e.refused_requests)
+    for address, log in e.logs.items():
+        instance = Instance(*address, "")
+        try:
+            for commit in log:
+                decoded = records.decode(json.dumps(commit.records).encode())
+                instance = fold(instance, records.Commit(commit.seq, commit.time, decoded))
+                if commit.records[-1]["type"] == "rest":
+                    assert not assert_valid(instance.messages), "a call has no result"
+        except Exception as error:
+            yield f"{address} at seq {commit.seq}: {error!r}"
+
+
+def no_instance_is_stuck(e):
+    for address, head in e.heads.items():
+        if head["status"] != "idle" or head["inbox"] != "0" or head["outcome"] == "stopped":
+            yield f"{address} ended as {head}"
+    for name, keys in e.indexes.items():
+        if name.kind == "due":
+            yield f"{name.agent} still has work due for {keys}"
+
+
+def every_key_has_an_owner(e):
+    """At rest nothing is pending, leased or due, so those keys have no owner either."""
+    for name in e.lasting_keys:
+        if not (
+            (name.kind in _OF_THE_NAMESPACE and not name.agent)
+            or (name.kind in _OF_AN_AGENT and name.agent in AGENTS and not name.key)
+            or (name.kind in _OF_AN_INSTANCE and name[1:] in e.logs)
+        ):
+            yield f"nothing owns {name}"
+    for index in ("instances", "idle"):
+        listed = {(a, key) for a in AGENTS for key in e.indexes.get((index, a, None), ())}
+        for address in listed ^ e.logs.keys():
+            yield f"the index {index!r} and the logs disagree about {address}"
+
+
+def no_daemon_crashes(e):
+    yield from e.crashes
+
+
+# These hold at every moment, so they can be asked of a run that is still going.
+ALWAYS = (
+    no_event_is_applied_twice,
+    each_commit_builds_on_the_last,
+    no_unsafe_tool_runs_twice,
+    tools_run_only_after_their_start_is_stored,
+    each_call_is_answered_once,
+    transcripts_are_valid,
+)
+AT_REST = (
+    *ALWAYS,
+    no_event_is_lost_or_made_up,
+    events_keep_their_order,
+    every_seq_is_there,
+    results_are_true,
+    every_job_is_done,
+    each_child_gets_one_task,
+    emits_arrive_once_in_order,
+    timers_fire_once_when_due,
+    no_instance_is_stuck,
+    every_key_has_an_owner,
+    no_daemon_crashes,
+)
+
+
+def violations(evidence, checks=AT_REST):
+    return [Violation(check.__name__, detail) for check in checks for detail in check(evidence)]

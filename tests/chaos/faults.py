@@ -1,0 +1,113 @@
+"""What can go wrong. A fault returns once it has struck and has been mended."""
+
+import signal
+from asyncio import sleep
+from functools import partial
+
+from chaos.fleet import LEASE_SECONDS
+from support import until
+
+_PATIENCE_SECONDS = 120
+# A key that only this script is given, so that the reply which is dropped follows a write.
+_WRITES = {"put": b":seen:", "commit": b":feed-meter"}
+
+
+async def kill_daemon(rig, random):
+    daemon = random.choice(rig.daemons)
+    await daemon.stop(signal.SIGKILL)
+    await daemon.start()
+
+
+async def freeze_daemon(rig, random):
+    daemon = random.choice(rig.daemons)
+    daemon.signal(signal.SIGSTOP)
+    await sleep(LEASE_SECONDS + random.uniform(0.5, 2))
+    daemon.signal(signal.SIGCONT)
+
+
+async def rolling_restart(rig, random):
+    for daemon in random.sample(rig.daemons, len(rig.daemons)):
+        daemon.edit_code()
+        await daemon.stop(signal.SIGTERM)
+        await daemon.start()
+
+
+async def kill_redis(rig, random):
+    rig.store.server.kill()
+    await sleep(random.uniform(0, 1.5 * LEASE_SECONDS))
+    await rig.store.server.start()
+
+
+async def flush_scripts(rig, random):
+    for server in rig.store.primaries():
+        server.call("SCRIPT", "FLUSH")
+
+
+async def exhaust_memory(rig, random):
+    server = random.choice(rig.store.primaries())
+    server.call("CONFIG", "SET", "maxmemory", 1)
+    await sleep(random.uniform(0.3, 1.5))
+    server.call("CONFIG", "SET", "maxmemory", 0)
+
+
+async def fail_sentinel_over(rig, random):
+    await rig.store.group.fail_over(kill=random.random() < 0.7)
+
+
+def _a_shard(rig, random):
+    return f"{{{random.randrange(rig.store.shards)}}}"
+
+
+async def fail_cluster_over(rig, random):
+    await rig.store.group.fail_over(_a_shard(rig, random), kill=random.random() < 0.7)
+
+
+async def move_slot(rig, random):
+    async with rig.store.group.moving_slot(_a_shard(rig, random)):
+        await sleep(random.uniform(0.1, 1))
+
+
+async def drop_reply(rig, random):
+    """The first daemon to make that kind of write does not hear that it was made."""
+    write = _WRITES[random.choice(list(_WRITES))]
+    for wire in rig.wires:
+        wire.drop_reply_to = write
+    await until(lambda: not all(wire.drop_reply_to for wire in rig.wires), _PATIENCE_SECONDS)
+    for wire in rig.wires:
+        wire.drop_reply_to = None
+
+
+async def cut_link(rig, random):
+    with random.choice(rig.wires).cut():
+        await sleep(random.uniform(0.1, 1.5 * LEASE_SECONDS))
+
+
+async def stall_link(rig, random):
+    with random.choice(rig.wires).stalled():
+        await sleep(random.uniform(0.5, 2.5 * LEASE_SECONDS))
+
+
+async def _spoil_answers(trouble, rig, random):
+    rig.model.troubles += [trouble] * random.randint(1, 4)
+    await until(lambda: not rig.model.troubles, _PATIENCE_SECONDS)
+
+
+# Faults of one lane follow each other. Lanes run side by side, so their faults overlap.
+_DAEMON = {
+    "kill -9": kill_daemon,
+    "SIGSTOP past the lease": freeze_daemon,
+    "rolling restart": rolling_restart,
+}
+_REDIS = {"script cache flushed": flush_scripts, "Redis out of memory": exhaust_memory}
+_LINK = {"reply dropped": drop_reply, "link cut": cut_link, "link stalled": stall_link}
+_MODEL = {f"model {t}": partial(_spoil_answers, t) for t in ("429", "529", "cut", "silence")}
+
+LANES = {
+    "single": [_DAEMON, {**_REDIS, "Redis killed": kill_redis}, _LINK, _MODEL],
+    "sentinel": [_DAEMON, {**_REDIS, "Sentinel failover": fail_sentinel_over}, _MODEL],
+    "cluster": [
+        _DAEMON,
+        {**_REDIS, "Cluster slot moved": move_slot, "Cluster failover": fail_cluster_over},
+        _MODEL,
+    ],
+}

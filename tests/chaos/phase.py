@@ -1,0 +1,80 @@
+"""One run on one deployment: send and strike, let it come to rest, and collect the evidence."""
+
+import asyncio
+import signal
+import time
+from collections import Counter
+from random import Random
+from typing import NamedTuple
+
+from chaos.evidence import Evidence, gather, progress
+from chaos.faults import LANES
+from chaos.rig import running
+
+_STUCK_SECONDS = 60  # without a commit, once nothing is wrong any more
+
+
+class Plan(NamedTuple):
+    """It goes on until it has this many events and faults, and each kind of fault has struck."""
+
+    topology: str
+    seed: int
+    events: int
+    faults: int = 0
+    rate: int = 100  # events a second, at most
+    calm: int = 100  # about how many events reach Redis between two faults of a lane
+    seconds: float = 150  # after which it is given up
+
+
+class Outcome(NamedTuple):
+    evidence: Evidence
+    faults: Counter
+    accepted: Counter
+    repeats: int
+    model_requests: int
+
+
+async def run(plan, folder, lanes=None):
+    lanes, struck = lanes or LANES[plan.topology], Counter()
+
+    def is_enough():
+        every_kind = len(struck) == sum(map(len, lanes))
+        events = rig.senders.accepted.total()
+        return every_kind and events >= plan.events and struck.total() >= plan.faults
+
+    async def strike(lane):
+        random = Random(f"{plan.seed} {list(lane)}")
+        while True:
+            for name in random.sample(list(lane), len(lane)):
+                target = rig.senders.accepted["stored"] + plan.calm * random.uniform(0.5, 1.5)
+                while rig.senders.accepted["stored"] < target:
+                    await asyncio.sleep(0.05)
+                if is_enough():
+                    return
+                await lane[name](rig, random)
+                struck[name] += 1
+
+    async with running(folder, plan.topology, plan.seed, plan.rate) as rig:
+        async with asyncio.timeout(plan.seconds):
+            async with asyncio.TaskGroup() as traffic:
+                traffic.create_task(rig.senders.run())
+                async with asyncio.TaskGroup() as strikers:
+                    for lane in lanes:
+                        strikers.create_task(strike(lane))
+                rig.senders.stopping = True
+            await _come_to_rest(rig)
+        await asyncio.gather(*(daemon.stop(signal.SIGTERM) for daemon in rig.daemons))
+        senders = rig.senders
+        return Outcome(gather(rig), struck, senders.accepted, senders.repeats, rig.model.requests)
+
+
+async def _come_to_rest(rig):
+    """Wait until all is done, or nothing moves. The checks tell the two apart."""
+    last, moved_at = None, time.monotonic()
+    while time.monotonic() - moved_at < _STUCK_SECONDS:
+        now = await asyncio.to_thread(progress, rig)
+        if now != last:
+            last, moved_at = now, time.monotonic()
+        elif now.applied >= rig.senders.accepted.total() and not now.due:
+            return
+        await asyncio.sleep(0.2)

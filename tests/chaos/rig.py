@@ -1,0 +1,51 @@
+"""Everything that a run needs, started on loopback and ended with it."""
+
+import asyncio
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from chaos.fleet import Daemon
+from chaos.model import ModelServer
+from chaos.senders import Senders
+from chaos.stores import STORES
+from chaos.wire import Wire
+
+DAEMONS = 3
+
+
+@dataclass
+class Rig:
+    store: object
+    wires: list[Wire]
+    daemons: list[Daemon]
+    model: ModelServer
+    senders: Senders
+    ledger: Path
+
+
+@asynccontextmanager
+async def running(folder, topology, seed, rate, switch_off=""):
+    ledger = folder / "ledger.jsonl"
+    folder.mkdir(exist_ok=True)
+    ledger.touch()
+    async with AsyncExitStack() as stack:
+        store = await stack.enter_async_context(STORES[topology]().running(folder / "redis"))
+        model = await stack.enter_async_context(ModelServer().serving())
+        env = {
+            "CHAOS_LEDGER": str(ledger),
+            "CHAOS_MODEL_URL": model.url,
+            "CHAOS_SWITCH_OFF": switch_off,
+        }
+        wires, daemons = [], []
+        for number in range(DAEMONS):
+            url = store.url
+            if topology == "single":  # elsewhere a daemon learns the servers' own addresses
+                wires.append(await stack.enter_async_context(Wire(store.server.port)))
+                url = wires[-1].url
+            daemon = Daemon(folder / f"daemon-{number}", ("--redis", url, *store.options), env)
+            daemons.append(stack.enter_context(daemon))
+        async with asyncio.TaskGroup() as tasks:
+            for daemon in daemons:
+                tasks.create_task(daemon.start())
+        yield Rig(store, wires, daemons, model, Senders(daemons, seed, rate), ledger)
