@@ -1,6 +1,7 @@
 import pytest
 
 from support.redis_server import RedisServer
+from support.topologies import Cluster, SentinelSet
 from wakeloop._config import Limits
 from wakeloop._store.memory import MemoryStore
 from wakeloop._store.redis_store import RedisStore
@@ -12,15 +13,44 @@ def old_redis_url(tmp_path_factory):
         yield server.url
 
 
-@pytest.fixture(params=["memory", "valkey", "valkey-4-shards", "redis-7.0"])
-async def open_store(request, namespace, redis_url, old_redis_url):
+@pytest.fixture(scope="session")
+def sentinel_url(tmp_path_factory):
+    with SentinelSet(tmp_path_factory.mktemp("sentinel")) as sentinels:
+        yield sentinels.url
+
+
+@pytest.fixture(scope="session")
+def cluster_url(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster"), replicas=0) as cluster:
+        yield cluster.url
+
+
+URL_FIXTURES = {
+    "memory": None,
+    "valkey": "redis_url",
+    "valkey-4-shards": "redis_url",
+    "redis-7.0": "old_redis_url",
+    "sentinel": "sentinel_url",
+    "cluster": "cluster_url",
+}
+
+
+@pytest.fixture(params=URL_FIXTURES)
+def backend(request):
+    """Its name and URL. A server starts only if a test needs it."""
+    fixture = URL_FIXTURES[request.param]
+    return request.param, fixture and request.getfixturevalue(fixture)
+
+
+@pytest.fixture
+async def open_store(backend, namespace):
+    name, url = backend
     opened = []
 
     async def make(**limits):
-        if request.param == "memory":
+        if name == "memory":
             return MemoryStore(Limits(**limits))
-        url = old_redis_url if request.param == "redis-7.0" else redis_url
-        shards = 4 if "shards" in request.param else None
+        shards = 4 if "shards" in name else None
         opened.append(await RedisStore.open(url, namespace, Limits(**limits), shards))
         return opened[-1]
 

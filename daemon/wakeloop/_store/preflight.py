@@ -1,15 +1,17 @@
 """Decide whether a Redis is one on which the promises can hold."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from .._core.errors import SetupError, StoreError
 from .._core.records import FORMAT
 from . import keys
-from .link import Link, public_url
+from .link import Link, fields
 
 OLDEST_MAJOR_VERSION = 7
+CLUSTER_SHARDS = 16  # enough to spread over a few primaries, and each costs a little polling
 
 
 class Server(NamedTuple):
@@ -27,7 +29,7 @@ async def inspect(link: Link, namespace: str, shards: int | None) -> Server:
 
     meta = keys.meta(namespace)
     await link.call("HSETNX", meta, "format", FORMAT)
-    await link.call("HSETNX", meta, "shards", shards or 1)
+    await link.call("HSETNX", meta, "shards", shards or (CLUSTER_SHARDS if link.is_cluster else 1))
     stored_format, stored_shards = map(int, await link.call("HMGET", meta, "format", "shards"))
     if stored_format > FORMAT:
         raise SetupError(
@@ -44,33 +46,51 @@ async def inspect(link: Link, namespace: str, shards: int | None) -> Server:
 
 
 async def check_server(link: Link) -> tuple[str, list[str]]:
-    """The server's name and version, and warnings about it. Writes nothing."""
-    where = public_url(link.url)
-    lines = (await link.call("INFO")).decode(errors="replace").splitlines()
-    info = dict(line.partition(":")[::2] for line in lines)
+    """The server's name and version, and warnings about every primary. Writes nothing."""
+    primaries = {where: fields(info) for where, info in (await link.call_primaries("INFO")).items()}
+    settings = {}
+    with suppress(StoreError):  # hosted services often forbid CONFIG
+        settings = await link.call_primaries("CONFIG", "GET", "appendfsync")
 
+    warnings: list[str] = []
+    for where, info in primaries.items():
+        _refuse_unfit(where, info)
+        sync = settings[where][1].decode() if settings.get(where) else None
+        warnings += _weaknesses(where, info, sync, link.replicas)
+    return ", ".join(sorted(set(map(_version, primaries.values())))), warnings
+
+
+def _version(info: dict[str, str]) -> str:
+    valkey = info.get("valkey_version")
+    return f"Valkey {valkey}" if valkey else f"Redis {info['redis_version']}"
+
+
+def _refuse_unfit(where: str, info: dict[str, str]) -> None:
     version = info.get("redis_version", "0")
     if int(version.partition(".")[0]) < OLDEST_MAJOR_VERSION:
         raise SetupError(f"Redis at {where} is version {version}. Use Redis 7.0+ or Valkey.")
+    if "sentinel_masters" in info:
+        raise SetupError(f"{where} is a Sentinel. Write redis+sentinel://HOST:PORT/SERVICE.")
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
         raise SetupError(
             f"Redis at {where} has maxmemory-policy {policy}, so it may drop events and leases. "
             "Run CONFIG SET maxmemory-policy noeviction, or use another Redis."
         )
 
-    warnings = []
+
+def _weaknesses(where: str, info: dict[str, str], sync: str | None, replicas: int) -> Iterator[str]:
     if info.get("aof_enabled") == "0":
-        warnings.append(
+        yield (
             f"Redis at {where} has no append-only file, so its crash loses accepted events. "
             "Set appendonly yes and appendfsync always."
         )
-    else:
-        with suppress(StoreError, IndexError):  # hosted services often forbid CONFIG
-            sync = (await link.call("CONFIG", "GET", "appendfsync"))[1].decode()
-            if sync != "always":
-                warnings.append(
-                    f"Redis at {where} has appendfsync {sync}, so a power cut loses its last "
-                    "writes. Set appendfsync always if no accepted event may be lost."
-                )
-    valkey = info.get("valkey_version")
-    return f"Valkey {valkey}" if valkey else f"Redis {version}", warnings
+    elif sync not in (None, "always"):
+        yield (
+            f"Redis at {where} has appendfsync {sync}, so a power cut loses its last "
+            "writes. Set appendfsync always if no accepted event may be lost."
+        )
+    if (connected := int(info.get("connected_slaves", 0))) < replicas:
+        yield (
+            f"Redis at {where} has {connected} replica(s) and --replicas is {replicas}, so events "
+            "are refused and tools do not start. Add a replica, or lower --replicas."
+        )

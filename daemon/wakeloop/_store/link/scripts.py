@@ -1,0 +1,36 @@
+"""Put a script from `lua/` together.
+
+Each script is given one more key than it asks for, the barrier, which never exists between
+scripts. It has two uses:
+
+- A Cluster answers TRYAGAIN while a slot moves if one of a command's keys is missing. So no script
+  runs on half a slot, where it would fail midway on touching a key that it had just emptied.
+- WAIT covers only the writes of its own connection, and a resent script may write nothing. Writing
+  the barrier gives WAIT a place in the replication stream that is later than the first try's.
+"""
+
+import hashlib
+from functools import cache
+from importlib.resources import files
+
+_TAKE_BARRIER = "local barrier = table.remove(KEYS)"
+_WRITE_BARRIER = "redis.call('SET', barrier, '') redis.call('DEL', barrier)"
+
+
+def barrier_beside(key: str) -> str:
+    prefix, brace, _ = key.partition("}")
+    return f"{prefix}}}:barrier" if brace else f"{{{key}}}:barrier"
+
+
+@cache
+def assemble(name: str, grows: bool, replicated: bool) -> tuple[str, str]:
+    """Source and digest. At Redis's memory limit, only a script that `grows` is refused."""
+    folder = files("wakeloop._store") / "lua"
+    parts = (
+        "#!lua" if grows else "#!lua flags=allow-oom",
+        f"do {_TAKE_BARRIER} {_WRITE_BARRIER if replicated else ''} end",
+        (folder / "_shared.lua").read_text(),
+        (folder / f"{name}.lua").read_text(),
+    )
+    source = "\n".join(parts)
+    return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
