@@ -39,6 +39,8 @@ class Server:
         return self._process is not None and self._process.poll() is None
 
     def call(self, *command):
+        with suppress(redis.ConnectionError):  # Sentinel drops the clients of a server it changes
+            return self._client.execute_command(*command)
         return self._client.execute_command(*command)
 
     def info(self, *command):
@@ -135,7 +137,7 @@ class SentinelSet(_Group):
         primary = await self._add()
         follow = f"replicaof 127.0.0.1 {primary.port}"
         self.servers = [primary, *[await self._add(follow) for _ in range(self._replicas)]]
-        await self._settled()
+        await self.settled()
         watch = [
             f"sentinel monitor {self.SERVICE} 127.0.0.1 {primary.port} 2",
             f"sentinel down-after-milliseconds {self.SERVICE} {self._down_after_ms}",
@@ -162,7 +164,7 @@ class SentinelSet(_Group):
         primary = self.primary
         return [each for each in self.servers if each is not primary]
 
-    async def _settled(self):
+    async def settled(self):
         def sole_primary():
             first, *others = sorted(self.servers, key=lambda each: not each.is_primary)
             return all(each.follows(first) for each in others) and first
@@ -190,7 +192,7 @@ class SentinelSet(_Group):
         await until(replaced, timeout=60)
         if kill:
             await old.start()
-        await self._settled()
+        await self.settled()
 
 
 class Cluster(_Group):
@@ -227,13 +229,13 @@ class Cluster(_Group):
         await until(lambda: all(self._knows_all(each) for each in self.servers))
         for node, primary in zip(self.servers[3:], cycle(primaries)):
             node.call("CLUSTER", "REPLICATE", primary.id)
-        await self._settled()
+        await self.settled()
 
     def _knows_all(self, node):
         known = node.call("CLUSTER", "NODES")
         return "handshake" not in known and all(each.id in known for each in self.servers)
 
-    async def _settled(self):
+    async def settled(self):
         def agreed():
             states = {each.info("CLUSTER", "INFO")["cluster_state"] for each in self.servers}
             tables = [each.call("CLUSTER", "NODES") for each in self.servers]
@@ -277,7 +279,7 @@ class Cluster(_Group):
         await until(lambda: any(each.is_primary for each in heirs), timeout=60)
         if kill:
             await old.start()
-        await self._settled()
+        await self.settled()
 
     @asynccontextmanager
     async def moving_slot(self, key):
@@ -300,7 +302,7 @@ class Cluster(_Group):
                 await anyio.lowlevel.checkpoint()
             for node in dict.fromkeys([target, source, *self.primaries]):
                 node.call("CLUSTER", "SETSLOT", slot, "NODE", target.id)
-            await self._settled()
+            await self.settled()
 
     async def move_slot(self, key="{0}"):
         """Move the key's slot to another primary. Shard S is in the slot of the key `{S}`."""
