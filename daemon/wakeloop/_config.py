@@ -120,6 +120,8 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
 
     body_bytes: Count = 25 * MIB
     upload_seconds: Seconds = 60
+    unverified_bytes: Count = 128 * MIB
+    spool_bytes: Count = 1024 * MIB
     json_depth: Annotated[int, Meta(gt=0, le=DEPTH_CEILING - 10)] = 200
     feed_bytes: Count = 64 * MIB
     feed_reader_bytes: Count = 8 * MIB
