@@ -119,7 +119,7 @@ async def test_a_daemon_that_cannot_renew_cancels_its_work_and_another_takes_ove
     assert (slow.started, "outcome is unknown" in state.messages[2].text) == (1, True)
 
 
-async def test_while_redis_is_down_senders_are_told_to_retry_and_a_result_waits(serve, tmp_path):
+async def test_while_redis_is_down_deliveries_are_spooled_and_a_result_waits(serve, tmp_path):
     slow = Slow()
     with RedisServer(tmp_path, "--appendfsync", "always") as server:
         daemon = await serve(app([call("slow"), "ok"], tools=[slow.tool]), redis=server.url)
@@ -128,13 +128,13 @@ async def test_while_redis_is_down_senders_are_told_to_retry_and_a_result_waits(
         server.kill()
         slow.finish()
 
-        refused = await daemon.webhook(data="x")
-        assert (refused.status, refused.headers["Retry-After"]) == (503, "5")
-        assert "Cannot reach Redis" in refused.json["detail"]
+        answer = await daemon.webhook(data="x")
+        assert (answer.status, answer.json["status"]) == (200, "spooled")
         assert [(await daemon.http("GET", p)).status for p in ("/healthz", "/readyz")] == [200, 503]
 
         server.start()  # with an empty script cache, too
         assert (await daemon.rested("agent", "k")).messages[2].text == "done"
+        await daemon.state_when("agent", "default", lambda s: s.inbox)
 
 
 async def test_a_snapshot_is_taken_only_where_it_makes_waking_cheaper(serve, raw_redis, namespace):

@@ -1,7 +1,7 @@
 """Store each event for every instance that its source's routes pick."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -14,12 +14,11 @@ from .._store.mailbox import BacklogFull, Mailbox
 from .._usercode import describe, users_traceback
 from .routes import DEFAULT_KEY, Route, given_keys, wants
 from .sources import Source
-
-log = logging.getLogger("wakeloop")
+from .throttle import Throttle
 
 LINK_MS = 30 * 86_400_000
 
-Outcome = Literal["stored", "duplicate", "ignored"]
+Outcome = Literal["spooled", "stored", "duplicate", "ignored"]
 
 
 class RouteError(WakeloopError):
@@ -29,9 +28,12 @@ class RouteError(WakeloopError):
 class Routed(NamedTuple):
     event: Event
     stored: dict[Address, bool]  # False where it was a duplicate
+    spooled: bool = False
 
     @property
     def outcome(self) -> Outcome:
+        if self.spooled:
+            return "spooled"
         return "stored" if any(self.stored.values()) else "duplicate" if self.stored else "ignored"
 
 
@@ -40,20 +42,28 @@ class Router:
         self.sources: dict[str, Source] = {route.source.name: route.source for route in routes}
         self._routes = routes
         self._mailbox = mailbox
+        self._failures = Throttle()
 
-    async def accept(self, source: str, events: Sequence[Event]) -> list[Routed]:
+    async def accept(
+        self,
+        source: str,
+        events: Sequence[Event],
+        is_owed: Callable[[Address], bool] = lambda _: False,
+    ) -> list[Routed]:
         """Store what can be stored, then raise the first error: some senders never try again.
 
         ValueError means that the event is at fault. After any other, sending it again may help.
+        An instance that `is_owed` older events is refused new ones.
         """
         routed, errors = [], list[Exception]()
         full: set[Address] = set()
         for event in events:
-            event = _checked(event, source)
-            await self._link(source, event)
+            event = checked(event, source)
             stored = {}
-            for address, into in (await self._targets(source, event, errors)).items():
+            for address, into in (await self.targets(source, event, errors)).items():
                 try:
+                    if is_owed(address):
+                        raise self._crowded(address)
                     if address not in full:  # or it might overtake the one that was refused
                         stored[address] = await self._mailbox.event(address, event, into)
                 except BacklogFull as error:
@@ -66,10 +76,18 @@ class Router:
             raise min(errors, key=lambda error: isinstance(error, ValueError))
         return routed
 
-    async def _targets(
+    def _crowded(self, address: Address) -> BacklogFull:
+        cite = self._mailbox.limits.cite
+        return BacklogFull(
+            f"{address} has a full backlog ({cite('pending_inputs')}, {cite('pending_bytes')}), "
+            "and older events wait in the spool. Check that it is not paused or failed."
+        )
+
+    async def targets(
         self, source: str, event: Event, errors: list[Exception]
     ) -> dict[Address, list[str]]:
         """An instance takes an event once, so the routes that pick it share one input."""
+        await self._link(source, event)
         targets: dict[Address, list[str]] = {}
         for route in self._routes:
             try:
@@ -77,7 +95,8 @@ class Router:
                     continue
                 keys = None if route.key is None else given_keys(route, event)
             except Exception as error:
-                log.error("%r raised on a %r event.\n%s", route, event.type, users_traceback(error))
+                message, trace = "%r raised on a %r event.\n%s", users_traceback(error)
+                self._failures.log(logging.ERROR, message, route, event.type, trace)
                 errors.append(
                     RouteError(
                         f"{route!r} raised {describe(error)}. "
@@ -109,7 +128,7 @@ class Router:
                 await self._mailbox.store.link(agent, event.aliases, event.key, LINK_MS)
 
 
-def _checked(event: Event, source: str) -> Event:
+def checked(event: Event, source: str) -> Event:
     """The event with its source's name, once it is certain to read back from the log."""
     if not isinstance(event, Event):
         raise TypeError(f"The source {source!r} gave a {type(event).__name__}, not an Event.")

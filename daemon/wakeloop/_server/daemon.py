@@ -19,9 +19,11 @@ from .._core.errors import SetupError
 from .._engine.engine import Engine
 from .._engine.kit import require_sound
 from .._engine.sends import NOTIFY_SECRET, new_signing_secret
+from .._ingest.intake import Intake
 from .._ingest.listeners import Listener
 from .._ingest.router import Router
 from .._ingest.sources import PullSource, PushSource
+from .._ingest.spool import Spool, SpoolError
 from .._store.embedded import Embedded, make_data_dir
 from .._store.link import public_url
 from .._store.redis_store import RedisStore
@@ -121,19 +123,33 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
         signing_secret = _signing_secret(settings.data_dir)
         engine = Engine(store, kits, limits, settings.lease, signing_secret=signing_secret)
         router = Router(app.routes, engine.mailbox)
+        spool = Spool(settings.data_dir, settings.namespace, limits)
+        stack.push_async_callback(spool.close)
+        try:
+            await spool.open()
+        except SpoolError as error:
+            log.warning("%s Until then, webhooks get 503 whenever Redis is down.", error)
+        intake = Intake(router, engine.mailbox, spool)
+        await intake.reroute(router)
         listeners = [
             Listener(source, name, router, store, settings.lease)
             for name, source in router.sources.items()
             if isinstance(source, PullSource)
         ]
         review_token = env("WAKELOOP_REVIEW_TOKEN", None)
-        service = Service(engine, router, Feed(store, limits), listeners, token, review_token)
+        service = Service(
+            engine, router, intake, Feed(store, limits), listeners, token, review_token
+        )
         runner = web.AppRunner(make_http_app(service), access_log=None, shutdown_timeout=3)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         stack.push_async_callback(service.feed.close)
         with providing(WAKELOOP_REDIS_URL=redis_url):  # a source's default server
-            for work in (engine.run, *(listener.run for listener in listeners)):
+            for work in (
+                engine.run,
+                intake.keep_forwarding,
+                *(listener.run for listener in listeners),
+            ):
                 await stack.enter_async_context(background(work))
         await web.SockSite(runner, listening, backlog=1024).start()
 

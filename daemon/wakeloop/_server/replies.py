@@ -12,12 +12,13 @@ from .._core.errors import StoreError
 from .._core.values import encode
 from .._ingest.router import RouteError
 from .._ingest.sources import Rejected
+from .._ingest.spool import SpoolError
 from .._store.mailbox import BacklogFull, TooLarge
 
 log = logging.getLogger("wakeloop")
 
 RETRY_AFTER_SECONDS = "5"
-EXPECTED = (Rejected, StoreError, BacklogFull, RouteError, TooLarge)
+EXPECTED = (Rejected, StoreError, SpoolError, BacklogFull, RouteError, TooLarge)
 
 
 def json_reply(body: object, status: int = 200) -> web.Response:

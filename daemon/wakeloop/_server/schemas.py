@@ -112,12 +112,12 @@ class Target(Struct):
 class EventReceipt(Struct):
     id: str
     type: str
-    status: Literal["stored", "duplicate", "ignored"]
+    status: Literal["stored", "spooled", "duplicate", "ignored"]
     instances: list[Target]
 
 
 class Accepted(Struct):
-    status: Literal["stored", "duplicate", "ignored"]
+    status: Literal["stored", "spooled", "duplicate", "ignored"]
     events: list[EventReceipt]
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from .._engine.engine import Engine
+from .._ingest.intake import Intake
 from .._ingest.listeners import Listener
 from .._ingest.router import Router
 from .feed import Feed
@@ -14,6 +15,7 @@ from .feed import Feed
 class Service(NamedTuple):
     engine: Engine
     router: Router
+    intake: Intake
     feed: Feed
     listeners: Sequence[Listener]
     token: str

@@ -11,6 +11,7 @@ from .._core.events import Event
 from .._ingest.refusals import note_refusal
 from .._ingest.router import Outcome, Routed
 from .._ingest.sources import PushSource, Rejected, Reply, Request
+from .._ingest.spool import SpoolError
 from .._usercode import describe, users_traceback
 from .bodies import read_request
 from .call import Call
@@ -30,7 +31,7 @@ async def receive(call: Call) -> web.Response:
         status = status_of(error)
         if name in service.router.sources:
             log.warning("Refused a delivery to %r with %d: %s", name, status, error)
-            if not isinstance(error, StoreError):
+            if not isinstance(error, StoreError | SpoolError):
                 await note_refusal(service.engine.store, name, status, str(error))
         raise
 
@@ -47,7 +48,7 @@ async def _receive(service: Service, name: str, request: web.Request) -> web.Res
     if isinstance(received, Reply):
         return _as_response(received)
     try:
-        return json_reply(accepted(await service.router.accept(name, received)))
+        return json_reply(accepted(await service.intake.accept(service.router, name, received)))
     except TypeError as error:
         raise Rejected(503, f"{error} Mend the source, then send it again.") from None
     except ValueError as error:
