@@ -1,15 +1,14 @@
 """The app that the daemons serve. Each has its own copy, which a rolling restart edits."""
 
 import asyncio
-import functools
-import hashlib
 import json
 import secrets
+import shutil
 import zlib
 from pathlib import Path
 
 from wakeloop import Agent, App, Event, Patch, Route, Send, ToolContext, env, tool
-from wakeloop._store import link
+from wakeloop._store.link import scripts
 from wakeloop.models import OpenAICompatible
 from wakeloop_sources import Webhook
 
@@ -28,18 +27,16 @@ SAFEGUARDS = {
 
 
 def switch_off(safeguard):
-    original, edits = link._script, SAFEGUARDS[safeguard]
-    scripts = original("commit", False)[0] + original("put", False)[0]
-    if stale := [text for text in edits if text not in scripts]:
-        raise LookupError(f"The scripts no longer hold {stale}. Update SAFEGUARDS.")
-
-    def edited(*args):
-        source, _ = original(*args)
-        for old, new in edits.items():
-            source = source.replace(old, new)
-        return source, hashlib.sha1(source.encode()).hexdigest()
-
-    link._script = functools.cache(edited)
+    """Have this process read its scripts from an edited copy."""
+    here = Path(__file__).parent
+    shutil.copytree(scripts.files("wakeloop._store") / "lua", here / "lua", dirs_exist_ok=True)
+    for old, new in SAFEGUARDS[safeguard].items():
+        paths = [path for path in here.glob("lua/*.lua") if old in path.read_text()]
+        if not paths:
+            raise LookupError(f"No script holds {old!r} any more. Update SAFEGUARDS.")
+        for path in paths:
+            path.write_text(path.read_text().replace(old, new))
+    scripts.files = lambda _: here
 
 
 async def execute(name, job, context):

@@ -214,17 +214,13 @@ def no_daemon_crashes(e):
     yield from e.crashes
 
 
-# These hold at every moment, so they can be asked of a run that is still going.
-ALWAYS = (
+CHECKS = (
     no_event_is_applied_twice,
     each_commit_builds_on_the_last,
     no_unsafe_tool_runs_twice,
     tools_run_only_after_their_start_is_stored,
     each_call_is_answered_once,
     transcripts_are_valid,
-)
-AT_REST = (
-    *ALWAYS,
     no_event_is_lost_or_made_up,
     events_keep_their_order,
     every_seq_is_there,
@@ -239,5 +235,5 @@ AT_REST = (
 )
 
 
-def violations(evidence, checks=AT_REST):
-    return [Violation(check.__name__, detail) for check in checks for detail in check(evidence)]
+def violations(evidence):
+    return [Violation(check.__name__, detail) for check in CHECKS for detail in check(evidence)]

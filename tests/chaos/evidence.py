@@ -45,7 +45,6 @@ class Evidence:
 
 
 def gather(rig):
-    """The ledger is read before the logs, so that each execution's start is there to be found."""
     lines = rig.ledger.read_text().split("\n")[:-1]
     with rig.store.client() as client:
 

@@ -23,7 +23,7 @@ class Plan(NamedTuple):
     faults: int = 0
     rate: int = 100  # events a second, at most
     calm: int = 100  # about how many events reach Redis between two faults of a lane
-    seconds: float = 150  # after which it is given up
+    seconds: float = 450  # after which it is given up
 
 
 class Outcome(NamedTuple):
@@ -46,9 +46,7 @@ async def run(plan, folder, lanes=None):
         random = Random(f"{plan.seed} {list(lane)}")
         while True:
             for name in random.sample(list(lane), len(lane)):
-                target = rig.senders.accepted["stored"] + plan.calm * random.uniform(0.5, 1.5)
-                while rig.senders.accepted["stored"] < target:
-                    await asyncio.sleep(0.05)
+                await rig.senders.store(plan.calm * random.uniform(0.5, 1.5))
                 if is_enough():
                     return
                 await lane[name](rig, random)

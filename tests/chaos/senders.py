@@ -52,6 +52,12 @@ class Senders:
             for number in range(SENDERS):
                 tasks.create_task(self._send(f"s{number}"))
 
+    async def store(self, events):
+        """Wait until that many more have gone straight to Redis."""
+        target = self.accepted["stored"] + events
+        while self.accepted["stored"] < target:
+            await asyncio.sleep(0.05)
+
     async def _send(self, name):
         # Apart, so that the events depend on the seed alone and not on how often one is retried.
         content, routing = (Random(f"{self._seed} {name} {use}") for use in ("content", "routing"))
