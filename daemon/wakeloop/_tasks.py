@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 import anyio
 
 T = TypeVar("T")
+_open: set[object] = set()
 
 
 class Bell:
@@ -83,9 +84,11 @@ class PerLoop(Generic[T]):
 
     async def _keep(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[T, None]:
         client = self._make()
+        _open.add(id := (self, loop))  # collected while open, a client would complain in the log
         try:
             yield client
         finally:
+            _open.discard(id)
             self._clients.pop(loop, None)
             await self._close(client)
 

@@ -323,3 +323,16 @@ async def test_one_trace_leads_from_the_webhook_to_the_tool(spawn, tmp_path):
     names = {each.key for span in spans for each in span.attributes}
     assert {"gen_ai.tool.call.id", "gen_ai.usage.output_tokens", "error.type"} <= names
     assert "private" not in str(spans)
+
+
+async def test_a_drain_ends_although_events_keep_coming_for_an_instance_at_work(serve):
+    slow = Slow()
+    daemon = await serve(app([call("slow")], tools=[slow.tool]))
+    await daemon.client.send("agent", "k", "go")
+    await until(lambda: slow.started)
+    draining = asyncio.create_task(daemon.daemon.drain())
+    for _ in range(3):
+        assert (await daemon.webhook("key=k", data="x")).status == 200
+    slow.finish()
+    await draining
+    assert (await daemon.client.state("agent", "k")).last.text == "done"

@@ -1,5 +1,6 @@
 """The definition of an agent."""
 
+import copy
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -109,6 +110,11 @@ class Agent:
     def _use(self, model: str | Model) -> None:
         self.model = resolve(model)
         self._model_name = model if isinstance(model, str) else model.name
+
+    def _with_model(self, model: str | Model) -> "Agent":
+        agent = copy.copy(self)
+        agent._use(model)
+        return agent
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"

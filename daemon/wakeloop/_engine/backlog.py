@@ -36,13 +36,13 @@ class Backlog:
                 return Lane.RESULT
         return Lane.OTHER
 
-    async def next(self, i: Instance) -> Pending | None:
-        if self.stale and not self._ready(i):
-            await self._refresh()
-        return self.front[0] if self._ready(i) else None
+    async def next(self, i: Instance, up_to: Lane) -> Pending | None:
+        def ready() -> bool:
+            return bool(self.front) and self.front[0].lane <= min(up_to, self.last_lane(i))
 
-    def _ready(self, i: Instance) -> bool:
-        return bool(self.front) and self.front[0].lane <= self.last_lane(i)
+        if self.stale and not ready():
+            await self._refresh()
+        return self.front[0] if ready() else None
 
     async def after(self, current: Pending | None, i: Instance) -> Pending | None:
         """The input that will be applied after the current one, if that is certain."""

@@ -1,6 +1,5 @@
 """An agent made ready to run: its definition, and the code behind each name in its state."""
 
-import copy
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
@@ -192,9 +191,7 @@ def _with_a_model(agent: Agent, terms: Terms, parent: Kit | None) -> Agent:
         raise SetupError(
             f"The agent {agent.name!r} has no model. Pass model= to it, or to its App."
         )
-    agent = copy.copy(agent)
-    agent._use(default)
-    return agent
+    return agent._with_model(default)
 
 
 def require_sound(kits: Sequence[Kit]) -> None:

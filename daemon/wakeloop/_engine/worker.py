@@ -151,7 +151,8 @@ class Worker:
 
     async def _step(self) -> bool:
         """Make the next commit, and say whether there was one to make."""
-        pending = await self._backlog.next(self._instance)
+        lane = Lane.RESULT if self._yielding else Lane.OTHER
+        pending = await self._backlog.next(self._instance, lane)
         self._refresh_kit()
         draft = Draft(self._instance, self._store.now())
         self._looked_at = draft.instance.now

@@ -51,8 +51,8 @@ async def run(
     Args:
         prompt: The first message. Without one, it waits for `sources` to wake the agent, or goes on
             with the unfinished run of `key`.
-        agent: The definition. Or give `model`, `system`, `tools`, `hooks` and any other option of
-            `Agent` here.
+        agent: The definition. Or give `system`, `tools`, `hooks` and any other option of `Agent`.
+        model: The model, in place of the agent's own.
         ext: The first contents of `ext`.
         sources: Pull sources, all of whose events go to this instance.
         timeout: Seconds after which to cancel the run and raise `RunTimeoutError`.
@@ -68,7 +68,7 @@ async def run(
     """
     given = {"system": system, "tools": tools, "hooks": hooks}
     options |= {name: value for name, value in given.items() if value is not None}
-    if agent is not None and (options or (model and agent.model)):
+    if agent is not None and options:
         raise SetupError("run() takes agent=, or an agent's options, but not both.")
     if prompt is None and not (sources or (store and key)):
         raise SetupError("run() needs a prompt, or sources= to wait for.")
@@ -76,8 +76,9 @@ async def run(
         if not isinstance(source, PullSource):
             raise SetupError(f"run() has no server, so {source!r} needs `wakeloop serve`.")
 
-    agent = agent or Agent(options.pop("name", "agent"), model=model, **options)
-    terms = Terms(Limits.from_env(), model, private=not store, closed=not store)
+    agent = agent or Agent(options.pop("name", "agent"), **options)
+    agent = agent._with_model(model) if model else agent
+    terms = Terms(Limits.from_env(), private=not store, closed=not store)
     how = Options(ext, sources, timeout, approve, store, namespace, key)
     return await run_with(agent, terms, prompt, how)
 

@@ -1,6 +1,5 @@
 """The real engine, in memory, on a clock that moves only when a test says so."""
 
-import copy
 from collections.abc import Awaitable, Mapping
 from contextlib import AsyncExitStack
 from datetime import timedelta
@@ -43,9 +42,7 @@ class Harness:
         self, agent: Agent, *, model: str | Model | None = None, key: str = "test"
     ) -> None:
         limits = Limits.from_env()
-        if model is not None:
-            agent = copy.copy(agent)
-            agent._use(model)
+        agent = agent._with_model(model) if model else agent
         kits = make_kits([agent], Terms(limits, closed=False))
         require_sound(kits)
         self._connections = AsyncExitStack()

@@ -12,6 +12,8 @@ from ..models._provider import estimated
 Answer = str | ToolCall | Sequence[str | ToolCall] | Message | Exception
 Script = Callable[[ModelRequest], Answer | Awaitable[Answer]]
 
+_KEPT_REQUESTS = 1000
+
 
 class Scripted(Model):
     """A model that plays a list of answers in order, or asks a function, sync or async.
@@ -21,7 +23,7 @@ class Scripted(Model):
     estimated from the text, and are free unless there is a `price`.
 
     Attributes:
-        requests: Every request so far.
+        requests: The requests so far; of a long run, the latest thousand.
     """
 
     def __init__(
@@ -31,13 +33,16 @@ class Scripted(Model):
         self.requests: list[ModelRequest] = []
         self._script = [script] if isinstance(script, str) else script
         self._price = price
+        self._asked = 0
 
     @property
     def priced(self) -> bool:
         return True
 
     async def respond(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
+        self._asked += 1
         self.requests.append(request)
+        del self.requests[:-_KEPT_REQUESTS]
         message = _as_message(await self._answer(request))
         stream.write(message.text)
         stream.usage = at_price(estimated(request, message), self._price)
@@ -47,12 +52,12 @@ class Scripted(Model):
         if callable(self._script):
             answer = self._script(request)
             return await answer if inspect.isawaitable(answer) else answer
-        if len(self.requests) > len(self._script):
+        if self._asked > len(self._script):
             raise ModelError(
                 f"The script ran out: it has {len(self._script)} answers, and this is call "
-                f"{len(self.requests)}. Add answers, or pass a function."
+                f"{self._asked}. Add answers, or pass a function."
             )
-        return self._script[len(self.requests) - 1]
+        return self._script[self._asked - 1]
 
 
 def _as_message(answer: Answer) -> Message:
