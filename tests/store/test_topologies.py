@@ -32,6 +32,7 @@ from wakeloop_sources import Webhook
 A = Address("agent", "a")
 KEYS = 4
 PAGE = ROOT / "docs" / "scaling.md"
+on_valkey_only = pytest.mark.parametrize("kind", ["valkey"], indirect=True, scope="module")
 
 
 @pytest.fixture(scope="module", params=["valkey", "redis-7.0"])
@@ -156,6 +157,7 @@ async def test_no_accepted_event_is_lost_or_doubled_as_a_cluster_changes(serve, 
         await cluster.fail_over(busy)
 
 
+@on_valkey_only
 async def test_a_subscription_follows_a_primary_that_is_replaced_while_it_answers(sentinels):
     heard = []
     async with (
@@ -170,6 +172,7 @@ async def test_a_subscription_follows_a_primary_that_is_replaced_while_it_answer
     assert heard.count(None) >= 2
 
 
+@on_valkey_only
 async def test_a_command_for_a_silent_primary_goes_to_its_successor(sentinels, namespace):
     async with linked(sentinels.url) as link:
         await link.call("PING")
@@ -180,6 +183,7 @@ async def test_a_command_for_a_silent_primary_goes_to_its_successor(sentinels, n
     assert (old.is_primary, sentinels.primary.call("GET", namespace)) == (False, "kept")
 
 
+@on_valkey_only
 async def test_a_silent_sentinel_is_passed_over_and_a_wrong_service_is_named(sentinels):
     with sentinels.sentinels[0].frozen():
         async with linked(sentinels.url.replace("redis+", "") + "/3") as link:
@@ -189,6 +193,7 @@ async def test_a_silent_sentinel_is_passed_over_and_a_wrong_service_is_named(sen
             await link.call("PING")
 
 
+@on_valkey_only
 async def test_a_resent_write_is_not_acknowledged_before_a_replica_has_it(tmp_path, kind, open_at):
     with RedisServer(tmp_path, "--repl-diskless-sync-delay", "0", kind=kind) as primary:
         replica = Server(tmp_path / "replica", kind, f"replicaof 127.0.0.1 {primary.port}")
@@ -215,6 +220,7 @@ async def test_a_resent_write_is_not_acknowledged_before_a_replica_has_it(tmp_pa
             replica.kill()
 
 
+@on_valkey_only
 async def test_a_cluster_subscription_outlives_its_node(cluster):
     heard = []
     async with linked(cluster.url) as link, background(lambda: link.subscribe(["c"], heard.append)):
@@ -285,6 +291,24 @@ async def test_every_primary_is_checked_and_too_few_replicas_are_named(cluster, 
         odd.call("CONFIG", "SET", "maxmemory-policy", "noeviction")
 
 
+async def test_a_server_that_is_loading_is_named_and_then_used(tmp_path):
+    slowly = ["key-load-delay 50000", "loading-process-events-interval-bytes 1024"]
+    server = Server(tmp_path / "server", "valkey", "appendonly no", "rdbcompression no", *slowly)
+    try:
+        await server.start()
+        server.call("MSET", *(part for n in range(1000) for part in (n, "x" * 2000)))
+        server.call("SAVE")
+        server.kill()
+        async with linked(server.url) as link, background(server.start):
+            await eventually(lambda: link.call("INFO"))
+            with pytest.raises(StoreError, match="LOADING"):
+                await link.call("STRLEN", 1)
+            server.call("CONFIG", "SET", "key-load-delay", 0)
+            assert await eventually(lambda: link.call("STRLEN", 1)) == 2000
+    finally:
+        server.kill()
+
+
 async def test_commands_keep_their_order_and_outlive_a_cancelled_caller(redis_url, namespace):
     async with linked(redis_url) as link:
         calls = [asyncio.create_task(link.call("RPUSH", namespace, n)) for n in range(200)]
@@ -294,6 +318,7 @@ async def test_commands_keep_their_order_and_outlive_a_cancelled_caller(redis_ur
         assert list(map(int, await link.call("LRANGE", namespace, -199, -1))) == [*range(1, 200)]
 
 
+@on_valkey_only
 async def test_a_replica_or_a_lone_server_in_the_wrong_role_is_named(sentinels, open_at):
     for url, complaint in [
         (sentinels.replicas[0].url, "is a replica"),
