@@ -1,5 +1,6 @@
 """What a daemon runs."""
 
+import re
 from collections.abc import Sequence
 
 from .._config import Limits
@@ -13,6 +14,8 @@ from .._ingest.routes import Route
 from ..models import Model
 from ..models._names import resolve
 
+_VERSION = r"[0-9]{1,15}(\.[0-9]{1,15}){0,7}"
+
 
 class App:
     """Agents, and the routes that bring them events.
@@ -22,6 +25,8 @@ class App:
         routes: Which events go to which agent.
         tools: Tools that any hook may offer to the model by name.
         model: The model of agents that name none.
+        version: A whole number, or numbers with dots such as "1.4.2". A daemon does not take an
+            instance that a daemon with a higher version has run.
     """
 
     def __init__(
@@ -31,11 +36,13 @@ class App:
         routes: Sequence[Route] = (),
         tools: Sequence[ToolLike] = (),
         model: str | Model | None = None,
+        version: int | str | None = None,
     ) -> None:
         self.agents = tuple([agents] if isinstance(agents, Agent) else agents)
         self.routes = tuple(routes)
         self.tools = as_tools(tools)
         self.model = model
+        self.version = parse_version(version)
         if model is not None:
             resolve(model)
         for kind, items in ((Agent, self.agents), (Route, self.routes)):
@@ -55,6 +62,17 @@ class App:
                     f"{suggest(route.to, names)}"
                 )
         kits_of(self, Limits())  # refuses an agent without a model, and two sub-agents of one name
+
+
+def parse_version(version: object) -> tuple[int, ...]:
+    if version is None:
+        return ()
+    if not (isinstance(version, int | str) and re.fullmatch(_VERSION, str(version))):
+        raise SetupError(
+            f"An app's version cannot be {version!r}. Use a whole number such as 7, "
+            'or numbers with dots in quotes, such as "1.4.2".'
+        )
+    return tuple(map(int, str(version).split(".")))
 
 
 def kits_of(app: App, limits: Limits) -> list[Kit]:

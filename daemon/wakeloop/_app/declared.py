@@ -14,7 +14,7 @@ from .._engine.agent import Agent
 from .._ingest.routes import Route
 from .._ingest.sources import Rejected, Request, Source
 from ..tools import Tool
-from .app import App
+from .app import App, parse_version
 from .places import Place
 from .plugins import build, call, imported, plain
 
@@ -38,7 +38,7 @@ def read_app(file: Path) -> App:
 
 class _Reader:
     def __init__(self, document: Place) -> None:
-        self._top = document.table(["model", "tools", "agents", "sources", "routes"])
+        self._top = document.table(["version", "model", "tools", "agents", "sources", "routes"])
         if "agents" not in self._top:
             raise SetupError(f"{document.file} declares no agent. Add a table [agents.NAME].")
         self._declared = self._top["agents"].table()
@@ -54,8 +54,9 @@ class _Reader:
         routes = [self._route(place) for place in top["routes"].items()] if "routes" in top else []
         tools = self._tools(top["tools"]) if "tools" in top else []
         model = {"model": _stripped(top["model"])} if "model" in top else {}
+        version = _version(top["version"]) if "version" in top else None
         blamed = top.get("model", top["agents"])
-        app: App = call(App, model, blamed, agents, routes=routes, tools=tools)
+        app: App = call(App, model, blamed, agents, routes=routes, tools=tools, version=version)
         return app
 
     def _agent(self, named: Place) -> Agent:
@@ -119,6 +120,13 @@ class _Reader:
 
 def _stripped(place: Place) -> Place:
     return place._replace(value=place.value.strip()) if isinstance(place.value, str) else place
+
+
+def _version(place: Place) -> Any:
+    version = plain(_stripped(place))
+    with place.blamed():
+        parse_version(version)
+    return version
 
 
 def _path(place: Place, dotted: str) -> list[str]:
