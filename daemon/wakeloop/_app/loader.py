@@ -4,8 +4,9 @@ import importlib
 import importlib.util
 import sys
 import traceback
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from .._config import collecting_unset, unset
 from .._core.errors import SetupError, suggest
@@ -13,12 +14,26 @@ from .._usercode import users_traceback
 from .app import App
 
 
+class SourceLoader(SourceFileLoader):
+    """Never uses a .pyc file, which misses an edit of the same length within the same second."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+def split_target(target: str) -> tuple[str, str]:
+    place, colon, name = target.rpartition(":")
+    return (place, name) if colon and name.isidentifier() else (target, "")
+
+
+def file_of(place: str) -> Path | None:
+    path = Path(place) / "app.py" if Path(place).is_dir() else Path(place)
+    return path if path.is_file() else None
+
+
 def load_app(target: str, problems: list[str] | None = None) -> App:
     """With `problems`, unset variables are noted there, and the app is good only for checking."""
-    place, colon, name = target.rpartition(":")
-    if not (colon and name.isidentifier()):
-        place, name = target, ""
-
+    place, name = split_target(target)
     with collecting_unset() as missing:
         try:
             app = _declared(Path(place)) if place.endswith(".toml") else _import(place)
@@ -57,11 +72,10 @@ def _all_unset(names: list[str]) -> str:
 
 
 def _import(place: str) -> ModuleType:
-    path = Path(place)
-    if path.is_dir() and (path / "app.py").exists():
-        path = path / "app.py"
-    if not path.is_file():
-        is_module = all(part.isidentifier() for part in place.split(".")) and path.suffix != ".py"
+    if not (path := file_of(place)):
+        is_module = all(part.isidentifier() for part in place.split(".")) and not place.endswith(
+            ".py"
+        )
         sys.path.insert(0, str(Path.cwd()))
         if is_module and importlib.util.find_spec(place.partition(".")[0]):
             return importlib.import_module(place)
@@ -74,6 +88,8 @@ def _import(place: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise SetupError(f"{place} is not a Python file. An app's name ends in .py.")
+    if path.suffix == ".py":
+        spec.loader = SourceLoader(name, str(path))
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

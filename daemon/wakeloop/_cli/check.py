@@ -52,7 +52,8 @@ def _app(target: str, options: Serving) -> Iterator[Finding]:
     yield from (Finding("error", problem) for problem in unset)
     agents = ", ".join(agent.name for agent in app.agents) or "no agents"
     yield Finding("ok", f"{target} loads: {agents}; {len(app.routes)} route(s).")
-    kits = kits_of(app, Limits.from_env())
+    limits = Limits.from_env()
+    kits = [] if options.role == "ingest" else kits_of(app, limits)
     yield from (Finding("error", mask(problem)) for kit in kits for problem in kit.problems())
     if not unset:  # or we would log in with stand-ins
         yield from asyncio.run(_connections(app, kits, options))
@@ -66,7 +67,7 @@ async def _connections(app: App, kits: list[Kit], options: Serving) -> list[Find
         async with AsyncExitStack() as stack:
             await kit.connect(stack)
 
-    sources = {route.source.name: route.source for route in app.routes}
+    sources = {route.source.name: route.source for route in app.routes if options.role != "worker"}
     tries = {f"The source {n!r}": s.check for n, s in sources.items() if hasattr(s, "check")}
     tries |= {
         f"The toolsets of {k.agent.name!r}": partial(connect, k) for k in kits if k.agent.toolsets

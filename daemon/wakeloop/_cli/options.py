@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter, validators
 
@@ -70,11 +70,23 @@ class Serving:
             validator=validators.Number(gte=0.1, lte=86_400),
         ),
     ] = 10
+    role: Annotated[
+        Literal["ingest", "worker", "all"],
+        Parameter(
+            env_var="WAKELOOP_ROLE",
+            help="ingest runs no agent; worker takes no webhook and runs no pull source.",
+        ),
+    ] = "all"
+    reload: Annotated[bool, Parameter(help="Load the app again when its files change.")] = False
+    log_format: Annotated[
+        Literal["text", "json"],
+        Parameter(env_var="WAKELOOP_LOG_FORMAT", help="json writes one object on each line."),
+    ] = "text"
 
     def settings(self) -> "Settings":
         from .._server.daemon import Settings
 
-        return Settings(**vars(self))
+        return Settings(**{name: getattr(self, name) for name in Settings._fields})
 
 
 REMOTE, SERVING = Remote(), Serving()

@@ -11,9 +11,12 @@ from cyclopts import Parameter
 
 from .._app.app import App
 from .._app.loader import load_app
+from .._app.reloadable import Reloadable
 from .._core.errors import SetupError
-from .._tasks import Background
+from .._server.systemd import Systemd
+from .._tasks import Background, background
 from .options import DATA_DIR, SERVING, DataDir, Json, Serving
+from .signals import hangups
 from .terminal import load_dotenv, log_to_stderr, say, say_json
 
 if TYPE_CHECKING:
@@ -30,12 +33,22 @@ AppFile = Annotated[
 def serve(app: AppFile = None, /, *, options: Serving = SERVING) -> None:
     """Run an app's agents, and take webhooks and API calls.
 
-    SIGTERM or Ctrl-C lets work in flight finish; a second one stops at once.
+    SIGTERM or Ctrl-C lets work in flight finish; a second one stops at once. SIGHUP loads the
+    app again.
 
     Example: `wakeloop serve app.py --redis redis://localhost`
     """
-    log_to_stderr()
-    run_daemon(load(app or default_app()), options, lambda _: asyncio.Event().wait())
+    with hangups() as hangup:
+        log_to_stderr(**({"json": True} if options.log_format == "json" else {}))
+        from .._server.reloading import Reloader
+
+        systemd = Systemd()
+        source = Reloadable(app or default_app(), load, track_reads=options.reload)
+
+        async def keep_current(daemon: "Daemon") -> None:
+            await Reloader(source, daemon, systemd).run(hangup, watch=options.reload)
+
+        run_daemon(source.load(), options, keep_current, systemd)
 
 
 def default_app(first: str = "app.py", second: str = "wakeloop.toml") -> str:
@@ -47,12 +60,18 @@ def load(app: str, unset: list[str] | None = None) -> App:
     return load_app(app, unset)
 
 
-def run_daemon(app: App, options: Serving, main: Callable[["Daemon"], Awaitable[object]]) -> None:
+def run_daemon(
+    app: App,
+    options: Serving,
+    main: Callable[["Daemon"], Awaitable[object]],
+    systemd: Systemd | None = None,
+) -> None:
     """Serve until `main` returns or a signal comes, then drain."""
     import uvloop
 
     from .._server.daemon import serving
 
+    systemd = systemd or Systemd()
     phases: list[Background] = []  # starting, serving, draining: a signal ends the one at hand
 
     async def phase(work: Callable[[], Awaitable[object]]) -> None:
@@ -61,13 +80,18 @@ def run_daemon(app: App, options: Serving, main: Callable[["Daemon"], Awaitable[
 
     async def live() -> None:
         async with serving(app, options.settings()) as daemon:
+            systemd.ready()
             await phase(partial(main, daemon))
+            systemd.stopping()
             await phase(daemon.drain)
 
     async def supervise() -> None:
-        for number in (signal.SIGTERM, signal.SIGINT):
+        # Where SIGHUP does not reload, as in the demo, it means that the terminal has gone.
+        hangup = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL else []
+        for number in (signal.SIGTERM, signal.SIGINT, *hangup):
             asyncio.get_running_loop().add_signal_handler(number, lambda: phases[-1].cancel())
-        await phase(live)
+        async with background(systemd.feed_watchdog):
+            await phase(live)
 
     uvloop.run(supervise())
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
+import anyio
 import msgspec
 
 from .._config import MIB, Limits
@@ -96,23 +97,27 @@ class Spool:
         self._writer: sqlite3.Connection | None = None
         self._reader: sqlite3.Connection | None = None
         self._additions: deque[_Addition] = deque()
-        self._adding = 0
 
     async def open(self) -> None:
         """Raises SetupError for a file of a newer format. After a SpoolError, `add` tries again."""
         await self._run(self._connected)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         if reader := self._reader:
             self._reader = None
             reader.close()
         if self._writer:
-            await self._run(self._writer.close)
+            with anyio.CancelScope(shield=True):
+                await self._run(self._writer.close)
         self._thread.shutdown(wait=False)
+
+    @property
+    def is_usable(self) -> bool:
+        return self._writer is not None
 
     def has_queued(self, sources: Collection[str]) -> bool:
         query = "SELECT 1 FROM events WHERE state = 'queued' AND source = ? LIMIT 1"
-        return self._adding > 0 or any(self._look(query, source) for source in sources)
+        return any(self._look(query, source) for source in sources)
 
     def has_waiting(self, address: Address) -> bool:
         return bool(self._look("SELECT 1 FROM waits WHERE agent = ? AND key = ? LIMIT 1", *address))
@@ -132,12 +137,8 @@ class Spool:
         addition = _Addition(source, [encode(event) for event in events], Future())
         addition.synced.set_running_or_notify_cancel()
         self._additions.append(addition)
-        self._adding += 1
-        try:
-            self._thread.submit(self._write_additions)
-            await asyncio.wrap_future(addition.synced)
-        finally:
-            self._adding -= 1
+        self._thread.submit(self._write_additions)
+        await asyncio.wrap_future(addition.synced)
 
     def _write_additions(self) -> None:
         batch = [self._additions.popleft() for _ in range(len(self._additions))]

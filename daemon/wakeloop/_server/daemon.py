@@ -6,33 +6,34 @@ import os
 import secrets
 import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
-from aiohttp import web
 
-from .._app.app import App, kits_of, warnings_of
+from .._app.app import App
 from .._config import Limits, env, find_secret, keep_secret, providing
-from .._core.errors import SetupError
+from .._core.errors import SetupError, StoreError
 from .._engine.engine import Engine
-from .._engine.kit import require_sound
 from .._engine.sends import NOTIFY_SECRET, new_signing_secret
-from .._ingest.intake import Intake
-from .._ingest.listeners import Listener
+from .._ingest.intake import PATIENCE_SECONDS, Intake
 from .._ingest.router import Router
-from .._ingest.sources import PullSource, PushSource
+from .._ingest.sources import PushSource
 from .._ingest.spool import Spool, SpoolError
 from .._store.embedded import Embedded, make_data_dir
 from .._store.link import public_url
 from .._store.redis_store import RedisStore
 from .._tasks import background
+from .connections import accepting
+from .deployment import Deployment, sound_kits
 from .feed import Feed
 from .http import make_http_app
-from .service import Service
+from .service import Role, Service
 
 log = logging.getLogger("wakeloop")
+
+_LEFT_OUT = {"ingest": "it runs no agent", "worker": "it takes no webhook and runs no pull source"}
 
 
 class Settings(NamedTuple):
@@ -44,12 +45,14 @@ class Settings(NamedTuple):
     shards: int | None = None
     lease: float = 10
     replicas: int = 0
+    role: Role = "all"
 
 
 class Daemon(NamedTuple):
     url: str
     redis_url: str
     service: Service
+    deployment: Deployment
 
     async def drain(self) -> None:
         """Let work in flight finish. Webhooks are still stored meanwhile, as some never retry."""
@@ -61,6 +64,8 @@ class Daemon(NamedTuple):
         if waiting.cancelled_caught:
             limit = engine.limits.cite("drain_seconds")
             log.warning("Cancelling the work of %d instance(s) (%s).", len(engine.workers), limit)
+        with anyio.move_on_after(PATIENCE_SECONDS), suppress(StoreError, SpoolError):
+            await self.service.intake.forward()  # the data directory may not outlive the daemon
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -100,10 +105,27 @@ def _signing_secret(data_dir: Path) -> str | None:
 
 
 @asynccontextmanager
+async def _spool(settings: Settings, limits: Limits) -> AsyncIterator[Spool]:
+    async with aclosing(Spool(settings.data_dir, settings.namespace, limits)) as spool:
+        try:
+            await spool.open()
+            await _say_spooled(spool, "have yet to be forwarded")
+        except SpoolError as error:
+            log.warning("%s Until then, webhooks get 503 whenever Redis is down.", error)
+        yield spool
+        with suppress(SpoolError):
+            await _say_spooled(spool, "stay there for the next daemon on this data directory")
+
+
+async def _say_spooled(spool: Spool, fate: str) -> None:
+    for source, count in (await spool.counts()).items():
+        log.warning("%d event(s) from %r in %s %s.", count, source, spool.path, fate)
+
+
+@asynccontextmanager
 async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
     limits = Limits.from_env()
-    kits = kits_of(app, limits)
-    require_sound(kits)
+    kits = sound_kits(app, limits, settings.role)
 
     async with AsyncExitStack() as stack:
         listening = stack.enter_context(bind(settings.host, settings.port))
@@ -115,43 +137,26 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
             redis_url, settings.namespace, limits, settings.shards, settings.replicas
         )
         stack.push_async_callback(store.close)
-        for warning in (*store.server.warnings, *warnings_of(app)):
+        for warning in store.server.warnings:
             log.warning("%s", warning)
 
-        for kit in kits:
-            await kit.connect(stack)
         signing_secret = _signing_secret(settings.data_dir)
         engine = Engine(store, kits, limits, settings.lease, signing_secret=signing_secret)
-        router = Router(app.routes, engine.mailbox)
-        spool = Spool(settings.data_dir, settings.namespace, limits)
-        stack.push_async_callback(spool.close)
-        try:
-            await spool.open()
-        except SpoolError as error:
-            log.warning("%s Until then, webhooks get 503 whenever Redis is down.", error)
-        intake = Intake(router, engine.mailbox, spool)
-        await intake.reroute(router)
-        listeners = [
-            Listener(source, name, router, store, settings.lease)
-            for name, source in router.sources.items()
-            if isinstance(source, PullSource)
-        ]
+        spool = await stack.enter_async_context(_spool(settings, limits))
+        intake = Intake(Router(app.routes, engine.mailbox), engine.mailbox, spool)
         review_token = env("WAKELOOP_REVIEW_TOKEN", None)
-        service = Service(
-            engine, router, intake, Feed(store, limits), listeners, token, review_token
-        )
-        runner = web.AppRunner(make_http_app(service), access_log=None, shutdown_timeout=3)
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
+        service = Service(engine, intake, Feed(store, limits), token, review_token, settings.role)
+        deployment = Deployment(service, redis_url)
+        stack.push_async_callback(deployment.disconnect)
+        stack.push_async_callback(deployment.stop_listening)
+        await deployment.deploy(app, kits)
+
+        await stack.enter_async_context(background(intake.keep_forwarding))
+        await stack.enter_async_context(accepting(make_http_app(service), listening, limits))
         stack.push_async_callback(service.feed.close)
-        with providing(WAKELOOP_REDIS_URL=redis_url):  # a source's default server
-            for work in (
-                engine.run,
-                intake.keep_forwarding,
-                *(listener.run for listener in listeners),
-            ):
-                await stack.enter_async_context(background(work))
-        await web.SockSite(runner, listening, backlog=1024).start()
+        if settings.role != "ingest":
+            with providing(WAKELOOP_REDIS_URL=redis_url):
+                await stack.enter_async_context(background(engine.run))
 
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"http://{host}:{listening.getsockname()[1]}"
@@ -159,7 +164,9 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
         log.info(
             "Serving %s at %s (%s, %s).", ", ".join(engine.kits), url, store.server.version, where
         )
-        for name, source in router.sources.items():
-            if isinstance(source, PushSource):
+        if settings.role != "all":
+            log.info("Its role is %s: %s.", settings.role, _LEFT_OUT[settings.role])
+        for name, source in service.router.sources.items():
+            if isinstance(source, PushSource) and settings.role != "worker":
                 log.info("Webhook: POST %s/webhooks/%s", url, name)
-        yield Daemon(url, redis_url, service)
+        yield Daemon(url, redis_url, service, deployment)

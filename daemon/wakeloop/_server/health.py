@@ -1,5 +1,8 @@
 """Probes. They need no token, and say nothing that is private."""
 
+from contextlib import suppress
+
+import anyio
 from aiohttp import web
 
 from .._core.errors import StoreError
@@ -8,6 +11,8 @@ from .call import Call
 from .replies import json_reply
 from .schemas import Health
 
+_PING_SECONDS = 0.5  # Kubernetes waits one second for a probe
+
 
 async def alive(call: Call) -> web.Response:
     """200 while the process is up."""
@@ -15,13 +20,19 @@ async def alive(call: Call) -> web.Response:
 
 
 async def ready(call: Call) -> web.Response:
-    """200 while events can be stored and work is taken, with each pull source's health."""
+    """200 while events can be stored and work is taken, with each pull source's health.
+
+    With `--role ingest` it is 200 while Redis is down, so that deliveries still reach the spool.
+    """
     if call.engine.draining:
         raise Rejected(503, "The daemon is shutting down.")
-    try:
+    spools = call.service.role == "ingest" and call.service.intake.spool.is_usable
+    reachable = False
+    with anyio.move_on_after(_PING_SECONDS if spools else None), suppress(StoreError):
         await call.engine.store.ping()
-    except StoreError:
-        raise Rejected(503, "Redis cannot be reached. The daemon's log has the cause.") from None
+        reachable = True
+    if not (reachable or spools):
+        raise Rejected(503, "Redis cannot be reached. The daemon's log has the cause.")
     listeners = call.service.listeners
     sources = {each.source.name: "failing" if each.problem else "ok" for each in listeners}
-    return json_reply(Health("ok", sources))
+    return json_reply(Health("ok" if reachable else "spooling", sources))

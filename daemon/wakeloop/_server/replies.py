@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from http import HTTPStatus
+from typing import cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -34,6 +35,15 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
     if status == HTTPStatus.SERVICE_UNAVAILABLE:
         reply.headers["Retry-After"] = RETRY_AFTER_SECONDS
     return reply
+
+
+def raw_problem(status: int, detail: str) -> bytes:
+    """A problem as it goes on the wire, for a request that no handler will answer."""
+    reply = problem(status, detail)
+    body = cast(bytes, reply.body)
+    headers = {**reply.headers, "Content-Length": len(body), "Connection": "close"}
+    lines = [f"HTTP/1.1 {status} {reply.reason}", *(f"{k}: {v}" for k, v in headers.items())]
+    return "\r\n".join([*lines, "", ""]).encode() + body
 
 
 def status_of(error: Exception) -> int:

@@ -166,7 +166,7 @@ class Log(Struct):
 
 
 class Health(Struct):
-    status: Literal["ok"]
+    status: Literal["ok", "spooling"]
     sources: dict[str, str] = {}
 
 

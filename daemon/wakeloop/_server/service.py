@@ -1,7 +1,9 @@
 """What the HTTP handlers work with."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal
 
 from aiohttp import web
 
@@ -9,17 +11,28 @@ from .._engine.engine import Engine
 from .._ingest.intake import Intake
 from .._ingest.listeners import Listener
 from .._ingest.router import Router
+from .._ingest.throttle import Throttle
 from .feed import Feed
 
+Role = Literal["ingest", "worker", "all"]
 
-class Service(NamedTuple):
+
+@dataclass
+class Service:
+    """A reload replaces `router`, `listeners` and the engine's kits."""
+
     engine: Engine
-    router: Router
     intake: Intake
     feed: Feed
-    listeners: Sequence[Listener]
     token: str
     review_token: str | None
+    role: Role = "all"
+    listeners: Sequence[Listener] = ()
+    throttles: defaultdict[str, Throttle] = field(default_factory=lambda: defaultdict(Throttle))
+
+    @property
+    def router(self) -> Router:
+        return self.intake.router
 
 
 SERVICE = web.AppKey("service", Service)

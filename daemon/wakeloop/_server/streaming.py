@@ -17,8 +17,6 @@ from .call import Call
 from .feed import PAGE, Follower
 from .schemas import FeedQuery
 
-log = logging.getLogger("wakeloop")
-
 _HEARTBEAT_SECONDS = 10
 
 
@@ -37,7 +35,8 @@ async def follow(call: Call) -> web.StreamResponse:
 
     def drop() -> None:
         limit = call.engine.limits.cite("feed_reader_bytes")
-        log.warning("Dropped a feed reader that fell behind (%s). It may resume.", limit)
+        message = "Dropped a feed reader that fell behind (%s). It may resume."
+        call.service.throttles["feed"].log(logging.WARNING, message, limit)
         if call.request.transport:
             call.request.transport.abort()
 

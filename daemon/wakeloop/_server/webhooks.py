@@ -1,25 +1,25 @@
-"""`POST /webhooks/NAME`: verify, route, store, and only then answer 200."""
+"""`POST /webhooks/NAME`: verify, store or spool, and only then answer 200."""
 
 import logging
 from collections.abc import Sequence
 from typing import get_args
 
+import anyio
 from aiohttp import web
 
-from .._core.errors import StoreError
 from .._core.events import Event
 from .._ingest.refusals import note_refusal
 from .._ingest.router import Outcome, Routed
 from .._ingest.sources import PushSource, Rejected, Reply, Request
-from .._ingest.spool import SpoolError
 from .._usercode import describe, users_traceback
 from .bodies import read_request
 from .call import Call
+from .connections import CONNECTION
 from .replies import EXPECTED, json_reply, status_of
 from .schemas import Accepted, EventReceipt, Target
 from .service import Service
 
-log = logging.getLogger("wakeloop")
+_NOTE_SECONDS = 0.25
 
 
 async def receive(call: Call) -> web.Response:
@@ -28,41 +28,55 @@ async def receive(call: Call) -> web.Response:
     try:
         return await _receive(service, name, request)
     except EXPECTED as error:
-        status = status_of(error)
         if name in service.router.sources:
-            log.warning("Refused a delivery to %r with %d: %s", name, status, error)
-            if not isinstance(error, StoreError | SpoolError):
-                await note_refusal(service.engine.store, name, status, str(error))
+            await _note(service, name, error)
         raise
 
 
+async def _note(service: Service, name: str, error: Exception) -> None:
+    status, message = status_of(error), "Refused a delivery to %r with %d: %s"
+    # Each status has its own allowance, so that strangers' 401s cannot hide a 503.
+    if service.throttles[f"{name} {status}"].log(logging.WARNING, message, name, status, error):
+        with anyio.move_on_after(_NOTE_SECONDS):
+            await note_refusal(service.engine.store, name, status, str(error))
+
+
 async def _receive(service: Service, name: str, request: web.Request) -> web.Response:
-    source = service.router.sources.get(name)
+    if service.role == "worker":
+        raise Rejected(
+            404, "This daemon has --role worker. Send webhooks to one with --role ingest or all."
+        )
+    router = service.router
+    source = router.sources.get(name)
     if not isinstance(source, PushSource):
         raise Rejected(
             404,
             f"There is no webhook source named {name[:100]!r}. "
             "Check the URL; a source is served once a Route uses it.",
         )
-    received = await _ask(source, await read_request(request, service.engine.limits))
+    with request[CONNECTION].verifying():
+        received = await _ask(service, source, await read_request(request, service.engine.limits))
     if isinstance(received, Reply):
         return _as_response(received)
     try:
-        return json_reply(accepted(await service.intake.accept(service.router, name, received)))
+        return json_reply(accepted(await service.intake.accept(router, name, received)))
     except TypeError as error:
         raise Rejected(503, f"{error} Mend the source, then send it again.") from None
     except ValueError as error:
         raise error if isinstance(error, EXPECTED) else Rejected(400, str(error)) from None
 
 
-async def _ask(source: PushSource, request: Request) -> Sequence[Event] | Reply:
+async def _ask(service: Service, source: PushSource, request: Request) -> Sequence[Event] | Reply:
     try:
         received = await source.receive(request)
         return received if isinstance(received, Reply) else list(received)
     except Rejected:
         raise
     except Exception as error:
-        log.error("The source %r raised.\n%s", source.name, users_traceback(error))
+        failures = service.throttles[f"{source.name} raised"]
+        failures.log(
+            logging.ERROR, "The source %r raised.\n%s", source.name, users_traceback(error)
+        )
         # The sender is not yet known to be genuine, so it is not told what was raised.
         cause = f"The source raised {describe(error).partition(':')[0]}; see the daemon's log."
         raise Rejected(503, cause) from None

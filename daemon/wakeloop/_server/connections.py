@@ -1,0 +1,199 @@
+"""Bound what strangers cost: every connection is one until a signature or a token vouches for it.
+
+They share one budget. When it is spent, the one that has held the most for the longest is cut
+off. Refusing the newcomer instead would let slow uploads keep out small, genuine deliveries.
+"""
+
+import asyncio
+import logging
+import resource
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from itertools import count
+from typing import cast
+
+import anyio
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from .._config import Limits
+from .._ingest.throttle import Throttle
+from .replies import raw_problem
+
+_CONNECTION_BYTES = 32 * 1024  # its parser, tasks and request, rounded up
+_BUFFER_BYTES = 64 * 1024
+
+
+class Strangers:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.refusals = Throttle()
+        self._held: dict[Connection, int] = {}
+        self._total = 0
+        self.clock = count()  # age is counted in arrivals, so that a stalled loop ages nobody
+        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._most = files // 2 if files > 0 else 2**20  # Redis, the spool and tools need the rest
+
+    def charge(self, connection: "Connection", size: int) -> None:
+        if connection not in self._held:
+            size += _CONNECTION_BYTES
+        self._held[connection] = self._held.get(connection, 0) + size
+        self._total += size
+        while self._total > self.limits.unverified_bytes:
+            self._evict(self.limits.cite("unverified_bytes"))
+        while len(self._held) > self._most:
+            self._evict(f"{self._most} connections, half of `ulimit -n`")
+
+    def release(self, connection: "Connection") -> None:
+        self._total -= self._held.pop(connection, 0)
+
+    def _evict(self, limit: str) -> None:
+        now = next(self.clock)
+        worst, _ = max(self._held.items(), key=lambda held: held[1] * (now - held[0].since))
+        worst.cut_off(503, f"Too many requests await verification ({limit}). Send it again.")
+
+
+class Connection(asyncio.Protocol):
+    """Stands between a socket and aiohttp, which has no bound of its own across connections."""
+
+    _transport: asyncio.Transport
+
+    def __init__(self, http: asyncio.Protocol, strangers: Strangers) -> None:
+        self.since = next(strangers.clock)
+        self._http, self._strangers = http, strangers
+        self._awaits_answer = self._vouched = self._gone = False
+        self._headers_due: asyncio.TimerHandle | None = None
+        self._verifying: anyio.CancelScope | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._http.connection_made(transport)
+        self._expect_headers()
+        self.charge(0)
+
+    def data_received(self, data: bytes) -> None:
+        if not self._awaits_answer:
+            self._awaits_answer, self.since = True, next(self._strangers.clock)
+            self._expect_headers()
+        self.charge(len(data))
+        if not self._gone:
+            self._http.data_received(data)
+
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._http.resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._gone = True
+        self._stop_expecting()
+        if not self._verifying:  # or a source still holds its body
+            self._strangers.release(self)
+        self._http.connection_lost(exc)
+
+    def charge(self, size: int) -> None:
+        if not (self._vouched or self._gone):
+            self._strangers.charge(self, size)
+
+    def vouch(self) -> None:
+        """The request at hand is no stranger's."""
+        self._vouched = True
+        self._strangers.release(self)
+
+    @contextmanager
+    def handling(self) -> Iterator[None]:
+        self._stop_expecting()
+        self._awaits_answer = True
+        try:
+            yield
+        finally:
+            self._awaits_answer = self._vouched = False
+            self.charge(0)
+
+    @contextmanager
+    def verifying(self) -> Iterator[None]:
+        """Vouch for the request if the block ends well. Being cut off cancels the block."""
+        try:
+            with anyio.CancelScope() as self._verifying:
+                yield
+                return self.vouch()
+            raise ConnectionAbortedError
+        finally:
+            self._verifying = None
+            if self._gone:
+                self._strangers.release(self)
+
+    def cut_off(self, status: int, cause: str) -> None:
+        self._strangers.release(self)
+        if self._awaits_answer and not self._transport.is_closing():
+            self._strangers.refusals.log(logging.WARNING, "Cut off a request: %s", cause)
+            self._transport.write(raw_problem(status, cause))
+        self._gone = True
+        self._transport.abort()
+        if self._verifying:
+            self._verifying.cancel()
+
+    def _expect_headers(self) -> None:
+        if not self._headers_due:
+            limits = self._strangers.limits
+            cause = f"The headers were too slow ({limits.cite('upload_seconds')})."
+            loop = asyncio.get_running_loop()
+            self._headers_due = loop.call_later(limits.upload_seconds, self.cut_off, 408, cause)
+
+    def _stop_expecting(self) -> None:
+        if self._headers_due:
+            self._headers_due.cancel()
+            self._headers_due = None
+
+
+CONNECTION = web.RequestKey("connection", Connection)
+
+
+@web.middleware
+async def _accounted(request: web.Request, handler: Handler) -> web.StreamResponse:
+    connection = request.transport and request.transport.get_protocol()
+    if not isinstance(connection, Connection):
+        return web.Response(status=400)  # the sender has gone
+    request[CONNECTION] = connection
+    with connection.handling():
+        response = await handler(request)
+    if not request.content.at_eof() or response.status in (400, 401, 408, 413):
+        response.force_close()  # so that a proxy's next request is not charged for this one
+    return response
+
+
+@web.middleware
+async def _vouched_by_token(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if not request.path.startswith("/v1/"):
+        return await handler(request)
+    # A wrong token is refused without a pause, so what is still running a moment later has one.
+    vouching = asyncio.get_running_loop().call_soon(request[CONNECTION].vouch)
+    try:
+        return await handler(request)
+    finally:
+        vouching.cancel()
+
+
+@asynccontextmanager
+async def accepting(app: web.Application, on: socket.socket, limits: Limits) -> AsyncIterator[None]:
+    app.middlewares.insert(0, _accounted)
+    app.middlewares.append(_vouched_by_token)
+    # aiohttp would inflate even a body that nobody reads.
+    runner = web.AppRunner(
+        app, access_log=None, shutdown_timeout=3, auto_decompress=False, read_bufsize=_BUFFER_BYTES
+    )
+    await runner.setup()
+    try:
+        http, strangers = cast(web.Server, runner.server), Strangers(limits)
+        loop = asyncio.get_running_loop()
+        server = await loop.create_server(
+            lambda: Connection(http(), strangers), sock=on, backlog=1024
+        )
+        try:
+            yield
+        finally:
+            server.close()
+    finally:
+        await runner.cleanup()

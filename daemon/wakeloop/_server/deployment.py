@@ -1,0 +1,127 @@
+"""Put an app to work in a daemon, and another in its place while that runs."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+
+import anyio
+
+from .._app.app import App, kits_of, warnings_of
+from .._config import Limits, providing
+from .._engine.kit import Kit, require_sound
+from .._ingest.listeners import Listener
+from .._ingest.router import Router
+from .._ingest.sources import PullSource
+from .._tasks import Background
+from .._usercode import describe
+from .service import Role, Service
+
+log = logging.getLogger("wakeloop")
+
+_RETIRE_POLL_SECONDS = 0.5
+_CLOSE_SECONDS = 10
+
+
+def sound_kits(app: App, limits: Limits, role: Role) -> list[Kit]:
+    kits = kits_of(app, limits)
+    if role != "ingest":
+        require_sound(kits)
+    return kits
+
+
+class _Toolsets:
+    """One app's connections, in a task of their own: each must close in the task that opened it."""
+
+    def __init__(self, kits: Sequence[Kit]) -> None:
+        self.connected: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._kits = kits
+        self._unwanted = asyncio.Event()
+        self._holder = Background(self._hold)
+
+    async def _hold(self) -> None:
+        try:
+            async with AsyncExitStack() as stack:
+                for kit in self._kits:
+                    await kit.connect(stack)
+                if not self.connected.done():
+                    self.connected.set_result(None)
+                await self._unwanted.wait()
+        except (Exception, SystemExit) as error:
+            if self.connected.done():
+                log.error("A toolset failed: %s", describe(error))
+            else:
+                self.connected.set_exception(error)
+
+    async def close(self) -> None:
+        self._unwanted.set()
+        if self.connected.done() and not self.connected.cancelled():
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([self._holder.task], timeout=_CLOSE_SECONDS)
+        await self._holder.stop()
+
+
+class Deployment:
+    def __init__(self, service: Service, redis_url: str) -> None:
+        self._service, self._redis_url = service, redis_url
+        self._toolsets: _Toolsets | None = None
+        self._retiring: dict[_Toolsets, Background] = {}
+        self._listening: list[Background] = []
+
+    async def deploy(self, app: App, kits: Sequence[Kit]) -> None:
+        """If this raises, the app that was running still is."""
+        service = self._service
+        toolsets = _Toolsets(() if service.role == "ingest" else kits)
+        try:
+            await toolsets.connected
+        except BaseException:
+            await toolsets.close()
+            raise
+        for warning in warnings_of(app):
+            log.warning("%s", warning)
+
+        with anyio.CancelScope(shield=True):
+            old, self._toolsets = self._toolsets, toolsets
+            service.engine.replace_kits(kits)
+            if old:
+                self._retiring[old] = Background(lambda: self._retire(old))
+            await service.intake.reroute(Router(app.routes, service.engine.mailbox))
+            await self.stop_listening()
+            if service.role != "worker":
+                self._listen()
+
+    def _listen(self) -> None:
+        router, engine = self._service.router, self._service.engine
+        self._service.listeners = [
+            Listener(source, name, router, engine.store, engine.lease_seconds)
+            for name, source in router.sources.items()
+            if isinstance(source, PullSource)
+        ]
+        with providing(WAKELOOP_REDIS_URL=self._redis_url):  # a source's default server
+            self._listening = [Background(each.run) for each in self._service.listeners]
+
+    async def stop_listening(self) -> None:
+        listening, self._listening = self._listening, []
+        for each in listening:
+            each.cancel()
+        for each in listening:
+            await each.stop()
+
+    async def _retire(self, toolsets: _Toolsets) -> None:
+        """Close them once no worker is left that may have begun something with the old code."""
+        engine = self._service.engine
+        earlier = set(engine.workers)
+        while True:
+            await anyio.sleep(_RETIRE_POLL_SECONDS)
+            earlier &= set(engine.workers)
+            if not earlier and all(w.lease.address.agent in engine.kits for w in engine.workers):
+                break
+        await toolsets.close()
+        del self._retiring[toolsets]
+
+    async def disconnect(self) -> None:
+        for toolsets, retiring in list(self._retiring.items()):
+            await retiring.stop()
+            await toolsets.close()
+        if self._toolsets:
+            await self._toolsets.close()
