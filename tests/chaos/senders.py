@@ -62,6 +62,7 @@ class Senders:
         # Apart, so that the events depend on the seed alone and not on how often one is retried.
         content, routing = (Random(f"{self._seed} {name} {use}") for use in ("content", "routing"))
         daemon, clock = routing.choice(self._daemons), asyncio.get_running_loop().time
+        spooled = 0  # answers in a row
         for number in count():
             if self.stopping:
                 return
@@ -76,7 +77,9 @@ class Senders:
                 await self._deliver(key, routing.choice(self.sent[key]), daemon, routing)
             if routing.random() < _MOVES_ON:
                 daemon = routing.choice(self._daemons)
-            await asyncio.sleep(next_at - clock())
+            # Easing off keeps the spools short, however slow the machine is.
+            spooled = spooled + 1 if delivery.status == "spooled" else 0
+            await asyncio.sleep(max(next_at - clock(), spooled * 0.05))
 
     async def _deliver(self, key, delivery, daemon, random):
         for attempt in count(1):

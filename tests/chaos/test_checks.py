@@ -1,4 +1,4 @@
-"""The checks can fail: on a daemon that lacks a safeguard, and on evidence that is tampered with."""
+"""The checks can fail: on a daemon that lacks a safeguard, and on evidence that was altered."""
 
 import asyncio
 from copy import deepcopy
@@ -23,13 +23,16 @@ pytestmark = pytest.mark.timeout(600)
 )
 async def test_a_missing_safeguard_is_caught(tmp_path, safeguard, fault, check):
     random = Random(1)
-    async with running(tmp_path, "single", seed=1, rate=200, switch_off=safeguard) as rig:
-        async with asyncio.timeout(300), asyncio.TaskGroup() as tasks:
-            traffic = tasks.create_task(rig.senders.run())
-            while not any(check(await asyncio.to_thread(gather, rig))):
-                await rig.senders.store(100)
-                await fault(rig, random)
-            traffic.cancel()
+    async with (
+        running(tmp_path, "single", seed=1, rate=200, switch_off=safeguard) as rig,
+        asyncio.timeout(300),
+        asyncio.TaskGroup() as tasks,
+    ):
+        traffic = tasks.create_task(rig.senders.run())
+        while not any(check(await asyncio.to_thread(gather, rig))):
+            await rig.senders.store(100)
+            await fault(rig, random)
+        traffic.cancel()
 
 
 def commits_with(e, kind, agent="clerk"):
