@@ -1,6 +1,7 @@
 """The long run: `PYTHONPATH=tests python -m chaos`. It exits with 1 if a promise was broken."""
 
 import argparse
+import logging
 import os
 import secrets
 import shutil
@@ -85,4 +86,5 @@ if __name__ == "__main__":
         if name.startswith(("ANTHROPIC_", "OPENAI_", "OPENROUTER_", "OLLAMA_", "WAKELOOP_")):
             del os.environ[name]
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
     sys.exit(main())

@@ -87,6 +87,7 @@ if safeguard := env("CHAOS_SWITCH_OFF", None):
 
 # Of the two SDKs, this one takes a third of the time to import, and daemons start all the time.
 model = OpenAICompatible("small", base_url=env("CHAOS_MODEL_URL"), api_key="dummy-key-for-tests")
+model._load()  # or on a starved machine it is killed before its first call
 auditor = Agent("auditor", description="Audits a job.", tools=[pay, look])
 clerk = Agent(
     "clerk",

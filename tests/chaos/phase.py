@@ -1,6 +1,7 @@
 """One run on one deployment: send and strike, let it come to rest, and collect the evidence."""
 
 import asyncio
+import logging
 import signal
 import time
 from collections import Counter
@@ -10,6 +11,8 @@ from typing import NamedTuple
 from chaos.evidence import Evidence, gather, progress
 from chaos.faults import LANES
 from chaos.rig import running
+
+log = logging.getLogger("chaos")
 
 _STUCK_SECONDS = 60  # without a commit, once nothing is wrong any more
 
@@ -51,6 +54,8 @@ async def run(plan, folder, lanes=None):
                     return
                 await lane[name](rig, random)
                 struck[name] += 1
+                events = rig.senders.accepted.total()
+                log.info("Fault %d, after %d events: %s", struck.total(), events, name)
 
     async with running(folder, plan.topology, plan.seed, plan.rate) as rig:
         async with asyncio.timeout(plan.seconds):
