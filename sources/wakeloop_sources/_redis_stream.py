@@ -89,7 +89,7 @@ class RedisStream:
         except ValueError:
             raise SetupError(
                 "RedisStream's URL is not valid. Write it as redis://:PASSWORD@HOST:6379/0, "
-                "with the password percent-encoded."
+                "with the password percent-encoded. It must be that of a single server."
             ) from None
         try:
             async with client:

@@ -134,6 +134,9 @@ async def test_when_redis_is_full_new_input_is_refused_and_results_pause_and_rm_
         await client.send("agent", "k", "go")
         await until(lambda: slow.started)
         redis.from_url(server.url).config_set("maxmemory", 1)
+        client = (
+            await serve(App([Agent("agent", model=Scripted(["ok"]))]), redis=server.url)
+        ).client  # a daemon can still start
 
         with pytest.raises(ApiError, match="is full") as refused:
             await client.send("agent", "other", "go")

@@ -30,7 +30,7 @@ async def leased(store, address=A, lease_ms=LONG):
 
 
 async def claimed(store):
-    return (await store.claim("agent", 10, LONG)).leases
+    return (await store.claim("agent", 100, LONG)).leases
 
 
 async def whole_feed(store):
@@ -88,7 +88,7 @@ async def test_an_expired_lease_moves_on_and_fences_its_old_holder(store):
     old = await leased(store, lease_ms=1)
     (new,) = await until(lambda: claimed(store))
 
-    assert await store.renew([old, new], LONG) == {old}
+    assert [await store.renew(lease, LONG) for lease in (old, new)] == [False, True]
     for stale in (
         store.commit(old, write(store, 1)),
         store.peek(old),
@@ -148,17 +148,21 @@ async def test_payloads_come_back_byte_for_byte_however_many_fields_there_are(st
     assert (entry.address, entry.commit.records) == (A, records)
 
 
-async def test_a_snapshot_is_given_only_to_those_who_are_behind_it(store):
-    await store.commit(await leased(store), write(store, 1, snapshot=b"state"))
+async def test_a_snapshot_is_given_to_those_whose_copy_is_behind_it_or_of_a_lost_commit(store):
+    lease = await leased(store)
+    await store.commit(lease, write(store, 1, time=10))
+    await store.commit(lease, write(store, 2, time=20, snapshot=b"state"))
     incarnation = (await store.origin(A)).incarnation
-    known = [None, ("", 0), (incarnation, 0), (incarnation, 1), ("earlier", 5)]
-    assert [(await store.origin(A, k)).snapshot for k in known] == [
-        b"",
-        b"state",
-        b"state",
-        b"",
-        b"state",
-    ]
+    for known, expected in [
+        (None, (b"", False)),
+        (("earlier", 2, 20), (b"state", False)),
+        ((incarnation, 1, 10), (b"state", True)),
+        ((incarnation, 2, 20), (b"", True)),
+        ((incarnation, 2, 19), (b"state", False)),
+        ((incarnation, 3, 30), (b"state", False)),
+    ]:
+        origin = await store.origin(A, known)
+        assert (origin.snapshot, origin.is_known) == expected
 
 
 async def test_nothing_meant_for_a_deleted_instance_reaches_its_successor(store):
@@ -285,9 +289,9 @@ async def test_an_older_version_passes_over_what_a_newer_one_wrote(store):
     lease = await leased(store)
     await store.commit(lease, write(store, 1, version="2"))
     await store.release(lease, 5, None)
-    assert await store.claim("agent", 9, LONG, version="1") == ([], None)
+    assert await store.claim("agent", 99, LONG, version="1") == ([], None)
     assert await store.backlog("agent") == (1, 5)
-    assert len((await store.claim("agent", 9, LONG, version="2")).leases) == 1
+    assert len((await store.claim("agent", 99, LONG, version="2")).leases) == 1
 
 
 async def test_a_log_is_trimmed_behind_a_snapshot_and_dead_letters_outlive_it(store):

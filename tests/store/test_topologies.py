@@ -211,7 +211,7 @@ async def test_a_resent_write_is_not_acknowledged_before_a_replica_has_it(tmp_pa
 
                     put = asyncio.create_task(store.put(A, input("second")))
                     for _ in range(2):  # the second is surely behind the WAIT
-                        assert (await store.renew([lease], 60_000), put.done()) == (set(), False)
+                        assert (await store.renew(lease, 60_000), put.done()) == (True, False)
                     put.cancel()
                 await eventually(lambda: store.put(A, input("second")))
                 (inputs,) = replica.call("KEYS", "*:inputs:*")

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -217,21 +217,28 @@ class Engine:
         interval = self.lease_seconds / _RENEWALS_PER_LEASE
         while True:
             await anyio.sleep(interval)
-            slots, asked_at, lost = list(self._slots.values()), time.monotonic(), None
-            with anyio.move_on_after(interval):
-                try:
-                    lost = await self.store.renew([s.worker.lease for s in slots], self._lease_ms)
+            async with anyio.create_task_group() as tasks:
+                for slot in list(self._slots.values()):
+                    tasks.start_soon(self._renew, slot, interval)
+                with anyio.move_on_after(interval), suppress(StoreError):
                     await self._clear_the_outlived()
-                except StoreError as error:
-                    self.trouble(error)
-            for slot in slots:
-                if lost is not None and slot.worker.lease not in lost:
-                    slot.expires = asked_at + self.lease_seconds
-                    slot.worker.hint()  # in case a real one was lost
-                elif lost is not None or slot.expires < time.monotonic() + interval:
-                    slot.task.cancel()
-                    slot.expires = float("inf")
-                    self.outlived.add(slot.worker.lease.address)
+
+    async def _renew(self, slot: _Slot, seconds: float) -> None:
+        asked_at, held = time.monotonic(), None
+        with anyio.move_on_after(seconds):
+            try:
+                held = await self.store.renew(slot.worker.lease, self._lease_ms)
+            except StoreError as error:
+                self.trouble(error)
+        if slot.task.task.done():
+            return
+        if held:
+            slot.expires = asked_at + self.lease_seconds
+            slot.worker.hint()  # in case a real one was lost
+        elif held is False or slot.expires < time.monotonic() + seconds:
+            slot.task.cancel()
+            slot.expires = float("inf")
+            self.outlived.add(slot.worker.lease.address)
 
     async def _clear_the_outlived(self) -> None:
         """Whoever took these over took them for the leases of a daemon that had died."""

@@ -100,6 +100,10 @@ class FeedEntry(NamedTuple):
     commit: Entry
 
 
+Known = tuple[str, int, int]
+"""A copy of an instance, by its incarnation and the seq and time of its last commit."""
+
+
 class Origin(NamedTuple):
     """Where to start reading an instance from."""
 
@@ -108,6 +112,7 @@ class Origin(NamedTuple):
     pending: int
     snapshot: bytes
     retries: int = 0
+    is_known: bool = False  # the log has that very commit
 
 
 class Listed(NamedTuple):
@@ -149,8 +154,8 @@ class Store(Protocol):
 
     async def note_retries(self, address: Address, retries: int) -> None: ...
 
-    async def renew(self, leases: Sequence[Lease], lease_ms: int) -> set[Lease]:
-        """Extend leases, and return those that are lost."""
+    async def renew(self, lease: Lease, lease_ms: int) -> bool:
+        """Extend a lease, unless it is lost."""
 
     async def peek(self, lease: Lease) -> Front: ...
 
@@ -163,8 +168,8 @@ class Store(Protocol):
     async def hints(self, notify: Callable[[Address | None], None]) -> None:
         """Until cancelled, report each instance that gets an input; None if some were missed."""
 
-    async def origin(self, address: Address, known: tuple[str, int] | None = None) -> Origin | None:
-        """The instance's position, and a snapshot if it is past the `known` incarnation and seq."""
+    async def origin(self, address: Address, known: Known | None = None) -> Origin | None:
+        """The instance's position, and a snapshot unless the `known` copy is as good."""
 
     async def log(self, address: Address, after: int, count: int) -> list[Entry]: ...
 

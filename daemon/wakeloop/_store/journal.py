@@ -68,14 +68,15 @@ class Journal:
     async def load(self, address: Address, at: int | None = None) -> Loaded | None:
         """The instance as it is now, or as it was after commit `at`."""
         cached = self._cache.get(address)
-        known = (cached.instance.incarnation, cached.instance.seq) if cached else ("", 0)
+        copy = cached.instance if cached else Instance(*address, "")
+        known = (copy.incarnation, copy.seq, copy.now)
         origin = await self.store.origin(address, known)
         if origin is None:
             return None
 
         last = origin.seq if at is None else min(at, origin.seq)
         loaded = Loaded(Instance(*address, origin.incarnation))
-        if cached and known[0] == origin.incarnation and known[1] <= last:
+        if cached and origin.is_known and copy.seq <= last:
             loaded = cached
         if origin.snapshot and (taken := snapshot.load(origin.snapshot)).seq <= last:
             loaded = _weighed(taken, len(origin.snapshot), len(origin.snapshot))

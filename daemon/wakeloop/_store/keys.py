@@ -2,6 +2,7 @@
 
 The shard's hash tag comes first, so all that a script touches is in one Cluster slot whatever text
 an instance's key holds. Agent names have no colon, so `AGENT:KEY` splits one way only.
+The link adds one key of its own to each script, `barrier`.
 """
 
 import zlib

@@ -152,15 +152,13 @@ class MemoryStore:
         if stored := self._instances.get(address):
             stored.retries = retries
 
-    async def renew(self, leases: Sequence[Lease], lease_ms: int) -> set[Lease]:
-        lost = set()
-        for lease in leases:
-            try:
-                self._leased(lease)
-                self._due[lease.address.agent][lease.address.key] = self.now() + lease_ms
-            except LeaseLost:
-                lost.add(lease)
-        return lost
+    async def renew(self, lease: Lease, lease_ms: int) -> bool:
+        try:
+            self._leased(lease)
+        except LeaseLost:
+            return False
+        self._due[lease.address.agent][lease.address.key] = self.now() + lease_ms
+        return True
 
     async def peek(self, lease: Lease) -> Front:
         return self._leased(lease).front()
@@ -220,15 +218,16 @@ class MemoryStore:
     async def hints(self, notify: Callable[[Address | None], None]) -> None:
         await self._listen("hints", notify)
 
-    async def origin(
-        self, address: Address, known: tuple[str, int] | None = None
-    ) -> base.Origin | None:
+    async def origin(self, address: Address, known: base.Known | None = None) -> base.Origin | None:
         if (stored := self._instances.get(address)) is None:
             return None
         taken, snapshot = stored.snapshot
-        newer = known is not None and (known[0] != stored.incarnation or taken > known[1])
-        given = snapshot if newer else b""
-        return base.Origin(stored.incarnation, stored.seq, stored.pending, given, stored.retries)
+        commits = ((stored.incarnation, entry.seq, entry.time) for entry in reversed(stored.log))
+        is_known = known is not None and known in commits
+        given = snapshot if known and (not is_known or taken > known[1]) else b""
+        return base.Origin(
+            stored.incarnation, stored.seq, stored.pending, given, stored.retries, is_known
+        )
 
     async def log(self, address: Address, after: int, count: int) -> list[Entry]:
         stored = self._instances.get(address)

@@ -28,8 +28,11 @@ async def inspect(link: Link, namespace: str, shards: int | None) -> Server:
     version, warnings = await check_server(link)
 
     meta = keys.meta(namespace)
-    await link.call("HSETNX", meta, "format", FORMAT)
-    await link.call("HSETNX", meta, "shards", shards or (CLUSTER_SHARDS if link.is_cluster else 1))
+    if not await link.call("HEXISTS", meta, "shards"):  # a full Redis would refuse the writes
+        await link.call("HSETNX", meta, "format", FORMAT)
+        await link.call(
+            "HSETNX", meta, "shards", shards or (CLUSTER_SHARDS if link.is_cluster else 1)
+        )
     stored_format, stored_shards = map(int, await link.call("HMGET", meta, "format", "shards"))
     if stored_format > FORMAT:
         raise SetupError(

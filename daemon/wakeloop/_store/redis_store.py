@@ -10,6 +10,7 @@ from typing import Any, Self, get_args
 import msgspec
 
 from .._config import Limits
+from .._core.errors import StoreError
 from .._core.instance import Address
 from .._core.state import Status
 from .._core.usage import NO_USAGE, Usage
@@ -45,7 +46,7 @@ class RedisStore:
         self._limits = limits
         self._keys = [Keys(namespace, shard, link.database) for shard in range(self.shards)]
         self._feed_links: dict[int, Link] = {}  # a blocking read needs a connection to itself
-        self._first_claimed = 0
+        self._turn = 0
         self._set_clock(server.time)
 
     @classmethod
@@ -115,19 +116,36 @@ class RedisStore:
     async def claim(
         self, agent: str, count: int, lease_ms: int, key: str = "", version: str = ""
     ) -> Claims:
-        leases: list[Lease] = []
-        due: list[int] = []
-        self._first_claimed = first = (self._first_claimed + 1) % self.shards
-        for k in self._keys[first:] + self._keys[:first]:
+        async def from_shard(k: Keys, share: int) -> Claims:
             token = secrets.token_hex(8)
-            args: list[Argument] = [token, count - len(leases), lease_ms, key, version]
-            args += [k.guard(Address(agent, ""))]
+            args: list[Argument] = [
+                token,
+                share,
+                lease_ms,
+                key,
+                version,
+                k.guard(Address(agent, "")),
+            ]
             _, (keys, next_due) = await self._run("claim", [k.due(agent), k.leases(agent)], args)
-            leases += [
+            leases = [
                 Lease(Address(agent, each.decode()), token, bool(lost)) for each, lost in keys
             ]
-            due += [next_due] if next_due >= 0 else []
-        return Claims(leases, min(due, default=None))
+            return Claims(leases, next_due if next_due >= 0 else None)
+
+        if key or self.shards == 1:
+            return await from_shard(self._shard(Address(agent, key)), count)
+        # Each shard gets an equal share of the room, and the remainder goes round.
+        self._turn = (self._turn + 1) % self.shards
+        shares = [
+            (count + (n + self._turn) % self.shards) // self.shards for n in range(self.shards)
+        ]
+        answers = await asyncio.gather(*map(from_shard, self._keys, shares), return_exceptions=True)
+        claims = [each for each in answers if isinstance(each, Claims)]
+        for error in (each for each in answers if isinstance(each, BaseException)):
+            if not (claims and isinstance(error, StoreError)):  # one dead node stops no other
+                raise error
+        times = (each.next_due for each in claims if each.next_due is not None)
+        return Claims([lease for each in claims for lease in each.leases], min(times, default=None))
 
     async def backlog(self, agent: str) -> tuple[int, int]:
         now = self.now()
@@ -138,15 +156,11 @@ class RedisStore:
     async def note_retries(self, address: Address, retries: int) -> None:
         await self._run("retries", [self._shard(address).guard(address)], [retries])
 
-    async def renew(self, leases: Sequence[Lease], lease_ms: int) -> set[Lease]:
-        async def lost(lease: Lease) -> bool:
-            k, (agent, key) = self._shard(lease.address), lease.address
-            keys = [k.due(agent), k.leases(agent)]
-            outcome, _ = await self._run("renew", keys, [key, lease.token, lease_ms])
-            return bool(outcome == "lost")
-
-        answers = await asyncio.gather(*map(lost, leases))
-        return {lease for lease, is_lost in zip(leases, answers, strict=True) if is_lost}
+    async def renew(self, lease: Lease, lease_ms: int) -> bool:
+        k, (agent, key) = self._shard(lease.address), lease.address
+        keys = [k.due(agent), k.leases(agent)]
+        outcome, _ = await self._run("renew", keys, [key, lease.token, lease_ms])
+        return bool(outcome == "ok")
 
     async def peek(self, lease: Lease) -> Front:
         k, address = self._shard(lease.address), lease.address
@@ -194,12 +208,10 @@ class RedisStore:
 
         await self._link.subscribe([k.hints for k in self._keys], heard)
 
-    async def origin(
-        self, address: Address, known: tuple[str, int] | None = None
-    ) -> base.Origin | None:
+    async def origin(self, address: Address, known: base.Known | None = None) -> base.Origin | None:
         k = self._shard(address)
-        keys = [k.guard(address), k.pending(address), k.snapshot(address)]
-        outcome, rest = await self._run("origin", keys, known or ("", ""))
+        keys = [k.guard(address), k.pending(address), k.snapshot(address), k.log(address)]
+        outcome, rest = await self._run("origin", keys, known or ())
         return None if outcome == "gone" else base.Origin(rest[0].decode(), *rest[1:])
 
     async def log(self, address: Address, after: int, count: int) -> list[Entry]:
