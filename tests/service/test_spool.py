@@ -14,7 +14,7 @@ from support import until
 from support.daemons import SECRET, write_app
 from support.proxy import Proxy
 from support.redis_server import RedisServer
-from wakeloop import Agent, App, Route, SetupError
+from wakeloop import Agent, App, Event, Route, SetupError
 from wakeloop.testing import Scripted
 from wakeloop_sources import Webhook
 
@@ -28,8 +28,8 @@ app = App([agent], routes=[Route(Webhook({SECRET!r}), to=agent)])
 """
 
 
-def app(*routes):
-    source, agent = Webhook(SECRET), Agent("agent", model=Scripted(lambda _: "ok"))
+def app(*routes, source=None):
+    source, agent = source or Webhook(SECRET), Agent("agent", model=Scripted(lambda _: "ok"))
     return App([agent], routes=[Route(source, to=agent, **each) for each in routes or [{}]])
 
 
@@ -83,6 +83,25 @@ async def test_deliveries_that_come_at_once_are_all_kept(serve, proxy):
     assert set(await asyncio.gather(*(post(daemon, n) for n in range(150)))) == {"spooled"}
     proxy.mend()
     assert sorted(await inbox(daemon, 150)) == list(range(150))
+
+
+async def test_spooled_events_follow_the_aliases_of_those_before_them(serve, proxy):
+    class Threads:
+        name = "webhook"
+
+        async def receive(self, request):
+            return [Event(**fields) for fields in request.json()]
+
+    daemon = await serve(app(source=Threads()), redis=proxy.url)
+    proxy.cut()
+    events = [
+        {"text": "0", "key": "k", "aliases": ["a"]},
+        {"text": "1", "key": "other", "aliases": ["b", "a"]},
+        {"text": "2", "key": "b"},
+    ]
+    assert (await daemon.webhook(json=events)).json["status"] == "spooled"
+    proxy.mend()
+    assert await inbox(daemon, 3) == [0, 1, 2]
 
 
 async def test_the_spool_outlives_kill_9_and_a_torn_write(spawn, proxy, tmp_path, namespace):

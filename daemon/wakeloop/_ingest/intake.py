@@ -4,9 +4,10 @@ Forwarding takes no lock, so a daemon that hangs holds up no other. Each one sen
 order and Redis takes an id once, which also makes it safe to send again after a crash.
 """
 
+import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import anyio
@@ -20,6 +21,7 @@ from .._core.state import moment
 from .._store.mailbox import BacklogFull, Mailbox
 from .._tasks import Bell
 from .router import Routed, Router, checked
+from .routes import DEFAULT_KEY
 from .spool import Progress, Queued, Spool, SpoolError
 from .throttle import Throttle
 
@@ -28,6 +30,46 @@ log = logging.getLogger("wakeloop")
 PATIENCE_SECONDS = 4  # for a silent Redis; GitHub waits for ten
 _POLL_SECONDS = 0.25
 _REQUEUE_SECONDS = 60
+
+
+class _Parcel:
+    """A queued event on its way."""
+
+    def __init__(self, queued: Queued) -> None:
+        self.seq, self.source, self.served = queued.seq, queued.source, queued.served
+        self.targets: dict[Address, list[str]] = {}
+        self.waits: dict[Address, list[str]] = {}
+        self.errors: list[Exception] = []
+        try:
+            self.event = msgspec.json.decode(queued.event, type=Event)
+        except (ValueError, RecursionError) as error:
+            self.event, self.errors = Event(), [error]
+
+    async def route(self, router: Router) -> None:
+        if not self.errors:
+            self.targets = await router.targets(self.source, self.event, self.errors)
+
+
+def _independent(parcels: Iterable[_Parcel]) -> Iterator[list[_Parcel]]:
+    """Runs in which no event's aliases can change where another goes."""
+    run: list[_Parcel] = []
+    keys, aliases = set[str](), set[str]()
+    for parcel in parcels:
+        key, own = parcel.event.key or DEFAULT_KEY, set(parcel.event.aliases)
+        if key in aliases or own & aliases or own & keys:
+            yield run
+            run, keys, aliases = [], set(), set()
+        run.append(parcel)
+        keys.add(key)
+        aliases |= own
+    yield run
+
+
+async def _together(jobs: Iterable[Awaitable[None]]) -> None:
+    """Let all of them end, then raise the first error as it is."""
+    for outcome in await asyncio.gather(*jobs, return_exceptions=True):
+        if outcome is not None:
+            raise outcome
 
 
 class Intake:
@@ -102,36 +144,42 @@ class Intake:
         while self.is_behind and (batch := await self.spool.queued(self.router.sources)):
             router, progress, full = self.router, [], set[Address]()
             try:
-                for queued in batch:
-                    if queued.source in router.sources:
-                        progress.append(await self._route(router, queued, full))
+                for parcels in _independent(
+                    _Parcel(q) for q in batch if q.source in router.sources
+                ):
+                    await self._send(router, parcels, full)
+                    progress += map(self._progress, parcels)
             finally:
                 with anyio.CancelScope(shield=True):
                     await self.spool.record(progress)
 
-    async def _route(self, router: Router, queued: Queued, full: set[Address]) -> Progress:
-        errors: list[Exception] = []
-        served, waits = set(queued.served), {}
-        try:
-            event = msgspec.json.decode(queued.event, type=Event)
-            targets = await router.targets(queued.source, event, errors)
-        except (ValueError, RecursionError) as error:
-            errors, targets = [error], {}
-        for address, into in targets.items():
-            if address in served:
-                continue
-            try:
-                behind = address in full or self.spool.has_waiting(address)
-                if behind or not await self._offer(address, event, into):
-                    full.add(address)
-                    waits[address] = into
-                served.add(address)
-            except ValueError as error:
-                errors.append(error)
-        if errors:
+    async def _send(self, router: Router, parcels: Sequence[_Parcel], full: set[Address]) -> None:
+        """Instances are served side by side, or the spool might never catch up with its senders."""
+
+        async def serve(address: Address, line: list[_Parcel]) -> None:
+            for parcel in line:
+                into = parcel.targets[address]
+                try:
+                    behind = address in full or self.spool.has_waiting(address)
+                    if behind or not await self._offer(address, parcel.event, into):
+                        full.add(address)
+                        parcel.waits[address] = into
+                    parcel.served.add(address)
+                except ValueError as error:
+                    parcel.errors.append(error)
+
+        await _together(parcel.route(router) for parcel in parcels)
+        lines: dict[Address, list[_Parcel]] = {}
+        for parcel in parcels:
+            for address in parcel.targets.keys() - parcel.served:
+                lines.setdefault(address, []).append(parcel)
+        await _together(serve(address, line) for address, line in lines.items())
+
+    def _progress(self, parcel: _Parcel) -> Progress:
+        if parcel.errors:
             message = "Spooled event %d from %r is set aside, and will be tried again: %s"
-            self._failures.log(logging.ERROR, message, queued.seq, queued.source, errors[0])
-        return Progress(queued.seq, served, waits, failed=bool(errors))
+            self._failures.log(logging.ERROR, message, parcel.seq, parcel.source, parcel.errors[0])
+        return Progress(parcel.seq, parcel.served, parcel.waits, failed=bool(parcel.errors))
 
     async def _offer(self, address: Address, event: Event, into: Sequence[str]) -> bool:
         """Says whether the instance had room."""
