@@ -142,7 +142,7 @@ class Intake:
     async def forward(self) -> None:
         """Route every queued event, oldest first."""
         while self.is_behind and (batch := await self.spool.queued(self.router.sources)):
-            router, progress, full = self.router, [], set[Address]()
+            router, progress, full = self.router, list[Progress](), set[Address]()
             try:
                 for parcels in _independent(
                     _Parcel(q) for q in batch if q.source in router.sources

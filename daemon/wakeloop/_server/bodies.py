@@ -45,7 +45,7 @@ async def _read_into(body: bytearray, request: web.Request, limits: Limits) -> N
             _check_size(len(body) + len(piece), limits)
             request[CONNECTION].charge(len(piece))
             body += piece
-            await anyio.lowlevel.checkpoint()
+            await request[CONNECTION].give_way()
     if inflater and inflater.stream:
         raise zlib.error
 

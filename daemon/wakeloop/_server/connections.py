@@ -29,6 +29,7 @@ class Strangers:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.refusals = Throttle()
+        self.turn = asyncio.Lock()
         self._held: dict[Connection, int] = {}
         self._total = 0
         self.clock = count()  # age is counted in arrivals, so that a stalled loop ages nobody
@@ -96,6 +97,11 @@ class Connection(asyncio.Protocol):
     def charge(self, size: int) -> None:
         if not (self._vouched or self._gone):
             self._strangers.charge(self, size)
+
+    async def give_way(self) -> None:
+        """Between steps of heavy work. However many ask, one goes on in each pass of the loop."""
+        async with self._strangers.turn:
+            await asyncio.sleep(0)
 
     def vouch(self) -> None:
         """The request at hand is no stranger's."""
