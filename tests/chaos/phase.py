@@ -40,9 +40,8 @@ class Outcome(NamedTuple):
 async def run(plan, folder, lanes=None):
     lanes, struck = lanes or LANES[plan.topology], Counter()
 
-    def is_enough():
-        every_kind = len(struck) == sum(map(len, lanes))
-        events = rig.senders.accepted.total()
+    def is_enough(lane):
+        events, every_kind = rig.senders.accepted.total(), all(struck[name] for name in lane)
         return every_kind and events >= plan.events and struck.total() >= plan.faults
 
     async def strike(lane):
@@ -50,7 +49,7 @@ async def run(plan, folder, lanes=None):
         while True:
             for name in random.sample(list(lane), len(lane)):
                 await rig.senders.store(plan.calm * random.uniform(0.5, 1.5))
-                if is_enough():
+                if is_enough(lane):
                     return
                 await lane[name](rig, random)
                 struck[name] += 1

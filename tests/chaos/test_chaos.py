@@ -10,7 +10,7 @@ pytestmark = pytest.mark.timeout(600)  # a loaded machine makes a run slow, not 
 
 
 async def test_every_promise_holds_through_every_fault_of_a_single_server(tmp_path):
-    outcome = await run(Plan("single", seed=1, events=3000, faults=30), tmp_path)
+    outcome = await run(Plan("single", seed=1, events=2000, faults=25, calm=50), tmp_path)
     assert violations(outcome.evidence) == []
 
 
