@@ -180,7 +180,7 @@ def transcripts_are_valid(e):
             for commit in log:
                 decoded = records.decode(json.dumps(commit.records).encode())
                 instance = fold(instance, records.Commit(commit.seq, commit.time, decoded))
-                if commit.records[-1]["type"] == "rest":
+                if any(record["type"] == "rest" for record in commit.records):
                     assert not assert_valid(instance.messages), "a call has no result"
         except Exception as error:
             yield f"{address} at seq {commit.seq}: {error!r}"
