@@ -125,7 +125,9 @@ async def test_no_commit_that_starts_work_passes_a_pause(store):
 async def test_a_lease_is_not_released_past_an_input_that_could_be_applied(store):
     lease = await leased(store)
     assert not await store.release(lease, None, Lane.OTHER)
-    assert await store.release(lease, None, Lane.HOLD)
+    with pytest.raises(LeaseLost):
+        await store.release(lease, None, Lane.HOLD, at=1)  # a commit that the store does not have
+    assert await store.release(lease, None, Lane.HOLD, at=0)
     assert await store.claim("agent", 10, LONG) == ([], None)
     await store.put(A, input("wake"))
     assert len(await claimed(store)) == 1

@@ -41,7 +41,7 @@ def chat(agent: AgentName, key: Key = "chat", /, *, remote: Remote = REMOTE) -> 
 async def _exchange(client: Client, agent: str, key: str, line: str, json: bool) -> None:
     async with client.feed(agent=agent, key=key, tokens=True) as feed:
         path = instance_path(agent, key, "messages")
-        receipt = await client._json("POST", path, body={"content": line})
+        receipt = await client._transport.json("POST", path, body={"content": line})
         state = await client.state(agent, key)
         if state.status in ("paused", "failed"):
             return _say_held(state.status, state.reason)

@@ -88,7 +88,7 @@ async def show(
     Example: `wakeloop show triage 'octo/app#12'`
     """
     async with remote.client() as client:
-        state = await client._json("GET", instance_path(agent, key), query={"at": at})
+        state = await client._transport.json("GET", instance_path(agent, key), query={"at": at})
     if remote.json:
         return say_json(state)
     say_status(state)

@@ -35,7 +35,7 @@ async def request(
 ) -> Json:
     async with remote.client() as client:
         path = instance_path(agent, key, action)
-        reply = await client._json(method, path, body=body, query=query)
+        reply = await client._transport.json(method, path, body=body, query=query)
     if remote.json:
         say_json(reply)
     return reply

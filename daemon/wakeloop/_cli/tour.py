@@ -100,4 +100,4 @@ async def _post(client: Client, step: Step, secret: str) -> None:
         "X-GitHub-Delivery": str(uuid.uuid4()),
         "X-Hub-Signature-256": f"sha256={digest}",
     }
-    await client._json("POST", "/webhooks/github", body=payload, headers=headers)
+    await client._transport.json("POST", "/webhooks/github", body=payload, headers=headers)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from .. import _usercode as usercode
+from .._config import mask
 from .._core import records as r
 from .._core.errors import ModelError, SetupError, StoreError
 from .._core.instance import Instance
@@ -99,7 +100,7 @@ class ModelCall:
             failure = Failure(kind="model", message=message, traceback=traceback)
             return r.ModelErred(i.model_call, usage, failure)
 
-        failure = Failure(kind=error.kind, message=clean(str(error)))
+        failure = Failure(kind=error.kind, message=clean(mask(str(error))))
         exhausted = i.attempts.retries >= self._kit.limits.model_retries
         if error.max_tokens:
             exhausted, wait = exhausted or i.attempts.cutoffs >= MAX_CUTOFFS, 0.0

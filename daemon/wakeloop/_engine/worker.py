@@ -6,7 +6,6 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from itertools import count
 from typing import TYPE_CHECKING, TypeVar
 
 import anyio
@@ -127,7 +126,9 @@ class Worker:
             due, unless = self._store.now(), None
         await self._trial.close()
         self._backlog.stale = False
-        released = await self._persist(self._store.release, self.lease, due, unless)
+        released = await self._persist(
+            self._store.release, self.lease, due, unless, self._instance.seq
+        )
         self._backlog.stale |= not released
         return released
 
@@ -161,13 +162,7 @@ class Worker:
         if not records and not draft.instance.next_action:
             return False
 
-        changed = bool(records) and receive(draft, records[0])
-        applied = bool(records) and not isinstance(draft.records[0], r.Ignored)
-        for record in records[1:]:
-            if r.usage_of(record) or (applied and not isinstance(record, r.Patched)):
-                draft.add(record)
-        if draft.instance.definition != (definition := self._kit.definition(draft.instance.setup)):
-            draft.add(definition)
+        changed, patches = self._take_in(draft, records)
         if self._trial.guilty:
             draft.add(r.Failed(POISON, unfinished=changed))
             await self._commit(draft, pending)
@@ -176,7 +171,6 @@ class Worker:
         if pending and pending.lane == Lane.OTHER:
             self._engine.observer.woke(draft.instance, draft.instance.now - pending.time)
         chain = Chain(self._kit, self._store, draft, self._engine.observer)
-        patches = [record for record in records if applied and isinstance(record, r.Patched)]
         await chain.run(changed, patches, partial(self._may_act, draft, pending))
 
         try:
@@ -188,6 +182,19 @@ class Worker:
             self._backlog.front, self._backlog.stale = [], True
             await self._commit(draft, pending)
             return True
+
+    def _take_in(self, draft: Draft, records: list[r.Record]) -> tuple[bool, list[r.Patched]]:
+        """Add an input. Returns whether it fires the hooks, and a tool's patches."""
+        changed = bool(records) and receive(draft, records[0])
+        extras = records[1:]
+        if extras and isinstance(draft.records[0], r.Ignored):
+            extras = list(filter(r.usage_of, extras))  # too late, but the money is spent
+        for record in extras:
+            if not isinstance(record, r.Patched):
+                draft.add(record)
+        if draft.instance.definition != (definition := self._kit.definition(draft.instance.setup)):
+            draft.add(definition)
+        return changed, [record for record in extras if isinstance(record, r.Patched)]
 
     def _choose(
         self, i: Instance, pending: Pending | None
@@ -263,7 +270,8 @@ class Worker:
 
     async def _persist(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
         """Retry until the store answers. If the lease runs out meanwhile, the engine cancels us."""
-        for attempt in count():
+        attempt = 0
+        while True:
             try:
                 return await operation(*args)
             except StoreError as error:
@@ -271,4 +279,4 @@ class Worker:
                     raise
                 self._engine.trouble(error)
                 await anyio.sleep(backoff(attempt, first=0.05, longest=1))
-        raise AssertionError
+                attempt += 1

@@ -162,8 +162,13 @@ class Store(Protocol):
     async def commit(self, lease: Lease, write: Write) -> Front:
         """Store all of a commit or none of it. Sending the last one again is harmless."""
 
-    async def release(self, lease: Lease, due: int | None, unless: Lane | None) -> bool:
-        """Let go until `due`, unless an input waits in that lane or one before it."""
+    async def release(
+        self, lease: Lease, due: int | None, unless: Lane | None, at: int | None = None
+    ) -> bool:
+        """Let go until `due`, unless an input waits in that lane or one before it.
+
+        The lease counts as lost if the last commit is not `at`.
+        """
 
     async def hints(self, notify: Callable[[Address | None], None]) -> None:
         """Until cancelled, report each instance that gets an input; None if some were missed."""

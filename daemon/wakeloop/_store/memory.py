@@ -205,8 +205,12 @@ class MemoryStore:
             self._feed_grew.set()
             self._feed_grew = None
 
-    async def release(self, lease: Lease, due: int | None, unless: Lane | None) -> bool:
+    async def release(
+        self, lease: Lease, due: int | None, unless: Lane | None, at: int | None = None
+    ) -> bool:
         stored, (agent, key) = self._leased(lease), lease.address
+        if at not in (None, stored.seq):
+            raise LeaseLost
         if unless is not None and any(stored.lanes[: unless + 1]):
             return False
         stored.token = None

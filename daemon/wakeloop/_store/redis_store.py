@@ -194,10 +194,12 @@ class RedisStore:
             raise base.Overtaken
         return _front(rest[0])
 
-    async def release(self, lease: Lease, due: int | None, unless: Lane | None) -> bool:
+    async def release(
+        self, lease: Lease, due: int | None, unless: Lane | None, at: int | None = None
+    ) -> bool:
         k, (agent, key) = self._shard(lease.address), lease.address
-        keys = [k.due(agent), k.leases(agent), k.pending(lease.address)]
-        options = ("" if value is None else int(value) for value in (due, unless))
+        keys = [k.due(agent), k.leases(agent), k.pending(lease.address), k.guard(lease.address)]
+        options = ("" if value is None else int(value) for value in (due, unless, at))
         outcome, _ = await self._run_leased("release", keys, [key, lease.token, *options])
         return outcome == "ok"
 
