@@ -112,12 +112,12 @@ class Target(Struct):
 class EventReceipt(Struct):
     id: str
     type: str
-    status: Literal["stored", "duplicate", "ignored"]
+    status: Literal["stored", "spooled", "duplicate", "ignored"]
     instances: list[Target]
 
 
 class Accepted(Struct):
-    status: Literal["stored", "duplicate", "ignored"]
+    status: Literal["stored", "spooled", "duplicate", "ignored"]
     events: list[EventReceipt]
 
 
@@ -166,7 +166,7 @@ class Log(Struct):
 
 
 class Health(Struct):
-    status: Literal["ok"]
+    status: Literal["ok", "spooling"]
     sources: dict[str, str] = {}
 
 

@@ -1,0 +1,207 @@
+"""Where a verified delivery goes: to Redis if it can, and else to the spool, to follow later.
+
+Forwarding takes no lock, so a daemon that hangs holds up no other. Each one sends in the spool's
+order and Redis takes an id once, which also makes it safe to send again after a crash.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from .._core.errors import StoreError, WakeloopError
+from .._core.events import Event
+from .._core.instance import Address
+from .._core.state import moment
+from .._store.mailbox import BacklogFull, Mailbox
+from .._tasks import Bell
+from .router import Routed, Router, checked
+from .routes import DEFAULT_KEY
+from .spool import Progress, Queued, Spool, SpoolError
+from .throttle import Throttle
+
+log = logging.getLogger("wakeloop")
+
+PATIENCE_SECONDS = 4  # for a silent Redis; GitHub waits for ten
+_POLL_SECONDS = 0.25
+_REQUEUE_SECONDS = 60
+
+
+class _Parcel:
+    """A queued event on its way."""
+
+    def __init__(self, queued: Queued) -> None:
+        self.seq, self.source, self.served = queued.seq, queued.source, queued.served
+        self.targets: dict[Address, list[str]] = {}
+        self.waits: dict[Address, list[str]] = {}
+        self.errors: list[Exception] = []
+        try:
+            self.event = msgspec.json.decode(queued.event, type=Event)
+        except (ValueError, RecursionError) as error:
+            self.event, self.errors = Event(), [error]
+
+    async def route(self, router: Router) -> None:
+        if not self.errors:
+            self.targets = await router.targets(self.source, self.event, self.errors)
+
+
+def _independent(parcels: Iterable[_Parcel]) -> Iterator[list[_Parcel]]:
+    """Runs in which no event's aliases can change where another goes."""
+    run: list[_Parcel] = []
+    keys, aliases = set[str](), set[str]()
+    for parcel in parcels:
+        key, own = parcel.event.key or DEFAULT_KEY, set(parcel.event.aliases)
+        if key in aliases or own & aliases or own & keys:
+            yield run
+            run, keys, aliases = [], set(), set()
+        run.append(parcel)
+        keys.add(key)
+        aliases |= own
+    yield run
+
+
+async def _together(jobs: Iterable[Awaitable[None]]) -> None:
+    """Let all of them end, then raise the first error as it is."""
+    for outcome in await asyncio.gather(*jobs, return_exceptions=True):
+        if outcome is not None:
+            raise outcome
+
+
+class Intake:
+    def __init__(self, router: Router, mailbox: Mailbox, spool: Spool) -> None:
+        self.router = router
+        self.spool = spool
+        self._mailbox = mailbox
+        self._bell = Bell()
+        self._troubles = Throttle(1, 30)
+        self._failures = Throttle()
+
+    @property
+    def is_behind(self) -> bool:
+        return self.spool.has_queued(self.router.sources)
+
+    async def accept(self, router: Router, source: str, events: Sequence[Event]) -> list[Routed]:
+        """Like `Router.accept`. The router is the one that was current when the request began."""
+        arrived = moment(self._mailbox.store.now())
+        events = [checked(event, source) for event in events]
+        events = [event if event.time else replace(event, time=arrived) for event in events]
+        if not events:
+            return []
+        if not self.is_behind:
+            cause = f"Redis has not answered for {PATIENCE_SECONDS} s."
+            with anyio.move_on_after(PATIENCE_SECONDS):
+                try:
+                    return await router.accept(source, events, self.spool.has_waiting)
+                except StoreError as error:
+                    cause = str(error)
+            self._troubles.log(logging.WARNING, "%s Deliveries go to the spool.", cause)
+        await self.spool.add(source, events)
+        self._bell.ring()
+        return [Routed(event, {}, spooled=True) for event in events]
+
+    async def keep_forwarding(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._keep_retrying)
+            while True:
+                try:
+                    await self.forward()
+                except Exception as error:
+                    self._report(error)
+                    await anyio.sleep(_POLL_SECONDS)
+                else:
+                    await self._bell.wait(_POLL_SECONDS)  # another daemon's additions ring no bell
+
+    async def _keep_retrying(self) -> None:
+        requeued_at = time.monotonic()
+        while True:
+            try:
+                if time.monotonic() - requeued_at > _REQUEUE_SECONDS:
+                    requeued_at = time.monotonic()
+                    await self.spool.requeue()
+                for address in await self.spool.crowded():
+                    await self._serve_waiting(address)
+            except Exception as error:
+                self._report(error)
+            await anyio.sleep(1)
+
+    def _report(self, error: Exception) -> None:
+        cause = str(error) if isinstance(error, WakeloopError) else repr(error)
+        self._troubles.log(logging.WARNING, "Spooled events are waiting: %s", cause)
+
+    async def reroute(self, router: Router) -> None:
+        """Use these routes from now on, also for the events that earlier ones failed on."""
+        self.router = router
+        with suppress(SpoolError):  # it is tried again in a while
+            await self.spool.requeue()
+
+    async def forward(self) -> None:
+        """Route every queued event, oldest first."""
+        while self.is_behind and (batch := await self.spool.queued(self.router.sources)):
+            router, progress, full = self.router, list[Progress](), set[Address]()
+            try:
+                for parcels in _independent(
+                    _Parcel(q) for q in batch if q.source in router.sources
+                ):
+                    await self._send(router, parcels, full)
+                    progress += map(self._progress, parcels)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self.spool.record(progress)
+
+    async def _send(self, router: Router, parcels: Sequence[_Parcel], full: set[Address]) -> None:
+        """Instances are served side by side, or the spool might never catch up with its senders."""
+
+        async def serve(address: Address, line: list[_Parcel]) -> None:
+            for parcel in line:
+                into = parcel.targets[address]
+                try:
+                    behind = address in full or self.spool.has_waiting(address)
+                    if behind or not await self._offer(address, parcel.event, into):
+                        full.add(address)
+                        parcel.waits[address] = into
+                    parcel.served.add(address)
+                except ValueError as error:
+                    parcel.errors.append(error)
+
+        await _together(parcel.route(router) for parcel in parcels)
+        lines: dict[Address, list[_Parcel]] = {}
+        for parcel in parcels:
+            for address in parcel.targets.keys() - parcel.served:
+                lines.setdefault(address, []).append(parcel)
+        await _together(serve(address, line) for address, line in lines.items())
+
+    def _progress(self, parcel: _Parcel) -> Progress:
+        if parcel.errors:
+            message = "Spooled event %d from %r is set aside, and will be tried again: %s"
+            self._failures.log(logging.ERROR, message, parcel.seq, parcel.source, parcel.errors[0])
+        return Progress(parcel.seq, parcel.served, parcel.waits, failed=bool(parcel.errors))
+
+    async def _offer(self, address: Address, event: Event, into: Sequence[str]) -> bool:
+        """Says whether the instance had room."""
+        try:
+            await self._mailbox.event(address, event, into)
+        except BacklogFull as error:
+            self._report(error)
+            return False
+        return True
+
+    async def _serve_waiting(self, address: Address) -> None:
+        count = 1  # most often there is still no room
+        while batch := await self.spool.waiting(address, count):
+            taken = []
+            try:
+                for seq, into, event in batch:
+                    if not await self._offer(address, msgspec.json.decode(event, type=Event), into):
+                        return
+                    taken.append(seq)
+            except ValueError as error:  # over a limit, which a restart may raise
+                return self._report(error)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self.spool.end_waits(address, taken)
+            count = 128
