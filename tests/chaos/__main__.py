@@ -28,7 +28,7 @@ def parse():
     option("--seed", type=int, default=secrets.randbelow(10**6))
     option("--events", type=int, default=100_000, help="at least this many, over all phases")
     option("--faults", type=int, default=500, help="at least this many, over all phases")
-    option("--rate", type=int, default=300, help="events a second, at most")
+    option("--rate", type=int, default=400, help="events a second, at most")
     option("--calm", type=int, default=200, help="events between two faults of a lane")
     option("--minutes", type=float, default=30, help="give up after this long")
     option("--on", nargs="+", choices=STORES, default=list(STORES), help="one phase on each")
