@@ -239,3 +239,27 @@ async def test_init_writes_an_app_that_passes_its_test_and_serves(
         await daemon.stop()
     token = folder / ".wakeloop" / "token"
     assert (token.stat().st_mode & 0o077, token.read_text().strip() in daemon.output) == (0, False)
+
+
+async def test_check_and_readyz_show_a_pull_source_that_cannot_connect(wakeloop, spawn, tmp_path):
+    write_app(
+        tmp_path,
+        f"""
+        from wakeloop import Agent, App, Route
+        from wakeloop_sources import SSE, RedisStream
+        agent = Agent("agent", model="ollama:any")
+        sources = [SSE("http://127.0.0.1:{free_port()}/"), RedisStream("jobs")]
+        app = App([agent], routes=[Route(each, to=agent, into="latest") for each in sources])
+        """,
+    )
+    done = await wakeloop("check", "--port", 0)
+    (error,) = [line for line in done.stdout.splitlines() if line.startswith("error")]
+    assert (done.returncode, "The source 'sse'" in error) == (1, True)
+
+    daemon = await spawn()
+
+    async def health():
+        sources = (await daemon.http("GET", "/readyz")).json["sources"]
+        return sources == {"sse": "failing", "redisstream": "ok"}
+
+    await until(health)

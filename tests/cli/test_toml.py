@@ -2,9 +2,11 @@
 
 import json
 import sys
+from importlib.metadata import entry_points
 
 import pytest
 
+import wakeloop_sources
 from support.daemons import SECRET
 from support.providers import KEY, Say
 from wakeloop import SetupError
@@ -113,7 +115,10 @@ async def test_run_runs_one_of_its_agents_once(write, wakeloop, providers):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 async def test_a_bom_crlf_and_stray_spaces_read_like_a_clean_file(write, encoding):
     untidy = (
-        APP.replace('"deliver"', '" deliver "').replace("\n[", "\xa0\n\t[").replace("\n", "\r\n")
+        APP.replace('"deliver"', '" deliver "')
+        .replace("\n[", "\xa0\n\t[")
+        .replace(" = ", "\xa0= ")
+        .replace("\n", "\r\n")
     )
     clean, read = load_app(write(APP)), load_app(write(untidy, encoding))
     for app in (clean, read):
@@ -167,3 +172,45 @@ async def test_another_package_can_add_a_name(write, tmp_path):
     (tmp_path / "extra.py").write_text("def greet(word):\n    return lambda s: {'inject': word}\n")
     app = load_app(write('[agents.a]\nmodel = "ollama:x"\nhooks = [{use = "greet", word = "hi"}]'))
     assert app.agents[0].hooks[0](None) == {"inject": "hi"}
+
+
+LIBRARY = """
+model = "ollama:small"
+
+[agents.a]
+tools = ["github.comment", "imap.reply", "read_file", { use = "run_command", timeout = 5 }]
+hooks = [
+    { use = "permissions", allow = ["read_file"], ask = "run_command(git *)" },
+    { use = "nudge", message = "Go on.", unless = "mine:mark" },
+    { use = "compact", max_tokens = 9000, model = "ollama:tiny" },
+    { use = "budget", usd = 1, price = { input = 1, output = 2 } },
+]
+
+[sources.github]
+secret = "s"
+token = "t"
+
+[sources.imap]
+host = "imap.example.test"
+port = "${IMAP_PORT:-993}"
+user = "help@example.test"
+password = "p"
+smtp = { host = "smtp.example.test" }
+
+[sources.morning]
+use = "cron"
+expression = "0 9 * * *"
+"""
+
+
+async def test_the_librarys_hooks_tools_and_sources_are_known_by_name(write):
+    (agent,) = load_app(write(LIBRARY)).agents
+    assert [tool.name for tool in agent.tools] == [
+        "github_comment",
+        "imap_reply",
+        "read_file",
+        "run_command",
+    ]
+    assert {hook.name for hook in agent.hooks} == {"permissions", "nudge", "compact", "budget"}
+    sources = {point.load() for point in entry_points(group="wakeloop.sources")}
+    assert {each.__name__ for each in sources} == set(wakeloop_sources.__all__) - {"Smtp"}

@@ -1,6 +1,7 @@
 """What keeps a daemon going for months."""
 
 import asyncio
+import json
 import time
 from contextlib import suppress
 
@@ -271,6 +272,7 @@ async def test_metrics_count_what_happened_with_no_label_for_an_instance(serve):
         ("cost_usd_total", "agent"): pytest.approx(state.usage.usd),
         ("backlog_instances", "agent"): 0,
         ("store_up",): 1,
+        ("spooled_events",): 0,
     }
     assert {name: values.get(name) for name in expected} == expected
     assert (
@@ -339,3 +341,29 @@ async def test_a_drain_ends_although_events_keep_coming_for_an_instance_at_work(
     slow.finish()
     await draining
     assert (await daemon.client.state("agent", "k")).last.text == "done"
+
+
+async def test_json_logs_are_one_object_a_line_with_no_secret(spawn, tmp_path):
+    write_app(tmp_path, TRACED)
+    daemon = await spawn("--log-format", "json", env={"LOOK_SECRET": 'very "private"'})
+    await daemon.webhook("key=k", data="x")
+    await daemon.rested("agent", "k")
+    lines = [json.loads(line) for line in daemon.output.splitlines()]
+    assert all(line.keys() >= {"time", "level", "message"} for line in lines)
+    assert ("${LOOK_SECRET}" in lines[-1]["message"], "private" in daemon.output) == (True, False)
+
+
+async def test_an_older_daemon_leaves_alone_what_a_newer_one_has_run(serve):
+    def versioned(version):
+        return App([Agent("agent", model=Scripted(lambda _: version))], version=version)
+
+    new = await serve(versioned("1.10"))
+    await new.client.send("agent", "upgraded", "go", wait=30)
+    await new.daemon.drain()
+    old = await serve(versioned("1.9"))
+    await old.client.send("agent", "upgraded", "go")
+    assert (await old.client.send("agent", "fresh", "go", wait=30)).result.text == "1.9"
+    assert (await old.client.state("agent", "upgraded")).run_number == 1
+
+    await serve(versioned("2"))
+    assert (await old.rested("agent", "upgraded", run=2)).result.text == "2"

@@ -8,8 +8,9 @@ from .._core.errors import SetupError, suggest
 from .._core.events import INBOX
 from .._engine.agent import Agent, refuse_repeats
 from .._engine.engine import UNDRAINED_INBOX
+from .._engine.family import make_kits
 from .._engine.hooks import ToolLike, as_tools
-from .._engine.kit import Kit, Terms, make_kits
+from .._engine.kit import Kit, Terms
 from .._ingest.routes import Route
 from ..models import Model
 from ..models._names import resolve
@@ -76,7 +77,7 @@ def parse_version(version: object) -> tuple[int, ...]:
 
 
 def kits_of(app: App, limits: Limits) -> list[Kit]:
-    return make_kits(app.agents, Terms(limits, app.model, app.tools))
+    return make_kits(app.agents, Terms(limits, app.model, app.tools, version=app.version))
 
 
 def warnings_of(app: App) -> list[str]:

@@ -24,9 +24,7 @@ _FIELD = re.compile(r"\{\s*([\w.-]+)\s*\}")
 def read_app(file: Path) -> App:
     try:
         text = Request(file.read_bytes()).text().replace("\r\n", "\n")
-        # Editors and web pages leave no-break spaces at the ends of lines, which TOML refuses.
-        text = re.sub(r"(?m)^[ \t\xa0]+|[ \t\xa0]+$", lambda m: m[0].replace("\xa0", " "), text)
-        document = Place(tomllib.loads(text), file.name, text)
+        document = Place(_parsed(text), file.name, text)
     except OSError as error:
         raise SetupError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
     except Rejected:
@@ -34,6 +32,13 @@ def read_app(file: Path) -> App:
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{file} is not valid TOML: {error}.") from None
     return _Reader(document).app()
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:  # text from a web page has no-break spaces, which TOML refuses
+        return tomllib.loads(text.replace("\xa0", " "))
 
 
 class _Reader:

@@ -36,7 +36,7 @@ def load_app(target: str, problems: list[str] | None = None) -> App:
     place, name = split_target(target)
     with collecting_unset() as missing:
         try:
-            app = _declared(Path(place)) if place.endswith(".toml") else _import(place)
+            app = _declared(Path(place)) if place.lower().endswith(".toml") else _import(place)
         except (Exception, SystemExit) as error:
             # It may only have tripped over the stand-in for an unset value.
             raise SetupError(_all_unset(missing) or _explain(place, error)) from None
@@ -98,7 +98,7 @@ def _import(place: str) -> ModuleType:
 def _explain(place: str, error: BaseException) -> str:
     if not isinstance(error, SetupError):
         return f"{place} could not be loaded. Mend this, and try again:\n{users_traceback(error)}"
-    if place.endswith(".toml"):
+    if place.lower().endswith(".toml"):
         return str(error)
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
     return (

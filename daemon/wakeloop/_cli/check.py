@@ -96,14 +96,16 @@ def _port(options: Serving) -> Iterator[Finding]:
 
 
 def _store(options: Serving) -> Iterator[Finding]:
-    yield from asyncio.run(_redis(options.redis) if options.redis else _embedded(options))
+    yield from asyncio.run(
+        _redis(options.redis, options.replicas) if options.redis else _embedded(options)
+    )
 
 
-async def _redis(url: str) -> list[Finding]:
+async def _redis(url: str, replicas: int) -> list[Finding]:
     from .._store.link import Link, public_url
     from .._store.preflight import check_server
 
-    link = Link(url)
+    link = Link(url, replicas)
     try:
         version, warnings = await check_server(link)
     finally:

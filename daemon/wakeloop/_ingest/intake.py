@@ -20,10 +20,10 @@ from .._core.instance import Address
 from .._core.state import moment
 from .._store.mailbox import BacklogFull, Mailbox
 from .._tasks import Bell
+from .rationed_log import RationedLog
 from .router import Routed, Router, checked
 from .routes import DEFAULT_KEY
 from .spool import Progress, Queued, Spool, SpoolError
-from .throttle import Throttle
 
 log = logging.getLogger("wakeloop")
 
@@ -78,8 +78,8 @@ class Intake:
         self.spool = spool
         self._mailbox = mailbox
         self._bell = Bell()
-        self._troubles = Throttle(1, 30)
-        self._failures = Throttle()
+        self._troubles = RationedLog(1, 30)
+        self._failures = RationedLog()
 
     @property
     def is_behind(self) -> bool:

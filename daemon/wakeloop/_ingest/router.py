@@ -12,9 +12,9 @@ from .._core.instance import Address
 from .._core.values import clean
 from .._store.mailbox import BacklogFull, Mailbox
 from .._usercode import describe, users_traceback
+from .rationed_log import RationedLog
 from .routes import DEFAULT_KEY, Route, given_keys, wants
 from .sources import Source
-from .throttle import Throttle
 
 LINK_MS = 30 * 86_400_000
 
@@ -42,7 +42,7 @@ class Router:
         self.sources: dict[str, Source] = {route.source.name: route.source for route in routes}
         self._routes = routes
         self._mailbox = mailbox
-        self._failures = Throttle()
+        self._failures = RationedLog()
 
     async def accept(
         self,

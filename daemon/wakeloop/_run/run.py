@@ -15,8 +15,9 @@ from .._core.messages import Content
 from .._core.patch import MessageLike
 from .._engine.agent import Agent
 from .._engine.engine import Engine
+from .._engine.family import make_kits, require_sound
 from .._engine.hooks import Hooks, ToolLike
-from .._engine.kit import Terms, make_kits, require_sound
+from .._engine.kit import Terms
 from .._ingest.listeners import Listener
 from .._ingest.router import Router
 from .._ingest.routes import Route

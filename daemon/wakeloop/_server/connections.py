@@ -18,7 +18,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from .._config import Limits
-from .._ingest.throttle import Throttle
+from .._ingest.rationed_log import RationedLog
 from .replies import raw_problem
 
 _CONNECTION_BYTES = 32 * 1024  # its parser, tasks and request, rounded up
@@ -28,7 +28,7 @@ _BUFFER_BYTES = 64 * 1024
 class Strangers:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.refusals = Throttle()
+        self.refusals = RationedLog()
         self.turn = asyncio.Lock()
         self._held: dict[Connection, int] = {}
         self._total = 0
@@ -170,22 +170,9 @@ async def _accounted(request: web.Request, handler: Handler) -> web.StreamRespon
     return response
 
 
-@web.middleware
-async def _vouched_by_token(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if not request.path.startswith("/v1/"):
-        return await handler(request)
-    # A wrong token is refused without a pause, so what is still running a moment later has one.
-    vouching = asyncio.get_running_loop().call_soon(request[CONNECTION].vouch)
-    try:
-        return await handler(request)
-    finally:
-        vouching.cancel()
-
-
 @asynccontextmanager
 async def accepting(app: web.Application, on: socket.socket, limits: Limits) -> AsyncIterator[None]:
     app.middlewares.insert(0, _accounted)
-    app.middlewares.append(_vouched_by_token)
     # aiohttp would inflate even a body that nobody reads.
     runner = web.AppRunner(
         app, access_log=None, shutdown_timeout=3, auto_decompress=False, read_bufsize=_BUFFER_BYTES

@@ -9,7 +9,8 @@ import anyio
 
 from .._app.app import App, kits_of, warnings_of
 from .._config import Limits, providing
-from .._engine.kit import Kit, require_sound
+from .._engine.family import require_sound
+from .._engine.kit import Kit
 from .._ingest.listeners import Listener
 from .._ingest.router import Router
 from .._ingest.sources import PullSource

@@ -7,6 +7,7 @@ from aiohttp import web
 
 from .answering import answer_call
 from .call import Call
+from .connections import CONNECTION
 from .openapi import document
 from .replies import as_problems, json_reply, problem
 from .routes import ENDPOINTS, Endpoint
@@ -39,6 +40,8 @@ async def _handle(endpoint: Endpoint, request: web.Request) -> web.StreamRespons
         call.is_reviewer = True
         if endpoint.method != "GET" and endpoint.handler is not answer_call:
             call.refuse_reviewer()
+    if endpoint.needs_token:
+        request[CONNECTION].vouch()
     return await endpoint.handler(call)
 
 

@@ -10,8 +10,8 @@ from aiohttp import web
 from .._engine.engine import Engine
 from .._ingest.intake import Intake
 from .._ingest.listeners import Listener
+from .._ingest.rationed_log import RationedLog
 from .._ingest.router import Router
-from .._ingest.throttle import Throttle
 from .feed import Feed
 
 Role = Literal["ingest", "worker", "all"]
@@ -28,7 +28,9 @@ class Service:
     review_token: str | None
     role: Role = "all"
     listeners: Sequence[Listener] = ()
-    throttles: defaultdict[str, Throttle] = field(default_factory=lambda: defaultdict(Throttle))
+    throttles: defaultdict[str, RationedLog] = field(
+        default_factory=lambda: defaultdict(RationedLog)
+    )
 
     @property
     def router(self) -> Router:

@@ -7,7 +7,7 @@ import time
 
 import anyio
 
-from .._ingest.throttle import Throttle
+from .._ingest.rationed_log import RationedLog
 
 
 class Systemd:
@@ -18,7 +18,7 @@ class Systemd:
         watched = os.environ.pop("WATCHDOG_PID", "") in ("", str(os.getpid()))
         self._address = f"\0{address[1:]}" if address.startswith("@") else address
         self._watchdog_seconds = int(period) / 1e6 if watched and period.isdecimal() else 0
-        self._failures = Throttle(1, 600)
+        self._failures = RationedLog(1, 600)
 
     def ready(self) -> None:
         self._send("READY=1")

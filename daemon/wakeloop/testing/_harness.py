@@ -18,8 +18,9 @@ from .._core.patch import MessageLike
 from .._core.state import State
 from .._engine.agent import Agent
 from .._engine.engine import Engine
+from .._engine.family import make_kits, require_sound
 from .._engine.kin import family_of
-from .._engine.kit import Terms, make_kits, require_sound
+from .._engine.kit import Terms
 from .._engine.tool_calls import as_result
 from .._store.mailbox import message_id
 from .._store.memory import MemoryStore, wall_clock

@@ -1,8 +1,11 @@
 """The HTTP server's part: count and trace requests, and answer `GET /metrics`."""
 
+from contextlib import suppress
+
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from ..._ingest.spool import SpoolError
 from ..call import Call
 from ..service import SERVICE
 from . import Telemetry
@@ -12,7 +15,10 @@ TELEMETRY = web.AppKey("telemetry", Telemetry)
 
 async def metrics(call: Call) -> web.Response:
     """Metrics in Prometheus's text format."""
-    body = await call.request.app[TELEMETRY].metrics.scrape(call.engine)
+    meters = call.request.app[TELEMETRY].metrics
+    with suppress(SpoolError):
+        meters.spooled.set(sum((await call.service.intake.spool.counts()).values()))
+    body = await meters.scrape(call.engine)
     return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
 
 

@@ -54,6 +54,7 @@ class Metrics:
         self._backlog_age = gauge("backlog_age_seconds", "The longest of their waits.", agent)
         self._instances = gauge("instances", "Instances on all daemons.", [*agent, "status"])
         self._active = gauge("active_instances", "Instances with a worker on this daemon.")
+        self.spooled = gauge("spooled_events", "Events in this daemon's spool.")
         self._dead = gauge("dead_letters", "Sends that were given up on.")
         self._store_up = gauge("store_up", "Whether Redis answered for this scrape.")
 

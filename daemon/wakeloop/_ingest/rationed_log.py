@@ -6,7 +6,7 @@ import time
 log = logging.getLogger("wakeloop")
 
 
-class Throttle:
+class RationedLog:
     """Logs up to `burst` lines in each period, and says in the next one how many it left out."""
 
     def __init__(self, burst: int = 10, seconds: float = 10) -> None:
