@@ -12,7 +12,7 @@ from .._core.errors import WakeloopError
 def main() -> None:
     import cyclopts
 
-    from . import answering, chat, check, demo, init, inspecting, once, serve, steering
+    from . import answering, chat, check, demo, init, inspecting, moving, once, serve, steering
     from .terminal import complain, load_dotenv
 
     cli = cyclopts.App(
@@ -29,6 +29,7 @@ def main() -> None:
         "Watch": [inspecting.ls, inspecting.show, inspecting.log, inspecting.tail],
         "Steer": [chat.chat, *steering.COMMANDS],
         "Answer calls": [answering.approve, answering.deny, answering.answer],
+        "Back up and move": [moving.export, moving.import_],
     }
     for order, (title, commands) in enumerate(groups.items()):
         group = cyclopts.Group(title, sort_key=order)

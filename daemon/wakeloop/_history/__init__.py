@@ -1,0 +1,1 @@
+"""What a namespace has been through, as a file: `export` and `import`."""

@@ -1,0 +1,224 @@
+"""Write a namespace as lines, while daemons may be at work on it."""
+
+import asyncio
+import shutil
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import closing
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, cast
+
+import msgspec
+from msgspec import Raw
+
+from .._config import MIB
+from .._core import records
+from .._core.errors import SetupError, StoreError
+from .._core.events import random_id
+from .._core.instance import Address
+from .._store.base import WINDOW_MS, Lane
+from .._store.keys import meta
+from .._store.link import Link, public_url
+from . import lines
+from .namespace import Namespace
+from .roster import Roster
+
+Progress = Callable[[int, int], None]
+"""Told how much is done, and of how much."""
+
+_PAGE = 500
+_TRIES = 10
+
+
+class _Changed(Exception):
+    """The log was trimmed, or the instance deleted, between two reads."""
+
+
+class _Output:
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self.tally = lines.Tally()
+
+    def write(self, line: lines.Line) -> None:
+        self.file.write(msgspec.json.encode(line) + b"\n")
+        self.tally.count(line)
+
+    def append(self, other: "_Output") -> None:
+        other.file.seek(0)
+        shutil.copyfileobj(other.file, self.file)
+        self.tally.add(other.tally)
+
+
+async def export(link: Link, name: str, file: IO[bytes], progress: Progress) -> lines.Tally:
+    space, output = await _open(link, name), _Output(file)
+    seconds, _ = await link.call("TIME")
+    output.write(lines.Header(lines.FORMAT, random_id(), name, int(seconds) * 1000))
+
+    # Cursors and ids say "we have this already", so they are read before the instances that
+    # have it. An event that arrives meanwhile may then be taken twice, but is never shut out.
+    for read in (_cursors, _remembered, _links):
+        async for line in read(space):
+            output.write(line)
+
+    with closing(Roster()) as roster:
+        async for _, agent, key in space.find("guard"):
+            roster.add(Address(agent, key))
+        for done, address in enumerate(roster, 1):
+            await _copy(space, address, output)
+            progress(done, len(roster))
+
+    for read in (_usage, _dead_letters):
+        async for line in read(space):
+            output.write(line)
+    output.write(lines.End(output.tally.lines + 1))
+    return output.tally
+
+
+async def _open(link: Link, name: str) -> Namespace:
+    """Unlike a daemon, this makes no namespace: a misspelt name must not give an empty backup."""
+    format, shards, importing = await link.call("HMGET", meta(name), "format", "shards", "import")
+    if format is None or shards is None:
+        raise SetupError(
+            f"Redis at {public_url(link.url)} has no namespace {name!r}. "
+            "Pass the daemon's --namespace, and its --redis or --data-dir."
+        )
+    if int(format) > records.FORMAT:
+        raise SetupError(
+            f"The namespace {name!r} has format {int(format)}, and this Wakeloop reads up to "
+            f"format {records.FORMAT}. Upgrade Wakeloop."
+        )
+    if importing:
+        raise SetupError(f"An import into {name!r} has not finished. Run it again first.")
+    return Namespace(link, name, int(shards))
+
+
+async def _copy(space: Namespace, address: Address, output: _Output) -> None:
+    """An instance goes into the file whole, as it was at one moment, unless it is gone."""
+    for _ in range(_TRIES):
+        with SpooledTemporaryFile(8 * MIB) as spool:
+            draft = _Output(spool)
+            try:
+                async for line in _instance(space, address):
+                    draft.write(line)
+            except _Changed:
+                continue
+            return output.append(draft)
+    raise StoreError(
+        f"The log of {address} lacks commits, or keeps changing. Pause the instance and try again; "
+        "if another client has damaged its log, remove it with `wakeloop rm`."
+    )
+
+
+async def _instance(space: Namespace, address: Address) -> AsyncIterator[lines.Line]:
+    k, agent = space.shard(address), address.agent
+    keys = [of(address) for of in (k.guard, k.head, k.ext, k.snapshot, k.pending, k.inputs, k.log)]
+    keys += [k.names(address), k.aliases(agent), k.due(agent), k.leases(agent)]
+    outcome, _, *found = await space.link.script("export", keys, [address.key])
+    if outcome == b"gone":
+        return
+    noted, head, ext, snapshot, inputs, aliases, due, first = found
+    guard = _texts(noted)
+    incarnation, seq = guard.pop("incarnation"), int(guard.pop("seq"))
+    snapshot_seq = int(guard.pop("snapshot", 0))
+    guard.pop("bytes", None)  # the inputs' size, which an import adds up
+
+    yield lines.Instance(
+        agent=agent,
+        key=address.key,
+        incarnation=incarnation,
+        seq=seq,
+        due=None if due is None else int(float(due)),
+        head=_texts(head),
+        ext={name: Raw(value) for name, value in _texts(ext).items()},
+        aliases={alias: int(taken) for alias, taken in _texts(aliases).items()},
+        guard=guard,
+    )
+    if snapshot:
+        yield lines.Snapshot(snapshot_seq, snapshot.decode())
+    start = min(first or seq + 1, snapshot_seq + 1 if snapshot else 1)
+    async for commit in _log(space, address, incarnation, start, seq):
+        yield commit
+    for id, lane, time, body in inputs:
+        lane_name = cast(lines.LaneName, Lane(lane).name.lower())
+        yield lines.Input(id.decode(), lane_name, time, Raw(body))
+
+
+async def _log(
+    space: Namespace, address: Address, incarnation: str, seq: int, last: int
+) -> AsyncIterator[lines.Commit]:
+    k = space.shard(address)
+    while seq <= last:
+        _, _, page = await space.link.script(
+            "export_log", [k.guard(address), k.log(address)], [incarnation, seq, last, _PAGE, MIB]
+        )
+        if not page:
+            raise _Changed
+        for fields in map(_texts, page):
+            yield lines.Commit(seq, int(fields["time"]), fields["status"], Raw(fields["records"]))
+            seq += 1
+
+
+async def _cursors(space: Namespace) -> AsyncIterator[lines.Line]:
+    cursors = _texts(await space.link.call("HGETALL", space.shards[0].cursors))
+    for source, cursor in cursors.items():
+        yield lines.Cursor(source, cursor)
+
+
+async def _remembered(space: Namespace) -> AsyncIterator[lines.Line]:
+    async for checksum, id, _, remaining_ms in _expiring(space, "seen"):
+        yield lines.Remembered(int(checksum, 16), id, remaining_ms)
+
+
+async def _links(space: Namespace) -> AsyncIterator[lines.Line]:
+    async for link in _expiring(space, "link"):
+        yield lines.Link(*link)
+
+
+async def _expiring(space: Namespace, kind: str) -> AsyncIterator[tuple[str, str, str, int]]:
+    """Of each string of a kind: the two parts of its name, its value, and its remaining time."""
+    call = space.link.call
+    async for page in _pages(space.find(kind)):
+        values = await asyncio.gather(*(call("GET", key) for key, _, _ in page))
+        times = await asyncio.gather(*(call("PTTL", key) for key, _, _ in page))
+        for (_, first, rest), value, remaining_ms in zip(page, values, times, strict=True):
+            if value is not None and remaining_ms > 0:
+                yield first, rest, value.decode(), remaining_ms
+
+
+async def _usage(space: Namespace) -> AsyncIterator[lines.Line]:
+    for agent in sorted({agent async for _, agent, _ in space.find("usage")}):
+        shards = [_texts(await space.link.call("HGETALL", k.usage(agent))) for k in space.shards]
+        for window in WINDOW_MS:
+            # A shard on which the agent has been idle still holds an earlier window.
+            number = max(int(shard.get(window, -1)) for shard in shards)
+            amounts: dict[str, float] = defaultdict(float)
+            for shard in (each for each in shards if each.get(window) == str(number)):
+                for field, amount in shard.items():
+                    if field.startswith(f"{window}:"):
+                        amounts[field.partition(":")[2]] += float(amount)
+            if number >= 0:
+                yield lines.Usage(agent, window, number, amounts)
+
+
+async def _dead_letters(space: Namespace) -> AsyncIterator[lines.Line]:
+    for key in map(space.dead_letters, space.shards):
+        cursor = None
+        while cursor != b"0":
+            cursor, flat = await space.link.call("HSCAN", key, cursor or 0)
+            for id, letter in _texts(flat).items():
+                yield lines.DeadLetter(id, Raw(letter))
+
+
+async def _pages(items: AsyncIterator[Any]) -> AsyncIterator[list[Any]]:
+    page = []
+    async for item in items:
+        page.append(item)
+        if len(page) == _PAGE:
+            yield page
+            page = []
+    yield page
+
+
+def _texts(flat: Sequence[bytes]) -> dict[str, str]:
+    pairs = zip(flat[::2], flat[1::2], strict=True)
+    return {name.decode(): value.decode() for name, value in pairs}

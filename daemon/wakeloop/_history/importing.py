@@ -1,0 +1,200 @@
+"""Write an export into a namespace. Every write can be made twice, so an import can be too."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import aclosing
+from functools import partial
+from itertools import chain
+
+import msgspec
+
+from .._config import MIB
+from .._core.errors import SetupError
+from .._core.instance import Address
+from .._store.base import Lane
+from .._store.link import Argument, Link
+from .._store.preflight import inspect
+from . import lines
+from .exporting import Progress
+from .namespace import Namespace
+from .reading import Export
+
+_BATCH_WRITES = 250
+_BATCH_BYTES = MIB
+_LANE, _TICKS_PER_MS = 10**15, 100  # an input's score, as in _shared.lua
+
+
+async def check(export: Export, progress: Progress) -> lines.Tally:
+    """Read all of the file, and raise at its first fault."""
+    tally = lines.Tally()
+    for line in export:
+        tally.count(line)
+        if tally.lines % _BATCH_WRITES == 0:
+            progress(export.position, export.size)
+            await asyncio.sleep(0)  # lets Ctrl-C in
+    return tally
+
+
+async def restore(
+    link: Link, name: str, shards: int | None, export: Export, progress: Progress
+) -> list[str]:
+    """Write a file that has been checked. Returns warnings about the server."""
+    server = await inspect(link, name, shards)
+    space = Namespace(link, name, server.shards)
+    batch = _Batch()
+    instance: _Instance | None = None
+    for line in export:
+        if isinstance(line, lines.Part):
+            assert instance
+            instance.take(line)
+            if instance.piece_bytes > _BATCH_BYTES:
+                await instance.write(is_last=False)
+                progress(export.position, export.size)
+            continue
+        if instance:
+            batch.add(partial(instance.write, is_last=True), instance.piece_bytes)
+        instance = _Instance(space, line) if isinstance(line, lines.Instance) else None
+        if isinstance(line, lines.Header):
+            await _begin(space, line.id)
+        elif isinstance(line, lines.Shared):
+            command = _command(space, line)
+            batch.add(partial(link.call, *command), _size(command))
+        if batch.is_full or isinstance(line, lines.End):
+            await batch.write()
+            progress(export.position, export.size)
+    await link.call("HDEL", space.meta, "import")
+    return server.warnings
+
+
+async def _begin(space: Namespace, export_id: str) -> None:
+    """Mark the namespace as this file's until the import ends."""
+    if not await space.link.call("HEXISTS", space.meta, "import"):
+        async with aclosing(space.find("guard")) as instances:
+            async for _, agent, key in instances:
+                raise SetupError(
+                    f"The namespace {space.name!r} already has instances, such as "
+                    f"{Address(agent, key)}. Import into another --namespace or --data-dir."
+                )
+        await space.link.call("HSETNX", space.meta, "import", export_id)
+    if await space.link.call("HGET", space.meta, "import") != export_id.encode():
+        raise SetupError(
+            f"The namespace {space.name!r} holds part of another export. "
+            "Import that file again to finish it, or use another --namespace."
+        )
+
+
+def _command(space: Namespace, line: lines.Shared) -> list[Argument]:
+    first = space.shards[0]
+    match line:
+        case lines.Cursor():
+            return ["HSET", first.cursors, line.source, line.cursor]
+        case lines.Remembered():
+            key = space.remembered(line.instance, line.id)
+            return ["SET", key, "imported", "PX", line.remaining_ms]
+        case lines.Link():
+            return ["SET", first.link(line.agent, line.alias), line.key, "PX", line.remaining_ms]
+        case lines.Usage():  # it is read as the sum over all shards
+            amounts = ((f"{line.window}:{name}", each) for name, each in line.amounts.items())
+            return ["HSET", first.usage(line.agent), line.window, line.number, *chain(*amounts)]
+        case lines.DeadLetter():
+            sender = msgspec.json.decode(line.letter, type=lines.Sender)
+            shard = space.shard(Address(sender.agent, sender.key))
+            return ["HSET", space.dead_letters(shard), line.id, bytes(line.letter)]
+
+
+class _Batch:
+    """Writes that do not depend on each other, and so can share a round trip and a sync."""
+
+    def __init__(self) -> None:
+        self._writes: list[Callable[[], Awaitable[object]]] = []
+        self._bytes = 0
+
+    def add(self, write: Callable[[], Awaitable[object]], size: int) -> None:
+        self._writes.append(write)
+        self._bytes += size
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._writes) >= _BATCH_WRITES or self._bytes >= _BATCH_BYTES
+
+    async def write(self) -> None:
+        writes, self._writes, self._bytes = self._writes, [], 0
+        for result in await asyncio.gather(*(each() for each in writes), return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+
+
+class _Instance:
+    """An instance on its way in. A small one is one write, and a large one goes in pieces."""
+
+    def __init__(self, space: Namespace, line: lines.Instance) -> None:
+        self._space = space
+        self._line = line
+        self._guard: dict[str, Argument] = {**line.guard}
+        self._guard.update(incarnation=line.incarnation, seq=line.seq)
+        self._input_bytes = 0
+        self._last_scores: dict[str, int] = {}
+        self._is_first = True
+        self._new_piece()
+        self.piece_bytes = _size([*line.head.values(), *map(bytes, line.ext.values())])
+
+    def _new_piece(self) -> None:
+        self._snapshot = ""
+        self._commits: list[Argument] = []
+        self._scores: list[Argument] = []
+        self._bodies: list[Argument] = []
+        self.piece_bytes = 0
+
+    def take(self, part: lines.Part) -> None:
+        if isinstance(part, lines.Snapshot):
+            self._snapshot, self._guard["snapshot"] = part.text, part.seq
+            self.piece_bytes += len(part.text)
+            return
+        records = bytes(part.records)
+        self.piece_bytes += len(records)
+        if isinstance(part, lines.Commit):
+            self._commits += [part.seq, part.time, part.status, records]
+        else:
+            score = Lane[part.lane.upper()] * _LANE + part.time * _TICKS_PER_MS
+            score = max(score, self._last_scores.get(part.lane, -1) + 1)
+            self._last_scores[part.lane] = score
+            self._scores += [score, part.id]
+            self._bodies += [part.id, records]
+            self._input_bytes += len(records)
+
+    async def write(self, *, is_last: bool) -> None:
+        line, address = self._line, Address(self._line.agent, self._line.key)
+        k, agent = self._space.shard(address), line.agent
+        own = (k.guard, k.log, k.pending, k.inputs, k.head, k.ext, k.snapshot, k.names)
+        keys = [*(of(address) for of in own), k.aliases(agent), k.due(agent)]
+        keys += [k.instances(agent), k.instances(agent, line.head.get("status"))]
+        args: list[Argument] = [line.key, line.incarnation, int(self._is_first), int(is_last)]
+        args += [self._snapshot, *_counted(self._commits)]
+        args += [*_counted(self._scores), *_counted(self._bodies)]
+        if is_last:
+            args += ["" if line.due is None else line.due, line.head.get("updated", "")]
+            ext = {name: bytes(value) for name, value in line.ext.items()}
+            for fields in (
+                self._guard | {"bytes": self._input_bytes},
+                line.head,
+                ext,
+                line.aliases,
+            ):
+                args += _counted(chain(*fields.items()))
+        outcome, _ = await self._space.link.script("import", keys, args, grows=True)
+        if outcome == b"taken":
+            raise SetupError(
+                f"A daemon has made {address} during the import. "
+                "Stop every daemon, and import into another --namespace."
+            )
+        self._is_first = False
+        self._new_piece()
+
+
+def _counted(items: Iterable[Argument]) -> list[Argument]:
+    listed = list(items)
+    return [len(listed), *listed]
+
+
+def _size(items: Iterable[Argument]) -> int:
+    return sum(len(item) for item in items if isinstance(item, str | bytes))

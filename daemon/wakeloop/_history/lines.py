@@ -1,0 +1,138 @@
+"""The lines of an export. This is a stored format: add to it, and never change a meaning.
+
+No line names a Redis key or a shard, so a file fits a namespace with any number of shards.
+Times are milliseconds since the epoch. docs/backup.md describes each line.
+"""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Raw
+
+from .._store.base import Window
+
+FORMAT = 1
+
+Name = Annotated[str, Meta(min_length=1)]
+AgentName = Annotated[str, Meta(pattern=r"\A[a-z0-9_-]+\Z")]
+Count = Annotated[int, Meta(ge=0, lt=10**14)]  # Lua prints 14 digits
+Time = Annotated[int, Meta(ge=0, lt=10**13)]  # a later one would spill into an input's lane
+Remaining = Annotated[int, Meta(gt=0, lt=2**53)]
+LaneName = Literal["hold", "control", "result", "other"]
+
+
+class _Line(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Header(_Line, tag="header"):
+    """`id` is random, and lets an interrupted import know its file again."""
+
+    format: Annotated[int, Meta(gt=0)]
+    id: Name
+    namespace: str
+    time: Time
+
+
+class Instance(_Line, tag="instance"):
+    """Its snapshot, commits and inputs follow it, in that order."""
+
+    agent: AgentName
+    key: Name
+    incarnation: Name
+    seq: Count
+    due: Annotated[int, Meta(ge=0)] | None = None
+    head: dict[str, str] = {}
+    ext: dict[str, Raw] = {}
+    aliases: dict[str, Annotated[int, Meta(ge=0, lt=10**15)]] = {}  # when taken, in 10 microseconds
+    guard: dict[str, str] = {}  # whatever else the store notes about it
+
+
+class Snapshot(_Line, tag="snapshot"):
+    seq: Count
+    text: Name
+
+
+class Commit(_Line, tag="commit"):
+    seq: Count
+    time: Time
+    status: str
+    records: Raw
+
+
+class Input(_Line, tag="input"):
+    id: Name
+    lane: LaneName
+    time: Time
+    records: Raw
+
+
+class Cursor(_Line, tag="cursor"):
+    source: str
+    cursor: str
+
+
+class Remembered(_Line, tag="remembered"):
+    """An input that was accepted. `instance` is the CRC-32 of AGENT:KEY, which may be gone."""
+
+    instance: Count
+    id: Name
+    remaining_ms: Remaining
+
+
+class Link(_Line, tag="link"):
+    agent: AgentName
+    alias: str
+    key: str
+    remaining_ms: Remaining
+
+
+class Usage(_Line, tag="usage"):
+    """What an agent used in the `number`th hour or day since the epoch, or ever."""
+
+    agent: AgentName
+    window: Window
+    number: Count
+    amounts: dict[str, float]
+
+
+class DeadLetter(_Line, tag="dead_letter"):
+    id: Name
+    letter: Raw
+
+
+class End(_Line, tag="end"):
+    """`lines` counts the whole file, this line too."""
+
+    lines: Count
+
+
+Part = Snapshot | Commit | Input
+Shared = Cursor | Remembered | Link | Usage | DeadLetter
+Line = Header | Instance | Part | Shared | End
+
+
+class Sender(msgspec.Struct):
+    """What every dead letter says of where it belongs."""
+
+    agent: AgentName
+    key: Name
+
+
+class Tally(msgspec.Struct):
+    """How much a file holds."""
+
+    instances: int = 0
+    commits: int = 0
+    inputs: int = 0
+    lines: int = 0
+
+    def count(self, line: Line) -> None:
+        self.instances += isinstance(line, Instance)
+        self.commits += isinstance(line, Commit)
+        self.inputs += isinstance(line, Input)
+        self.lines += 1
+
+    def add(self, other: "Tally") -> None:
+        for name in self.__struct_fields__:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
