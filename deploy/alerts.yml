@@ -1,4 +1,4 @@
-# Each daemon reports the gauges of the whole namespace, so those are joined with max, not sum.
+# Every daemon reports the same backlog, instances and dead letters, hence max and not sum.
 groups:
   - name: wakeloop
     rules:

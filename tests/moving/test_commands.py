@@ -1,13 +1,18 @@
 """`wakeloop export` and `wakeloop import`, as processes."""
 
+import asyncio
 import json
 import os
 import pty
 import subprocess
 from contextlib import suppress
 
+import pytest
+
 from support import ROOT
 from support.daemons import WAKELOOP
+from support.scenario import assert_work_goes_on, make_app, play
+from support.topologies import Cluster
 from wakeloop._store.embedded import Embedded
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1.jsonl"
@@ -34,14 +39,35 @@ async def test_a_pipe_moves_a_namespace_into_the_embedded_store_and_a_file_backs
     assert not Embedded(tmp_path / ".wakeloop").is_running
 
 
+@pytest.fixture
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster"), replicas=0) as started:
+        yield started
+
+
+async def test_work_moves_from_the_embedded_store_to_a_cluster_and_goes_on(
+    cluster, wakeloop, mover, serve, namespace, tmp_path
+):
+    async with Embedded(tmp_path / ".wakeloop").serving() as url:
+        await play(url, "wakeloop", tmp_path)
+        exported = await wakeloop("export")  # adopts the store that is running
+    there = ["--redis", cluster.url, "--namespace", namespace]
+    assert (await wakeloop("import", *there, "--shards", 8, input=exported.stdout)).returncode == 0
+
+    assert all(primary.call("DBSIZE") for primary in cluster.primaries)
+    back = await wakeloop("export", *there)
+    assert mover.content(back.stdout.encode())[0] == mover.content(exported.stdout.encode())[0]
+    await assert_work_goes_on(await serve(make_app(moved=True), redis=cluster.url))
+
+
 async def test_a_mistake_is_explained_and_makes_no_store(wakeloop, tmp_path):
-    cut = FORMAT_1.read_text()[:5000]
-    for done, complaint in [
-        (await wakeloop("export"), "There is no embedded store in .wakeloop"),
-        (await wakeloop("import", "absent.jsonl"), "Cannot read absent.jsonl: No such file"),
-        (await wakeloop("export", "--force"), "no such option"),
-        (await wakeloop("import", input=cut), "cut short"),
-    ]:
+    mistakes = {
+        "There is no embedded store in .wakeloop": wakeloop("export"),
+        "Cannot read absent.jsonl: No such file": wakeloop("import", "absent.jsonl"),
+        "no such option": wakeloop("export", "--force"),
+        "cut short": wakeloop("import", input=FORMAT_1.read_text()[:5000]),
+    }
+    for complaint, done in zip(mistakes, await asyncio.gather(*mistakes.values()), strict=True):
         assert (done.returncode > 0, done.stdout, complaint in done.stderr) == (True, "", True)
     assert list(tmp_path.iterdir()) == []
 

@@ -6,8 +6,8 @@ from typing import get_args
 
 import pytest
 
-from support import ROOT, texts
-from support.scenario import EVENT, ODD_KEY, YEAR, make_app
+from support import ROOT
+from support.scenario import EVENT, ODD_KEY, YEAR, assert_work_goes_on, make_app
 from wakeloop import Message, SetupError, StoreError
 from wakeloop._config import Limits
 from wakeloop._core import records
@@ -27,35 +27,6 @@ def parsed(data, kind):
 
 async def load(store, key, agent="agent"):
     return (await Journal(store).load(Address(agent, key))).instance
-
-
-async def assert_work_goes_on(daemon):
-    async def ends_with(key, text):
-        return await daemon.state_when(
-            "agent", key, lambda s: texts(s)[-1:] == [("assistant", text)]
-        )
-
-    async with daemon.client as client:
-        [held] = (await client.state("agent", "held")).calls
-        await client.approve("agent", "held", held)
-        [child] = (await client.state("agent", "parent")).children.values()
-        [asked] = await daemon.records("child", child.key, "deferred")
-        await client.answer("child", child.key, asked["id"], "fine")
-        await client.resume("agent", "failed")
-        await client.send("agent", ODD_KEY, "more")
-
-    await ends_with("held", "got paid 5")
-    await ends_with("parent", "got got fine")
-    await ends_with("deferred", "got yes")
-    await ends_with(ODD_KEY, "heard more")
-    assert (await ends_with("unborn", "heard hello")).system == "Be kind."
-    paused = await ends_with("paused", "heard two")
-    assert [text for role, text in texts(paused) if role == "user"] == ["one", "two"]
-    paused = await daemon.state_when("agent", "paused", lambda s: "moved" in s.ext)
-    assert [event.id for event in paused.inbox] == ["e1", "e2"]
-    await daemon.state_when("agent", "failed", lambda s: s.status != "failed" and not s.ext)
-    timed = await daemon.state_when("agent", "timed", lambda s: "rang" in s.ext)
-    assert list(timed.timers) == ["late"]
 
 
 async def test_the_format_1_export_opens_and_its_work_goes_on(mover, open_store, namespace, serve):
@@ -127,13 +98,13 @@ async def test_dead_letters_and_notes_follow_their_instance_to_its_new_shard(
     played, mover, namespace, raw_redis
 ):
     await mover.restore(namespace, await mover.export(played))
-    letter, address = '{"agent":"agent","key":"sender","why":"no"}', Address("agent", "sender")
-    await raw_redis.hset(f"{namespace}:{{0}}:dead", "d1", letter)
+    address = Address("agent", "sender")
+    letters = await raw_redis.hgetall(Keys(played, shard_of(address, 3), 0).dead)
     await raw_redis.hset(Keys(namespace, 0, 0).guard(address), "note", "kept")
 
     await mover.restore(f"{namespace}:b", await mover.export(namespace), shards=5)
     shard = shard_of(address, 5)
-    assert await raw_redis.hget(f"{namespace}:b:{{{shard}}}:dead", "d1") == letter
+    assert await raw_redis.hgetall(Keys(f"{namespace}:b", shard, 0).dead) == letters != {}
     assert await raw_redis.hget(Keys(f"{namespace}:b", shard, 0).guard(address), "note") == "kept"
 
 

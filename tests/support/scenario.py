@@ -8,7 +8,7 @@ import asyncio
 import os
 from unittest.mock import patch
 
-from support import until
+from support import texts, until
 from support.agents import add, call
 from support.daemons import TOKEN, InProcess
 from wakeloop import (
@@ -21,6 +21,7 @@ from wakeloop import (
     ModelError,
     Patch,
     Send,
+    Usage,
     before,
     complete,
     optional,
@@ -52,7 +53,15 @@ async def ask():
     return Deferred()
 
 
-def make_app(moved=False):
+class Metered(Scripted):
+    """Like a provider, it counts the input before it answers."""
+
+    async def respond(self, request, stream):
+        stream.usage = Usage(input_tokens=1)
+        return await super().respond(request, stream)
+
+
+def make_app(moved=False, hanging=None):
     """Once it has `moved`, the hook that failed is mended and the timer stops repeating."""
     overloads = [ModelError("overloaded", retryable=True, retry_after=0.01)]
 
@@ -61,6 +70,7 @@ def make_app(moved=False):
         if last.role == "tool":
             return f"got {last.text}"
         if last.text == "hang":
+            hanging.set()
             await asyncio.Event().wait()
         if last.text == "retry" and overloads:
             return overloads.pop()
@@ -110,7 +120,7 @@ def make_app(moved=False):
     child = Agent("child", model=Scripted(script), tools=[ask])
     agent = Agent(
         "agent",
-        model=Scripted(script),
+        model=Metered(script),
         tools=[add, pay, ask],
         agents=[child],
         hooks=[steer, optional(stumble), *gates],
@@ -124,10 +134,11 @@ def make_app(moved=False):
 async def play(redis_url, namespace, data_dir, shards=None):
     """Run a daemon, stop it, and leave inputs pending."""
     settings = Settings("127.0.0.1", 0, redis_url, data_dir, namespace, shards)
+    hanging = asyncio.Event()
     with patch.dict(os.environ, WAKELOOP_TOKEN=TOKEN, WAKELOOP_MAX_SEND_ATTEMPTS="2"):
-        async with serving(make_app(), settings) as daemon:
+        async with serving(make_app(hanging=hanging), settings) as daemon:
             async with (running := InProcess(daemon)).client as client:
-                await _work(running, client)
+                await _work(running, client, hanging)
             await daemon.drain()
     store = await RedisStore.open(redis_url, namespace, Limits())
     try:
@@ -136,7 +147,7 @@ async def play(redis_url, namespace, data_dir, shards=None):
         await store.close()
 
 
-async def _work(daemon, client):
+async def _work(daemon, client, hanging):
     async def logged(key, kind, count=1):
         async def there():
             return len(await daemon.records("agent", key, kind)) >= count
@@ -155,6 +166,7 @@ async def _work(daemon, client):
     await say(ODD_KEY, "add", "rest")
     await say("varied", "retry", "rest")
     await say("varied", "hang", "model_call", 3)
+    await until(hanging.is_set)
     await client.interrupt("agent", "varied")
     await client.restart("agent", "varied", "again")
     await client.resume("agent", "varied")
@@ -169,7 +181,7 @@ async def _work(daemon, client):
         [child] = (await client.state("agent", parent)).children.values()
         await daemon.state_when("child", child.key, lambda s: s.status == "waiting")
     await client.cancel_tools("agent", "cancelled")
-    await logged("cancelled", "usage")
+    await logged("cancelled", "sent", 2)
     await do("failed", "fail", "failed")
     await client.resume("agent", "failed")
     await logged("failed", "failed", 2)
@@ -214,3 +226,32 @@ async def _leave_pending(store):
     await store.lead("poller", "token", 60_000)
     await store.save_cursor("poller", "token", "page 2")
     await store.lead("poller", "token", 0)
+
+
+async def assert_work_goes_on(daemon):
+    async def ends_with(key, text):
+        return await daemon.state_when(
+            "agent", key, lambda s: texts(s)[-1:] == [("assistant", text)]
+        )
+
+    async with daemon.client as client:
+        [held] = (await client.state("agent", "held")).calls
+        await client.approve("agent", "held", held)
+        [child] = (await client.state("agent", "parent")).children.values()
+        [asked] = await daemon.records("child", child.key, "deferred")
+        await client.answer("child", child.key, asked["id"], "fine")
+        await client.resume("agent", "failed")
+        await client.send("agent", ODD_KEY, "more")
+
+    await ends_with("held", "got paid 5")
+    await ends_with("parent", "got got fine")
+    await ends_with("deferred", "got yes")
+    await ends_with(ODD_KEY, "heard more")
+    assert (await ends_with("unborn", "heard hello")).system == "Be kind."
+    paused = await ends_with("paused", "heard two")
+    assert [text for role, text in texts(paused) if role == "user"] == ["one", "two"]
+    paused = await daemon.state_when("agent", "paused", lambda s: "moved" in s.ext)
+    assert [event.id for event in paused.inbox] == ["e1", "e2"]
+    await daemon.state_when("agent", "failed", lambda s: s.status != "failed" and not s.ext)
+    timed = await daemon.state_when("agent", "timed", lambda s: "rang" in s.ext)
+    assert list(timed.timers) == ["late"]

@@ -134,7 +134,7 @@ async def _instance(space: Namespace, address: Address) -> AsyncIterator[lines.L
         guard=guard,
     )
     if snapshot:
-        yield lines.Snapshot(snapshot_seq, snapshot.decode())
+        yield lines.Snapshot(snapshot_seq, Raw(snapshot))
     start = min(first or seq + 1, snapshot_seq + 1 if snapshot else 1)
     async for commit in _log(space, address, incarnation, start, seq):
         yield commit
@@ -201,10 +201,10 @@ async def _usage(space: Namespace) -> AsyncIterator[lines.Line]:
 
 
 async def _dead_letters(space: Namespace) -> AsyncIterator[lines.Line]:
-    for key in map(space.dead_letters, space.shards):
+    for k in space.shards:
         cursor = None
         while cursor != b"0":
-            cursor, flat = await space.link.call("HSCAN", key, cursor or 0)
+            cursor, flat = await space.link.call("HSCAN", k.dead, cursor or 0)
             for id, letter in _texts(flat).items():
                 yield lines.DeadLetter(id, Raw(letter))
 

@@ -94,12 +94,14 @@ def _command(space: Namespace, line: lines.Shared) -> list[Argument]:
         case lines.Link():
             return ["SET", first.link(line.agent, line.alias), line.key, "PX", line.remaining_ms]
         case lines.Usage():  # it is read as the sum over all shards
-            amounts = ((f"{line.window}:{name}", each) for name, each in line.amounts.items())
-            return ["HSET", first.usage(line.agent), line.window, line.number, *chain(*amounts)]
+            command: list[Argument] = ["HSET", first.usage(line.agent), line.window, line.number]
+            for name, amount in line.amounts.items():
+                command += [f"{line.window}:{name}", amount]
+            return command
         case lines.DeadLetter():
             sender = msgspec.json.decode(line.letter, type=lines.Sender)
             shard = space.shard(Address(sender.agent, sender.key))
-            return ["HSET", space.dead_letters(shard), line.id, bytes(line.letter)]
+            return ["HSET", shard.dead, line.id, bytes(line.letter)]
 
 
 class _Batch:
@@ -139,7 +141,7 @@ class _Instance:
         self.piece_bytes = _size([*line.head.values(), *map(bytes, line.ext.values())])
 
     def _new_piece(self) -> None:
-        self._snapshot = ""
+        self._snapshot = b""
         self._commits: list[Argument] = []
         self._scores: list[Argument] = []
         self._bodies: list[Argument] = []
@@ -147,8 +149,8 @@ class _Instance:
 
     def take(self, part: lines.Part) -> None:
         if isinstance(part, lines.Snapshot):
-            self._snapshot, self._guard["snapshot"] = part.text, part.seq
-            self.piece_bytes += len(part.text)
+            self._snapshot, self._guard["snapshot"] = bytes(part.state), part.seq
+            self.piece_bytes += len(part.state)
             return
         records = bytes(part.records)
         self.piece_bytes += len(records)

@@ -50,7 +50,7 @@ class Instance(_Line, tag="instance"):
 
 class Snapshot(_Line, tag="snapshot"):
     seq: Count
-    text: Name
+    state: Raw
 
 
 class Commit(_Line, tag="commit"):

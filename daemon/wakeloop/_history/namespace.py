@@ -18,9 +18,6 @@ class Namespace:
     def shard(self, address: Address) -> Keys:
         return self.shards[shard_of(address, len(self.shards))]
 
-    def dead_letters(self, shard: Keys) -> str:
-        return f"{self.name}:{{{self.shards.index(shard)}}}:dead"
-
     def remembered(self, checksum: int, input_id: str) -> str:
         """`Keys.seen`, for an instance that is known only by its checksum."""
         return f"{self.name}:{{{checksum % len(self.shards)}}}:seen:{checksum:x}:{input_id}"
@@ -29,13 +26,6 @@ class Namespace:
         """Each key that ends in KIND:FIRST or KIND:FIRST:REST, with those parts. Some repeat."""
         # The pattern alone would also match an instance whose own key holds "}:KIND:".
         form = re.compile(rf"{re.escape(self.name)}:\{{\d+\}}:{kind}:([^:]*):?(.*)", re.DOTALL)
-        async for key in self._scan(f"{self.name}:{{*}}:{kind}:*"):
+        async for key in self.link.scan(f"{self.name}:{{*}}:{kind}:*"):
             if found := form.fullmatch(key.decode()):
                 yield found[0], found[1], found[2]
-
-    async def _scan(self, pattern: str) -> AsyncGenerator[bytes, None]:
-        cursor = None
-        while cursor != b"0":
-            cursor, keys = await self.link.call("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 999)
-            for key in keys:
-                yield key

@@ -141,7 +141,7 @@ class _Parts:
     def __init__(self, instance: lines.Instance) -> None:
         self._name = Address(instance.agent, instance.key)
         self._last = instance.seq
-        self._snapshot = 0  # the seq of a snapshot that this release can read
+        self._snapshot = 0
         self._seq = 0
         self._empty = True
         self._inputs: set[str] = set()
@@ -164,12 +164,10 @@ class _Parts:
     def _take_snapshot(self, part: lines.Snapshot) -> None:
         if not self._empty:
             raise ValueError(f"the snapshot of {self._name} does not come first")
-        state = snapshot.load(part.text.encode())
-        if part.seq > self._last or (
-            state and (state.address, state.seq) != (self._name, part.seq)
-        ):
+        state = snapshot.load(bytes(part.state))
+        if (state.address, state.seq) != (self._name, part.seq) or part.seq > self._last:
             raise ValueError(f"this is not the snapshot of {self._name} at commit {part.seq}")
-        self._snapshot = state.seq if state else 0
+        self._snapshot = part.seq
 
     def _take_commit(self, part: lines.Commit) -> None:
         # A log that was trimmed starts anywhere up to just after its snapshot.

@@ -19,7 +19,9 @@ _REDIRECTION = re.compile(
     re.DOTALL,
 )
 _BRACES = re.compile(r"(?<!\S)[^\s{]*+\{\S*?(,|\.\.)")
-_WILD_PROGRAM = re.compile(r"(^|[;&|(\n])[ \t]*(\w+=\S*[ \t]+)*+[^\s;&|(]*([*?]|\[\S)")
+# It gives up where the next command's begins, or `;a=;a=...` would take quadratic time.
+_ASSIGNMENT = r"\w+=(?:(?![;&|(][ \t]*\w+=)\S)*+[ \t]+"
+_WILD_PROGRAM = re.compile(rf"(^|[;&|(\n])[ \t]*({_ASSIGNMENT})*+[^\s;&|(]*([*?]|\[\S)")
 _SHELL = re.compile(r"(?<![\w.-])(eval|(ba|da|k|z)?sh)(?![\w.-])")
 
 

@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 _HOST = re.compile(r"^[^/]*://([^/?#\\]*)")
+# With a user, or a port that is no number, the end of it is not the end of the host's name.
+_PLAIN_HOST = re.compile(r"(\[[^\]@]*\]|[^@:]*)(:\d*)?")
 
 
 def surely_matches(location: str, glob: str) -> bool:
@@ -13,7 +15,7 @@ def surely_matches(location: str, glob: str) -> bool:
         return False
     # Or the first * of https://*.example.com/* would reach past another host, into its path.
     wanted, host = _HOST.match(glob), _HOST.match(location)
-    if wanted and not (host and "@" not in host[1] and fnmatchcase(host[1], wanted[1])):
+    if wanted and not (host and _PLAIN_HOST.fullmatch(host[1]) and fnmatchcase(host[1], wanted[1])):
         return False
     return fnmatchcase(location, glob) or fnmatchcase(tidy(location), tidy(glob))
 
