@@ -41,6 +41,7 @@ FAULTS = {
     "bad record": (edited(COMMIT, records=[{"type": "novel"}]), COMMIT, "novel"),
     "bad lane": (edited(INPUT, lane="fast"), INPUT, "fast"),
     "bad agent": (edited(INSTANCE, agent="a:b"), INSTANCE, "agent"),
+    "bad guard": (edited(INSTANCE, guard={"snapshot": "x"}), INSTANCE, "cannot hold 'snapshot'"),
     "bad bytes": (replaced(INPUT, LINES[INPUT].replace(b'"id":"', b'"id":"\xff')), INPUT, "utf-8"),
 }
 

@@ -145,6 +145,8 @@ class _Parts:
         self._seq = 0
         self._empty = True
         self._inputs: set[str] = set()
+        if derived := instance.guard.keys() & {"incarnation", "seq", "snapshot", "bytes"}:
+            raise ValueError(f"the guard of {self._name} cannot hold {min(derived)!r}")
         if instance.head:
             msgspec.convert(instance.head, _Head)
 
