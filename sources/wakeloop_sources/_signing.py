@@ -6,6 +6,7 @@ import hmac
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from wakeloop import Rejected, Request, SetupError
 
@@ -17,7 +18,10 @@ class Secrets:
     """One secret, or several while they are rotated. It is false for an insecure source."""
 
     def __init__(self, source: str, secret: Secret, insecure: bool) -> None:
-        given = [secret] if isinstance(secret, str | bytes) else list(secret or ())
+        # Not any iterable: the names in a table such as {env = "X"} would become the secrets.
+        given: list[Any] = list(secret) if isinstance(secret, list | tuple | set) else [secret]
+        if not all(isinstance(each, str | bytes | None) for each in given):
+            raise SetupError(f"The secret of {source}() must be a string, or a list of strings.")
         self._keys = [each if isinstance(each, bytes) else each.encode() for each in given if each]
         if not self._keys and not insecure:
             raise SetupError(

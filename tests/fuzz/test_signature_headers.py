@@ -5,12 +5,13 @@ import base64
 import time
 from urllib.parse import urlencode
 
+import pytest
 from hypothesis import strategies as st
 
 from support.daemons import SECRET
 from support.deliveries import as_bytes, signature, signed, standard_headers
 from support.fuzzing import fuzz, mutated, pieced, unhurried
-from wakeloop import Rejected, Request
+from wakeloop import Rejected, Request, SetupError
 from wakeloop_sources import (
     Alertmanager,
     Buildkite,
@@ -93,6 +94,12 @@ async def test_each_scheme_is_taken_before_it_is_bent(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: NOW)
     for kind, sign in SCHEMES:
         assert await status_of(kind, sign, sign(SECRET)) == 200, kind
+
+
+@pytest.mark.parametrize("secret", [{"env": "HOOK_SECRET"}, 12345678, [SECRET, 12345678]])
+def test_a_secret_that_is_not_text_is_refused_at_set_up(secret):
+    with pytest.raises(SetupError, match="must be a string"):
+        Webhook(secret)
 
 
 @unhurried

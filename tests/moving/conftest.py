@@ -1,6 +1,7 @@
 import asyncio
 import io
 import json
+import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 
@@ -32,9 +33,9 @@ class Mover:
     @staticmethod
     def content(data):
         """The lines, without what differs between two exports of the same thing."""
-        lines = [json.loads(line) for line in data.splitlines()[1:]]
-        for line in lines:
-            line.pop("remaining_ms", None)
+        lines = [json.loads(line) for line in data.splitlines()[1:-1]]
+        # An id that is remembered for a minute may expire between the two.
+        lines = [x for x in lines if x.pop("remaining_ms", math.inf) > 60_000]
         ordered = [x for x in lines if x["type"] in ("instance", "snapshot", "commit", "input")]
         return ordered, sorted(json.dumps(x, sort_keys=True) for x in lines if x not in ordered)
 

@@ -43,7 +43,7 @@ async def test_the_format_1_export_opens_and_its_work_goes_on(mover, open_store,
     await assert_work_goes_on(await serve(make_app(moved=True)))
 
 
-def test_the_format_1_export_has_every_lane_and_the_36_records_that_a_log_can_hold():
+def test_the_format_1_export_has_every_lane_and_36_kinds_of_record():
     data = FORMAT_1.read_bytes()
     logged = {each["type"] for commit in parsed(data, "commit") for each in commit["records"]}
     assert logged <= {kind.__struct_config__.tag for kind in get_args(records.Record)}
@@ -68,7 +68,8 @@ async def test_another_number_of_shards_holds_the_same(
     assert new.shards == shards
     for line in parsed(data, "instance"):
         address = Address(line["agent"], line["key"])
-        assert await new.origin(address, ("", 0)) == await old.origin(address, ("", 0))
+        assert await new.origin(address) == await old.origin(address)
+        assert await Journal(new).load(address) == await Journal(old).load(address)
         assert await new.log(address, 0, 999) == await old.log(address, 0, 999)
     for status in (None, "waiting", "paused", "failed"):
         listed = await old.instances("agent", status, None, 99)
