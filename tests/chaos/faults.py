@@ -35,7 +35,7 @@ async def rolling_restart(rig, random):
 async def kill_redis(rig, random):
     rig.store.server.kill()
     await sleep(random.uniform(0, 1.5 * LEASE_SECONDS))
-    await rig.store.server.start()
+    await rig.store.restart()
 
 
 async def flush_scripts(rig, random):

@@ -1,10 +1,13 @@
 """The Redis deployments that a run can use, behind one face."""
 
 from contextlib import asynccontextmanager
+from pathlib import Path
 
+import anyio
 import redis
 
 from support import topologies
+from support.redis_server import program
 
 
 class Single:
@@ -13,12 +16,20 @@ class Single:
     @asynccontextmanager
     async def running(self, folder):
         self.server = topologies.Server(folder, "valkey", "appendfsync always")
-        self.url = self.server.url
+        self.url, self._files = self.server.url, folder / "appendonlydir"
         try:
             await self.server.start()
             yield self
         finally:
             self.server.kill()
+
+    async def restart(self):
+        """Cut off a torn transaction first. The server would keep it, and run it one load later."""
+        manifest = (self._files / "appendonly.aof.manifest").read_text().split()
+        *_, newest = (word for word in manifest if word.endswith(".incr.aof"))
+        repair = Path(program("valkey")).with_name("valkey-check-aof")
+        await anyio.run_process([repair, "--fix", self._files / newest], input=b"y\n")
+        await self.server.start()
 
     def primaries(self):
         return [self.server]
