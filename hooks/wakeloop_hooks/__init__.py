@@ -4,12 +4,15 @@ from ._budget import budget
 from ._compact import compact
 from ._deliver import deliver
 from ._guardrails import guardrails
+from ._loop_breaker import loop_breaker
 from ._nudge import nudge
 from ._observe import observe
 from ._permissions import permissions
 from ._plan import compress, evaluate, execute_step, plan, plan_execute_monitor
 from ._read_before_edit import read_before_edit
 from ._skills import Skill, skills
+from ._stale_guard import stale_guard
+from ._untrusted_guard import untrusted_guard
 
 __all__ = [
     "Skill",
@@ -20,6 +23,7 @@ __all__ = [
     "evaluate",
     "execute_step",
     "guardrails",
+    "loop_breaker",
     "nudge",
     "observe",
     "permissions",
@@ -27,4 +31,6 @@ __all__ = [
     "plan_execute_monitor",
     "read_before_edit",
     "skills",
+    "stale_guard",
+    "untrusted_guard",
 ]

@@ -1,14 +1,16 @@
 """Check and use the options that several hooks take."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from wakeloop import Agent, SetupError
+from wakeloop import Agent, SetupError, Tool
 from wakeloop.models import Model
 
 A = TypeVar("A")
 T = TypeVar("T")
+Tools = str | Tool | Callable[..., object] | Sequence[str | Tool | Callable[..., object]]
 
 
 async def called(function: Callable[[A], T | Awaitable[T]], argument: A) -> T:
@@ -33,3 +35,16 @@ def as_model(option: str, model: str | Model | None) -> Model | None:
         return Agent("any", model=model).model
     except SetupError as error:
         raise SetupError(f"{option}: {error}") from None
+
+
+def name_matcher(option: str, tools: Tools) -> Callable[[str], bool]:
+    """A test of a call's name, from tools, their functions, or globs of their names."""
+    given = tools if isinstance(tools, list | tuple) else [tools]
+    globs = [
+        each if isinstance(each, str) else getattr(each, "name", getattr(each, "__name__", ""))
+        for each in given
+    ]
+    # A permission's brackets would match nothing here, and the guard would let every call through.
+    if not globs or not all(isinstance(glob, str) and glob and "(" not in glob for glob in globs):
+        raise SetupError(f"{option} takes tools, or names such as 'send_*', not {tools!r}.")
+    return lambda name: any(fnmatchcase(name, glob) for glob in globs)

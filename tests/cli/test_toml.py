@@ -142,6 +142,7 @@ async def test_a_bom_crlf_and_stray_spaces_read_like_a_clean_file(write, encodin
         ('source = "alerts"', 'source = "alert"', "routes[0].source", "Did you mean 'alerts'?"),
         ("when = { data", "when = { dta", "routes[0].when.dta.severity", "Did you mean 'data'?"),
         ("max_turns = 3", 'max_turns = "many"', "agents.counter.max_turns", "Expected `int`"),
+        ('"Counts."', "3", "agents.counter.description", "expected a string"),
     ],
 )
 async def test_a_mistake_gets_its_place_and_the_nearest_right_name(write, right, wrong, place, fix):

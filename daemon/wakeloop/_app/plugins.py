@@ -5,12 +5,14 @@ options: `{use = "budget", turns = 30}`.
 """
 
 import inspect
+import os
 import pkgutil
 import re
 import types
 import typing
 from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -25,6 +27,7 @@ Kind = Literal["hooks", "tools", "sources", "models"]
 _REFERENCE = re.compile(r"[\w.]+:[\w.]+")
 _WRAPPERS: dict[str, Callable[..., Any]] = {"hooks": Hook, "tools": Tool}
 _MAKES = re.compile(r"\b(Hooks?|Tool|Toolset)\b")
+_TEXTS = {str, Path, os.PathLike[str], type(None)}
 _SCALARS = {int, float, bool, type(None)}
 
 
@@ -123,6 +126,8 @@ def _argument(place: Place, annotation: Any) -> Any:
     if wants_code and isinstance(place.value, str) and _REFERENCE.fullmatch(place.name()):
         return imported(place)
     value = plain(place)
+    if str in kinds and kinds <= _TEXTS and not isinstance(value, str):
+        place.fail(f"expected a string in quotes, not {type(value).__name__}.")
     if kinds <= _SCALARS:  # "${PORT}" is text until here
         try:
             return msgspec.convert(value, annotation, strict=False)

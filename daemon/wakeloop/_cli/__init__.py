@@ -1,6 +1,7 @@
 """The `wakeloop` command."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
@@ -10,6 +11,9 @@ from .._core.errors import WakeloopError
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["serve"]:  # a reload that comes during start-up must not end the process
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
     import cyclopts
 
     from . import answering, chat, check, demo, init, inspecting, moving, once, serve, steering

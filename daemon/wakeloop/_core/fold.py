@@ -91,6 +91,7 @@ def apply(i: Instance, record: r.Record) -> Instance:
             i = replace(i, messages=Transcript(), queued=(), silent=False, uncounted_tokens=0)
             i = replace(i, patched_system=None, patched_tools=None, patched_model=None)
             i = replace(i, introduced=any(message.hidden for message in messages[:1]))
+            i = replace(i, restart_seq=i.seq + 1)
             return _place(_with_prompt(measured(i), record), messages)
         case r.Retrying():
             attempts = replace(

@@ -80,6 +80,7 @@ class Instance(msgspec.Struct, frozen=True):
 
     in_run: bool = False
     kept_open: bool = False
+    restart_seq: int = 0
     run_number: int = 0
     run_started: int | None = None
     run_usage: Usage = field(default_factory=Usage)
@@ -203,6 +204,7 @@ class Instance(msgspec.Struct, frozen=True):
             change=self.change,
             event=self.event,
             now=moment(self.now),
+            restart_seq=self.restart_seq,
             run_number=self.run_number,
             run_started=None if self.run_started is None else moment(self.run_started),
             run_usage=self.run_usage,

@@ -101,6 +101,7 @@ class State(Frozen, kw_only=True):
     event: Event | None = None
     now: datetime = EPOCH
 
+    restart_seq: int = 0
     run_number: int = 0
     run_started: datetime | None = None
     run_usage: Usage = msgspec.field(default_factory=Usage)

@@ -39,7 +39,7 @@ async def restore(
     link: Link, name: str, shards: int | None, export: Export, progress: Progress
 ) -> list[str]:
     """Write a file that has been checked. Returns warnings about the server."""
-    server = await inspect(link, name, shards)
+    server = await inspect(link, name, shards, importing=True)
     space = Namespace(link, name, server.shards)
     batch = _Batch()
     instance: _Instance | None = None

@@ -21,13 +21,20 @@ class Server(NamedTuple):
     warnings: list[str]
 
 
-async def inspect(link: Link, namespace: str, shards: int | None) -> Server:
+async def inspect(
+    link: Link, namespace: str, shards: int | None, importing: bool = False
+) -> Server:
     """Check the server, and make the namespace if it is new."""
     if not re.fullmatch(r"[A-Za-z0-9_.:-]+", namespace):
         raise SetupError(f"The namespace {namespace!r} may hold letters, digits and _ . : - only.")
     version, warnings = await check_server(link)
 
     meta = keys.meta(namespace)
+    if not importing and await link.call("HEXISTS", meta, "import"):
+        raise SetupError(
+            f"An import into {namespace!r} has not finished. "
+            "Run it again, or use another --namespace."
+        )
     if not await link.call("HEXISTS", meta, "shards"):  # a full Redis would refuse the writes
         await link.call("HSETNX", meta, "format", FORMAT)
         await link.call(

@@ -1,0 +1,57 @@
+"""Take tools out of the model's own hands once a stranger's text may have reached it."""
+
+from typing import Any, Literal
+
+from wakeloop import Deny, Hold, Hook, Patch, SetupError, State
+
+from ._options import Tools, name_matcher
+
+_WHY = "text from an untrusted event is in the context"
+
+
+def untrusted_guard(tools: Tools, action: Literal["hold", "deny"] = "hold") -> list[Hook]:
+    """Hold or deny calls to these tools once an event that is not `trusted` has left the inbox.
+
+    Sub-agents inherit that, and only a restart ends it.
+    """
+    is_guarded = name_matcher("untrusted_guard()", tools)
+    if action not in ("hold", "deny"):
+        raise SetupError(f"untrusted_guard(action=) is 'hold' or 'deny', not {action!r}.")
+    ruling = Hold(_WHY) if action == "hold" else Deny(_WHY)
+
+    def track(s: State) -> Patch:
+        return Patch(
+            ext={"untrusted_guard": _taint(s, arriving=bool(s.event and not s.event.trusted))}
+        )
+
+    def gate(s: State) -> Patch:
+        taint = _taint(s, arriving=False)
+        guarded = [call for call in s.calls if is_guarded(call.name)]
+        calls = {call.id: ruling for call in guarded} if taint and "seq" in taint else {}
+        return Patch(ext={"untrusted_guard": taint}, calls=calls, reason=_WHY if calls else None)
+
+    return [
+        Hook(track, name="untrusted_guard", inherit=True),
+        Hook(gate, name="untrusted_guard", before="tool", inherit=True),
+    ]
+
+
+def _taint(s: State, arriving: bool) -> dict[str, Any] | None:
+    """`seq` is the last commit that let untrusted text in; `waiting` counts it in the inbox.
+
+    One that is let in by the very commit of a restart may be in the new transcript, so it stays.
+    """
+    saved = s.ext.get("untrusted_guard", {})
+    expected = saved.get("waiting", {}).get(s.agent, 0) + arriving  # a parent's count is its own
+    waiting = sum(not event.trusted for event in s.inbox) if expected else 0
+    taint: dict[str, Any] = {"waiting": {s.agent: waiting}} if waiting else {}
+    if waiting < expected or (waiting and _was_shown(s)):
+        taint["seq"] = s.seq + 1
+    elif saved.get("seq", -1) >= s.restart_seq:
+        taint["seq"] = saved["seq"]
+    return taint or None
+
+
+def _was_shown(s: State) -> bool:
+    """`stale_guard` quotes events in a denial, which leaves them in the inbox."""
+    return any(m.is_error and "<event>" in m.text for m in s.messages)
