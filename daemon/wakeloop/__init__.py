@@ -2,7 +2,7 @@
 
 from ._app.app import App
 from ._client import ApiError, Client
-from ._config import env
+from ._config import env, keep_secret
 from ._core.errors import (
     HookError,
     MaxTurnsError,
@@ -72,6 +72,7 @@ __all__ = [
     "complete",
     "env",
     "image",
+    "keep_secret",
     "optional",
     "run",
     "run_sync",

@@ -86,6 +86,7 @@ def providing(**values: str) -> Iterator[None]:
 
 
 def keep_secret(name: str, value: str) -> None:
+    """From now on, show `${name}` in place of this value in logs, errors and tool results."""
     if len(value) >= _SHORTEST_SECRET:
         _secrets.setdefault(value, name)
 

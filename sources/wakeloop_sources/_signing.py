@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from wakeloop import Rejected, Request, SetupError
+from wakeloop import Rejected, Request, SetupError, keep_secret
 
 Secret = str | Sequence[str] | None
 TOLERANCE_SECONDS = 300
@@ -23,6 +23,8 @@ class Secrets:
         if not all(isinstance(each, str | bytes | None) for each in given):
             raise SetupError(f"The secret of {source}() must be a string, or a list of strings.")
         self._keys = [each if isinstance(each, bytes) else each.encode() for each in given if each]
+        for key in self._keys:
+            keep_secret(f"{source.upper()}_SECRET", key.decode(errors="replace"))
         if not self._keys and not insecure:
             raise SetupError(
                 f"{source}() has no secret, so anyone could send it events. Pass "

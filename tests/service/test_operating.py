@@ -235,9 +235,10 @@ async def test_what_blocks_the_loop_is_named_while_it_does(kind, caplog):
 
 async def test_a_secret_in_a_tools_result_is_masked(monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "tok-very-private")
-    leak = Tool(lambda: {"header": f"Bearer {env('SHOP_TOKEN')}"}, name="leak")
+    Webhook("given-as-a-literal")
+    leak = Tool(lambda: f"Bearer {env('SHOP_TOKEN')}, given-as-a-literal", name="leak")
     result = await run("go", model=Scripted([call("leak"), "ok"]), tools=[leak])
-    assert result.state.messages[2].text == '{"header":"Bearer ${SHOP_TOKEN}"}'
+    assert result.state.messages[2].text == "Bearer ${SHOP_TOKEN}, ${WEBHOOK_SECRET}"
 
 
 async def test_metrics_count_what_happened_with_no_label_for_an_instance(serve):

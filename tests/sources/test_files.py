@@ -8,7 +8,8 @@ from support import until
 from support.pulling import inbox, listening, write_collecting_app
 from wakeloop import SetupError
 from wakeloop_sources import Files
-from wakeloop_sources._files import _Ledger, _Stamp
+from wakeloop_sources._files._folder import Stamp
+from wakeloop_sources._files._ledger import Ledger
 
 
 @pytest.fixture
@@ -41,9 +42,9 @@ async def test_a_new_file_and_then_its_change_become_events(folder):
 
 def test_a_file_settles_only_once_it_has_stopped_changing():
     def settled(size, now):
-        return ledger.settled({"a": _Stamp(size, 0, 0, 1)}, now)
+        return ledger.settled({"a": Stamp(size, 0, 0, 1)}, now)
 
-    ledger = _Ledger(None, settle=2)
+    ledger = Ledger(None, settle=2)
     assert [settled(1, 0), settled(2, 1.5), settled(2, 3), settled(2, 3.5)] == [[], [], [], ["a"]]
 
 

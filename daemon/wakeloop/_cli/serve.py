@@ -39,7 +39,7 @@ def serve(app: AppFile = None, /, *, options: Serving = SERVING) -> None:
     Example: `wakeloop serve app.py --redis redis://localhost`
     """
     with hangups() as hangup:
-        log_to_stderr(**({"json": True} if options.log_format == "json" else {}))
+        log_to_stderr(json=options.log_format == "json")
         from .._server.reloading import Reloader
 
         systemd = Systemd()

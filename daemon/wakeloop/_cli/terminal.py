@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._config import mask
+from .._config import env, mask
 from .._core.errors import SetupError
 from .._core.values import clean, encode
 
@@ -120,6 +120,9 @@ def load_dotenv(folder: Path) -> None:
     if file.is_file():
         try:
             wide = file.read_bytes()[:2] in (b"\xff\xfe", b"\xfe\xff")
-            dotenv.load_dotenv(file, encoding="utf-16" if wide else "utf-8-sig")
+            encoding = "utf-16" if wide else "utf-8-sig"
+            dotenv.load_dotenv(file, encoding=encoding)
+            for name in dotenv.dotenv_values(file, encoding=encoding):
+                env(name, None)  # so that a secret is masked even if only a tool reads it
         except (OSError, ValueError) as error:
             raise SetupError(f"Cannot read {file} ({error}). Save it as UTF-8.") from None

@@ -10,7 +10,7 @@ from typing import Literal, get_args
 
 import anyio
 
-from wakeloop import SetupError
+from wakeloop import SetupError, keep_secret
 
 Tls = Literal["implicit", "starttls", "off"]
 Token = Callable[[], str | Awaitable[str]]
@@ -42,6 +42,7 @@ class Account:
             raise SetupError(f"Tokens expire, so the token= of {call} is a function that gets one.")
         if bool(self.user) != bool(self.password) + bool(self.token):
             raise SetupError(f"To log in, {call} needs user= and one of password= and token=.")
+        keep_secret("MAIL_PASSWORD", self.password or "")
         if re.search(r"[\r\n\0]", f"{self.user}{self.password}"):
             raise SetupError(f"The user= or password= of {call} has a line break. Remove it.")
         if self.ca_file is not None:

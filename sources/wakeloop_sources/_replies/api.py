@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import anyio
 
-from wakeloop import SetupError, ToolError
+from wakeloop import SetupError, ToolError, keep_secret
 
 from .._payload import Payload, clip
 
@@ -38,6 +38,7 @@ class Api:
     def __init__(self, vendor: str, base_url: str, token: str | None) -> None:
         self.vendor = vendor
         self.token = (token or "").strip()
+        keep_secret(f"{vendor.upper()}_TOKEN", self.token)
         self._base_url = base_url.rstrip("/")
         if not base_url.startswith(("https://", "http://")) or not urlsplit(base_url).hostname:
             raise SetupError(f"{vendor}()'s base_url= is not a URL. Start it with https://.")

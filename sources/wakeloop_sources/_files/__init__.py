@@ -1,0 +1,3 @@
+from ._source import Files
+
+__all__ = ["Files"]
