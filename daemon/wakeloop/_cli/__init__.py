@@ -16,7 +16,19 @@ def main() -> None:
 
     import cyclopts
 
-    from . import answering, chat, check, demo, init, inspecting, moving, once, serve, steering
+    from . import (
+        answering,
+        chat,
+        check,
+        demo,
+        history,
+        init,
+        inspecting,
+        moving,
+        once,
+        serve,
+        steering,
+    )
     from .terminal import complain, load_dotenv
 
     cli = cyclopts.App(
@@ -32,6 +44,7 @@ def main() -> None:
         "Run": [demo.demo, init.init, check.check, serve.serve, once.run],
         "Watch": [inspecting.ls, inspecting.show, inspecting.log, inspecting.tail],
         "Steer": [chat.chat, *steering.COMMANDS],
+        "The past": [history.why, history.backtest, history.fork],
         "Answer calls": [answering.approve, answering.deny, answering.answer],
         "Back up and move": [moving.export, moving.import_],
     }

@@ -8,7 +8,13 @@ import stat
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any, TypeVar
@@ -66,17 +72,12 @@ def export(
     Example: `wakeloop export backup.jsonl`
     """
     from .._history import exporting
-    from .._store.embedded import Embedded
 
-    if not (options.redis or Embedded(options.data_dir).folder.is_dir()):
-        raise SetupError(
-            f"There is no embedded store in {options.data_dir}. "
-            "Pass the daemon's --data-dir, or its --redis."
-        )
+    require_store(options)
 
     async def work(output: IO[bytes]) -> "Tally":
         async with _connected(options) as link:
-            with _progress("Exporting", hidden=output.isatty()) as progress:
+            with progress_bar("Exporting", hidden=output.isatty()) as progress:
                 return await exporting.export(link, options.namespace, output, progress)
 
     with _writing(file) as output:
@@ -104,10 +105,10 @@ def import_(
     from .._history.reading import Export
 
     async def work(export: Export) -> "Tally":
-        with _progress("Checking") as progress:
+        with progress_bar("Checking") as progress:
             tally = await importing.check(export, progress)
         async with _connected(options) as link:
-            with _progress("Importing") as progress:
+            with progress_bar("Importing") as progress:
                 warnings = await importing.restore(
                     link, options.namespace, shards, export, progress
                 )
@@ -127,16 +128,32 @@ def _run(work: Coroutine[Any, Any, T]) -> T:
     return asyncio.run(work)
 
 
+def require_store(options: Stored) -> None:
+    from .._store.embedded import Embedded
+
+    if not (options.redis or Embedded(options.data_dir).folder.is_dir()):
+        raise SetupError(
+            f"There is no embedded store in {options.data_dir}. "
+            "Pass the daemon's --data-dir, or its --redis."
+        )
+
+
+def store_url(options: Stored) -> AbstractAsyncContextManager[str]:
+    from .._store.embedded import Embedded
+
+    return nullcontext(options.redis) if options.redis else Embedded(options.data_dir).serving()
+
+
 @asynccontextmanager
 async def _connected(options: Stored) -> AsyncIterator["Link"]:
-    from .._store.embedded import Embedded
     from .._store.link import Link
 
-    async with AsyncExitStack() as stack:
-        url = options.redis or await stack.enter_async_context(Embedded(options.data_dir).serving())
+    async with store_url(options) as url:
         link = Link(url)
-        stack.push_async_callback(link.close)
-        yield link
+        try:
+            yield link
+        finally:
+            await link.close()
 
 
 @contextmanager
@@ -196,7 +213,7 @@ def _reading(file: str) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _progress(title: str, hidden: bool = False) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(title: str, hidden: bool = False) -> Iterator[Callable[[int, int], None]]:
     from rich.progress import Progress
 
     with Progress(

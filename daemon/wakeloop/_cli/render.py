@@ -97,7 +97,15 @@ def _line(record: Json) -> tuple[str, str, str] | None:
             return "child", "yellow", f"{agent} {key}"
         case {"type": "invalid_output", "inject": [message]}:
             return "output", "red", message_text(message)
-        case {"type": "definition" | "model_call" | "usage" | "context" | "outbox" | "sent"}:
+        case {
+            "type": "definition"
+            | "model_call"
+            | "usage"
+            | "reading"
+            | "context"
+            | "outbox"
+            | "sent"
+        }:
             return None
     return record["type"].replace("_", " "), "dim", record.get("why") or record.get("reason") or ""
 

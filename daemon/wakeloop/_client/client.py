@@ -182,6 +182,24 @@ class Client:
         """Remove the instance, with its log and its pending inputs."""
         await self._transport.json("DELETE", instance_path(agent, key))
 
+    async def why(
+        self,
+        agent: str,
+        key: str,
+        seq: int | None = None,
+        *,
+        ext: str | None = None,
+        system: bool = False,
+    ) -> list[Json]:
+        """The causes behind a commit, or behind a key of `ext` or the system prompt."""
+        path = instance_path(agent, key, f"why/{'last' if seq is None else seq}")
+        query = {"ext": ext, "system": system or None}
+        return list((await self._transport.json("GET", path, query=query))["causes"])
+
+    async def fork(self, agent: str, key: str, to: str, *, at: int | None = None) -> State:
+        """Make a paused copy of the state after commit `at`, under the key `to`."""
+        return await self._control(agent, key, "fork", to=to, at=at)
+
     async def dead_letters(self) -> list[Json]:
         """Up to 1,000 of the sends that were given up on."""
         return list((await self._transport.json("GET", "/v1/dead-letters"))["dead_letters"])

@@ -12,6 +12,11 @@ from .state import State
 from .usage import NO_USAGE, Usage
 
 
+def commit_of(id: str) -> int:
+    """The seq of the commit in which `Draft.new_id` made this id."""
+    return int(id.split("_")[1])
+
+
 class Mark(NamedTuple):
     instance: Instance
     length: int
@@ -50,12 +55,12 @@ class Draft:
         return Mark(self.instance, len(self.records), self.usage)
 
     def rewind(self, mark: Mark) -> None:
-        """Take back what was added since the mark, except the money that it spent."""
+        """Take back what was added since the mark, except what hooks spent and were told."""
         undone = self.records[mark.length :]
         del self.records[mark.length :]
         self.instance, self.usage, self._view = mark.instance, mark.usage, None
         for record in undone:
-            if r.usage_of(record):
+            if r.usage_of(record) or isinstance(record, r.Read):
                 self.add(record)
 
     @property

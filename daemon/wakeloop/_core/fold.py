@@ -72,6 +72,8 @@ def apply(i: Instance, record: r.Record) -> Instance:
             return _controlled(i, record)
         case r.Defined():
             return measured(replace(i, definition=record))
+        case r.Forked() if i.seq == 0:
+            return _forked(i, record)
         case r.Introduced():
             return replace(i, messages=Transcript([record.message, *i.messages]), introduced=True)
         case r.Finished() if i.messages[-1].role == "tool":
@@ -189,6 +191,15 @@ def _event_received(i: Instance, record: r.EventReceived) -> Instance:
     return _with_aliases(i, record.event.aliases)
 
 
+def _forked(i: Instance, copy: r.Forked) -> Instance:
+    i = _with_ext(_place(i, copy.transcript), copy.ext)
+    i = _run_started(i, r.RunStarted(1)) if copy.in_run else i
+    i = replace(i, calls=copy.calls, sections=freeze(copy.sections), timers=copy.timers)
+    i = replace(i, setup=copy.setup, definition=copy.definition, introduced=bool(i.messages))
+    paused = f"copied from {copy.key!r} at commit {copy.seq}"
+    return replace(measured(_with_prompt(i, copy)), paused=paused)
+
+
 def _posted(i: Instance, sends: tuple[r.Outgoing, ...]) -> Instance:
     for send in sends:
         if isinstance(send.input, r.ToolAnswered | r.Spent):
@@ -219,7 +230,7 @@ def _with_aliases(i: Instance, aliases: Iterable[str]) -> Instance:
     return replace(i, aliases=tuple(dict.fromkeys([*i.aliases, *aliases]))) if aliases else i
 
 
-def _with_prompt(i: Instance, record: r.Patched | r.Restarted) -> Instance:
+def _with_prompt(i: Instance, record: r.Patched | r.Restarted | r.Forked) -> Instance:
     given = {
         f"patched_{name}": value
         for name in ("system", "tools", "model")

@@ -28,6 +28,11 @@ def lost(call: ToolCall) -> Message:
     )
 
 
+def left_behind(call: ToolCall) -> Message:
+    why = "This call went on in the instance that this one was copied from."
+    return result_of(call, f"{why} {UNKNOWN_OUTCOME}", is_error=True)
+
+
 def timed_out(call: ToolCall) -> Message:
     return result_of(call, f"No result came in time. {UNKNOWN_OUTCOME}", is_error=True)
 

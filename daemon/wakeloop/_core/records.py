@@ -67,6 +67,7 @@ class EventReceived(_Record, frozen=True, tag="event"):
     into: tuple[str, ...]
     hops: int = 0
     trace: str = ""
+    sender: tuple[str, str, int] | None = None  # the agent, key and commit that emitted it
 
     @property
     def fills_inbox(self) -> bool:
@@ -187,6 +188,13 @@ class Completed(_Record, frozen=True, tag="completion"):
     text: str | None = None
 
 
+class Read(_Record, frozen=True, tag="reading"):
+    """What `agent_usage()` told a hook."""
+
+    window: str
+    total: Usage
+
+
 class HookErred(_Record, frozen=True, tag="hook_error"):
     """An optional hook failed and was passed over."""
 
@@ -202,6 +210,24 @@ class Defined(_Record, frozen=True, tag="definition"):
     model: str = ""
     context: str = ""
     instruction: str = ""  # how to end a run; it follows whatever the system prompt is
+
+
+class Forked(_Record, frozen=True, tag="fork"):
+    """The instance begins, paused, as a copy of `key` after its commit `seq`."""
+
+    key: str
+    seq: int
+    transcript: tuple[Message, ...]
+    calls: tuple[ToolCall, ...]
+    ext: dict[str, Any]
+    sections: dict[str, str]
+    timers: dict[str, int]
+    setup: Setup
+    definition: Defined
+    system: str | None
+    tools: tuple[ToolSpec, ...] | None
+    model: str | None
+    in_run: bool
 
 
 class Introduced(_Record, frozen=True, tag="context"):
@@ -348,6 +374,8 @@ Record = (
     | Completed
     | HookErred
     | Defined
+    | Read
+    | Forked
     | Introduced
     | Finished
     | Corrected

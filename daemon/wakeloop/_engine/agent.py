@@ -92,7 +92,7 @@ class Agent:
             raise SetupError(f"The agents= of agent {name!r} is a list of Agent(...).")
         self.context = as_context(context)
         self.task = task
-        self.retain = None if retain is None else _duration(retain)
+        self.retain = None if retain is None else as_duration("retain=", retain)
         self.max_instances = max_instances
         self.max_log = max_log
         self.notify = notify and as_url(notify)
@@ -120,7 +120,7 @@ class Agent:
         return f"Agent({self.name!r})"
 
 
-def _duration(value: str | float | timedelta) -> timedelta:
+def as_duration(option: str, value: str | float | timedelta) -> timedelta:
     units = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
     if isinstance(value, str) and (
         found := re.fullmatch(r"\s*([\d]{1,6}(?:\.\d+)?) ?([smhdw])\s*", value)
@@ -129,7 +129,7 @@ def _duration(value: str | float | timedelta) -> timedelta:
     elif isinstance(value, int | float) and 0 < value < 1e12:
         value = timedelta(seconds=value)
     if not isinstance(value, timedelta) or value < timedelta(seconds=0.1):
-        raise SetupError(f'retain= is a time such as "30d", "12h" or "90m", not {value!r}.')
+        raise SetupError(f'{option} is a time such as "30d", "12h" or "90m", not {value!r}.')
     return value
 
 

@@ -23,7 +23,7 @@ from .kit import Kit
 from .observer import Observer
 from .output import Unusable
 from .patches import InvalidPatch, check_patch
-from .scope import Scope, entered
+from .scope import Recorded, Scope, entered
 
 log = logging.getLogger("wakeloop")
 
@@ -55,8 +55,15 @@ def _gave_out(controls: Controls) -> WakeloopError | None:
 class Chain:
     """One commit's worth of hooks."""
 
-    def __init__(self, kit: Kit, store: Store, draft: Draft, observer: Observer) -> None:
-        self._observer = observer
+    def __init__(
+        self,
+        kit: Kit,
+        store: Store,
+        draft: Draft,
+        observer: Observer,
+        recorded: Recorded | None = None,
+    ) -> None:
+        self._observer, self._recorded = observer, recorded
         self._kit, self._store, self._draft = kit, store, draft
         self._output = output = kit.agent._output
         self._controls = Controls(draft, stops_on_error=bool(output and output.fallback))
@@ -232,7 +239,9 @@ class Chain:
     async def _patch_of(self, hook: Hook) -> r.Patched | None:
         draft, state = self._draft, self._view_for(hook)
         timeout = hook.timeout or self._kit.limits.hook_seconds
-        scope = Scope(hook.name, self._kit, self._store, draft.instance, draft.usage, [])
+        scope = Scope(
+            hook.name, self._kit, self._store, draft.instance, draft.usage, [], self._recorded
+        )
 
         def failed(how: str, traceback: str | None = None) -> _Failed:
             message = f"The hook {hook.name!r} {how}"
@@ -269,5 +278,5 @@ class Chain:
         except InvalidPatch as invalid:
             raise failed(f"returned an invalid patch: {invalid}") from None
         finally:
-            for completion in scope.completions:
-                draft.add(completion)
+            for record in scope.noted:
+                draft.add(record)

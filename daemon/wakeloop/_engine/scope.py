@@ -1,10 +1,10 @@
 """What a hook or tool may ask of the engine while it runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 
@@ -13,7 +13,7 @@ from .._core.events import random_id
 from .._core.instance import Instance
 from .._core.messages import Message, as_message
 from .._core.patch import MessageLike
-from .._core.records import Completed
+from .._core.records import Completed, Read, Record
 from .._core.transcript import repair
 from .._core.usage import Usage
 from .._shapes import Shape
@@ -23,8 +23,38 @@ from ..models import Model, ModelRequest, ModelStream
 from ..models._names import resolve
 from .kit import Kit
 
+T = TypeVar("T")
+
 _RETRIES = 2  # a hook holds its instance while it waits
 _LONGEST_RETRY_AFTER = 30
+
+
+class Recorded:
+    """A commit's records, which answer in a backtest what the models and the store once did."""
+
+    def __init__(self, records: list[Record]) -> None:
+        self.unanswered: str | None = None
+        self._records = records
+
+    def _take(self, wanted: Callable[[Any], bool], kind: type[T], question: str) -> T:
+        for position, record in enumerate(self._records):
+            if isinstance(record, kind) and wanted(record):
+                del self._records[position]
+                return record
+        self.unanswered = question
+        raise ModelError("A backtest calls no model and reads no totals.", kind="backtest")
+
+    def reading(self, window: Window) -> Read:
+        return self._take(lambda x: x.window == window, Read, "read agent_usage()")
+
+    def completion(self, hook: str, noted: list[Completed | Read]) -> str:
+        """The next answer that this hook got, after the attempts that had failed."""
+        while True:
+            noted.append(done := self._take(lambda x: x.hook == hook, Completed, "ask a model"))
+            if done.text is not None:
+                return done.text
+            if not any(isinstance(x, Completed) and x.hook == hook for x in self._records):
+                raise ModelError("The recorded call failed.")
 
 
 class Scope(NamedTuple):
@@ -33,7 +63,8 @@ class Scope(NamedTuple):
     store: Store
     instance: Instance
     uncommitted: Usage
-    completions: list[Completed]
+    noted: list[Completed | Read]
+    recorded: Recorded | None = None
 
 
 _scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
@@ -54,7 +85,14 @@ async def agent_usage(window: Window = "lifetime") -> Usage:
         raise SetupError("agent_usage() can be called only from a hook or a tool.")
     if window not in WINDOW_MS:
         raise SetupError(f"There is no window {window!r}. {suggest(window, WINDOW_MS)}")
-    return await scope.store.usage(scope.instance.agent, window) + scope.uncommitted
+    if scope.recorded:
+        reading = scope.recorded.reading(window)
+    else:
+        reading = Read(
+            window, await scope.store.usage(scope.instance.agent, window) + scope.uncommitted
+        )
+    scope.noted.append(reading)
+    return reading.total
 
 
 async def complete(
@@ -91,6 +129,8 @@ async def complete(
 
 
 async def _ask(model: Model, system: str, messages: list[Message], scope: Scope | None) -> str:
+    if scope and scope.recorded:
+        return scope.recorded.completion(scope.name, scope.noted)
     room = None
     timeout = scope.kit.limits.model_silence_seconds if scope else 120
     for attempt in count():
@@ -105,6 +145,6 @@ async def _ask(model: Model, system: str, messages: list[Message], scope: Scope 
                 raise
         finally:
             if scope:
-                scope.completions.append(Completed(scope.name, model.name, stream.usage, text))
+                scope.noted.append(Completed(scope.name, model.name, stream.usage, text))
         await anyio.sleep(wait)
     return text or ""

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from .._config import mask, unmask
 from .._core import records as r
+from .._core.draft import commit_of
 from .._core.errors import SetupError, WakeloopError
 from .._core.events import Event
 from .._core.instance import Address, Instance
@@ -63,9 +64,11 @@ class Courier:
             except ValueError:
                 raise SetupError(f"{NOTIFY_SECRET} must be base64 after its whsec_.") from None
 
-    async def deliver(self, send: r.Outgoing) -> r.Sent | r.SendFailed | r.DeadLetter:
+    async def deliver(
+        self, sender: Address, send: r.Outgoing
+    ) -> r.Sent | r.SendFailed | r.DeadLetter:
         try:
-            await self._attempt(send)
+            await self._attempt(sender, send)
         except _Undelivered as failure:
             why, limits = mask(str(failure)), self._mailbox.limits
             # A parent would wait for ever for a child's answer that was given up on.
@@ -76,13 +79,14 @@ class Courier:
             return r.SendFailed(send.id, why, self._mailbox.store.now() + int(wait * 1000))
         return r.Sent(send.id)
 
-    async def _attempt(self, send: r.Outgoing) -> None:
+    async def _attempt(self, sender: Address, send: r.Outgoing) -> None:
         address = Address(send.agent or "", send.key or "")
         try:
             if send.event is None:
                 await self._mailbox.relay(send)
             elif send.url is None:
-                await self._mailbox.event(address, send.event, hops=send.hops)
+                origin = (sender.agent, sender.key, commit_of(send.id))
+                await self._mailbox.event(address, send.event, hops=send.hops, sender=origin)
             else:
                 await self._post(send.event, unmask(send.url, send.secrets))
         except WakeloopError as error:

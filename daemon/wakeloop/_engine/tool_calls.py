@@ -45,22 +45,22 @@ async def run_tool(kit: Kit, journal: Journal, i: Instance, call: ToolCall) -> l
             returned = await _invoke(kit, i, call, context)
     except ToolError as error:
         message = result_of(call, as_result(str(error) or "It failed.", limit), is_error=True)
-        return [r.ToolAnswered(call.since, message), *scope.completions]
+        return [r.ToolAnswered(call.since, message), *scope.noted]
 
     if isinstance(returned, r.Finished):
         return [
             r.ToolAnswered(call.since, result_of(call, "Finished.")),
-            *scope.completions,
+            *scope.noted,
             returned,
         ]
     if isinstance(returned, Deferred):
         now = replace(i, now=journal.store.now())
         until = None if returned.timeout is None else due_in(now, returned.timeout)
-        return [r.ToolDeferred(call.since, call.id, until), *scope.completions, *patches]
+        return [r.ToolDeferred(call.since, call.id, until), *scope.noted, *patches]
     message = result_of(call, as_result(returned, limit))
     # A transcript that the tool wrote was made before its own result existed.
     patches = [replace(p, rewrite=(*p.rewrite, message)) if p.rewrite else p for p in patches]
-    return [r.ToolAnswered(call.since, message), *scope.completions, *patches]
+    return [r.ToolAnswered(call.since, message), *scope.noted, *patches]
 
 
 async def _invoke(kit: Kit, i: Instance, call: ToolCall, context: ToolContext) -> Any:

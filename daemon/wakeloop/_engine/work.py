@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 
 from .._core import notices
 from .._core import records as r
-from .._core.instance import Instance
+from .._core.instance import Address, Instance
 from .._core.messages import ToolCall
 from .._core.state import Failure
 from .._core.usage import NO_USAGE, Usage
@@ -79,10 +79,10 @@ class Work:
     def send_due(self, i: Instance, now: int) -> None:
         for send in next_sends(i):
             if send.until <= now and (send.id, send.attempts) not in self._jobs:
-                self._start((send.id, send.attempts), partial(self._send, send))
+                self._start((send.id, send.attempts), partial(self._send, i.address, send))
 
-    async def _send(self, send: r.Outgoing) -> list[r.Record]:
-        outcome = await self._engine.courier.deliver(send)
+    async def _send(self, sender: Address, send: r.Outgoing) -> list[r.Record]:
+        outcome = await self._engine.courier.deliver(sender, send)
         self.deliveries.append(outcome)  # losing this costs only a second delivery
         return []
 

@@ -1,1 +1,1 @@
-"""What a namespace has been through, as a file: `export` and `import`."""
+"""What instances have been through: `why`, `backtest`, `fork`, `export` and `import`."""

@@ -29,6 +29,13 @@ class Call:
         self.service = request.app[SERVICE]
         self.engine = self.service.engine
         self.is_reviewer = False
+        self._key = request.match_info.get("key")
+
+    def about(self, address: Address) -> "Call":
+        """The same request, for another instance of its agent."""
+        other = Call(self.request)
+        other._key = address.key
+        return other
 
     def refuse_reviewer(self) -> None:
         if self.is_reviewer:
@@ -47,7 +54,7 @@ class Call:
     def address(self) -> Address:
         agent = self.agent
         try:
-            return Address(agent, self.engine.limits.check_key(self.request.match_info["key"]))
+            return Address(agent, self.engine.limits.check_key(self._key))
         except ValueError as error:
             raise Rejected(400, str(error)) from None
 

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from .._core import records as r
 from .._core.events import Event
+from .._core.instance import Address
 from .._core.state import moment
 from .._ingest.sources import Rejected
 from .._store.journal import Buried
@@ -53,7 +54,7 @@ def _to(send: r.Outgoing) -> str:
 async def resend_dead_letter(call: Call) -> web.Response:
     """Try the send once more, now. If that fails, it stays a dead letter and the reply is 502."""
     buried = await _find(call)
-    outcome = await call.engine.courier.deliver(buried.send)
+    outcome = await call.engine.courier.deliver(Address(buried.agent, buried.key), buried.send)
     if not isinstance(outcome, r.Sent):
         raise Rejected(502, f"It failed again. {outcome.why}")
     return await drop_dead_letter(call)

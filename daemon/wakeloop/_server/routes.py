@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from .._core.state import State
-from . import answering, dead_letters, health, reading, steering, streaming, webhooks
+from . import answering, dead_letters, health, history, reading, steering, streaming, webhooks
 from . import schemas as s
 from .call import Call
 from .telemetry.http import metrics
@@ -57,6 +57,8 @@ ENDPOINTS = [
     ),
     Endpoint("POST", "/v1/dead-letters/{id}", dead_letters.resend_dead_letter, {204: None}),
     Endpoint("DELETE", "/v1/dead-letters/{id}", dead_letters.drop_dead_letter, {204: None}),
+    Endpoint("GET", f"{_I}/why/{{seq}}", history.explain, {200: history.Causes}, history.WhyQuery),
+    Endpoint("POST", f"{_I}/fork", history.fork, _STATE, body=history.ForkBody),
     Endpoint("GET", "/v1/feed", streaming.follow, {200: "text/event-stream"}, s.FeedQuery),
     Endpoint("GET", "/healthz", health.alive, {200: s.Health}),
     Endpoint("GET", "/readyz", health.ready, {200: s.Health}),

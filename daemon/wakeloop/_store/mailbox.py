@@ -92,14 +92,19 @@ class Mailbox:
         return await self._put(address, Input(id, Lane.OTHER, body, remember_ms))
 
     async def event(
-        self, address: Address, event: Event, into: Sequence[str] = (INBOX,), hops: int = 0
+        self,
+        address: Address,
+        event: Event,
+        into: Sequence[str] = (INBOX,),
+        hops: int = 0,
+        sender: tuple[str, str, int] | None = None,
     ) -> bool:
         if event.time is None:
             event = replace(event, time=moment(self.store.now()))
         self._checked_ext({name: event for name in into if name != INBOX})
         aliases = [self.limits.check_key(alias) for alias in event.aliases]
         id = _digest(address, "event", event.source, event.id)
-        body = self._readable(r.EventReceived(event, tuple(into), hops, _trace.get()))
+        body = self._readable(r.EventReceived(event, tuple(into), hops, _trace.get(), sender))
         return await self._put(address, Input(id, Lane.OTHER, body, REMEMBER_IDS_MS, aliases))
 
     async def ext(self, address: Address, changes: Mapping[str, Any]) -> bool:
@@ -143,6 +148,9 @@ class Mailbox:
         return await self._put(
             address, Input(random_id(), Lane.OTHER, encode([control]), _RESEND_MS)
         )
+
+    async def fork(self, address: Address, copy: r.Forked) -> bool:
+        return await self._put(address, Input(random_id(), Lane.OTHER, encode([copy]), _RESEND_MS))
 
     async def result(self, instance: Instance, result: r.ToolAnswered) -> bool:
         input = Input("", Lane.RESULT, encode([result]))

@@ -55,6 +55,11 @@ async def inspect(
     return Server(version, stored_shards, seconds * 1000 + microseconds // 1000, warnings)
 
 
+async def require_namespace(link: Link, namespace: str) -> None:
+    if not await link.call("EXISTS", keys.meta(namespace)):
+        raise SetupError(f"That Redis has no namespace {namespace!r}. Pass the daemon's.")
+
+
 async def check_server(link: Link) -> tuple[str, list[str]]:
     """The server's name and version, and warnings about every primary. Writes nothing."""
     primaries = {where: fields(info) for where, info in (await link.call_primaries("INFO")).items()}

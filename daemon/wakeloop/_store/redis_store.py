@@ -18,7 +18,7 @@ from . import base
 from .base import Claims, Entry, FeedEntry, Front, Input, Lane, Lease, LeaseLost, Listed, Window
 from .keys import Keys, shard_of
 from .link import TIMEOUT_SECONDS, Argument, Link
-from .preflight import Server, inspect
+from .preflight import Server, inspect, require_namespace
 
 
 def _counted(items: Iterable[Argument]) -> list[Argument]:
@@ -51,10 +51,18 @@ class RedisStore:
 
     @classmethod
     async def open(
-        cls, url: str, namespace: str, limits: Limits, shards: int | None = None, replicas: int = 0
+        cls,
+        url: str,
+        namespace: str,
+        limits: Limits,
+        shards: int | None = None,
+        replicas: int = 0,
+        create: bool = True,
     ) -> Self:
         link = Link(url, replicas)
         try:
+            if not create:
+                await require_namespace(link, namespace)
             return cls(link, namespace, await inspect(link, namespace, shards), limits)
         except BaseException:
             await link.close()

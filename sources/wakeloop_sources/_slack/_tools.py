@@ -47,7 +47,12 @@ class SlackTools(Tools):
         channel = asked.facts["channel"] if asked else self._channel
         thread = asked.facts.get("thread") if asked else None
         started = Payload(context.state.ext.get(self._ext_key))
-        if not thread and started and started["event"].text == cause:
+        # A fork inherits `ext` but not the alias, and has no claim on the thread.
+        owned = (
+            thread_key(started["channel"].text or "", started["thread"].text or "")
+            in context.state.aliases
+        )
+        if not thread and owned and started["event"].text == cause:
             channel, thread = started["channel"].text, started["thread"].text
         if not channel:
             raise ToolError(

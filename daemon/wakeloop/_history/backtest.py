@@ -1,0 +1,160 @@
+"""Run today's hooks on recorded changes, and say where they would have acted otherwise.
+
+Each commit is replayed from the recorded state before it, except that `ext` is the one that today's
+hooks have built up. No model or tool is called, and nothing is stored.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from .._core import records as r
+from .._core.diff import rebuild
+from .._core.draft import Draft
+from .._core.events import INBOX
+from .._core.instance import Address, Instance
+from .._core.state import Action, moment
+from .._core.values import merged, same
+from .._engine.chain import Chain
+from .._engine.kit import Kit
+from .._engine.observer import Observer
+from .._engine.scope import Recorded
+from .._store.journal import Journal
+from ..tools import Tool
+from .acts import Kind, acts_of
+from .replay import Step, steps
+
+_FROM_INPUT = (r.Finished, r.Defined)
+
+
+class Difference(msgspec.Struct):
+    """`after_divergence`: an earlier difference would have changed what was recorded here."""
+
+    agent: str
+    key: str
+    seq: int
+    time: datetime
+    kind: Kind
+    text: str
+    after_divergence: bool
+    usd_saved: float = 0.0
+
+
+class Tested(msgspec.Struct):
+    commits: int = 0
+    differences: list[Difference] = []
+
+
+async def backtest(kit: Kit, journal: Journal, address: Address, since: int = 0) -> Tested:
+    tested, diverged = Tested(), False
+    own: Instance | None = None  # as today's hooks left it
+    stopped: Difference | None = None  # while the recorded run goes on spending
+    async for step in steps(journal, address):
+        if stopped:
+            stopped.usd_saved = round(
+                stopped.usd_saved + step.after.usage.usd - step.before.usage.usd, 10
+            )
+            stopped = stopped if step.after.in_run else None
+        if step.commit.time < since:
+            continue
+        tested.commits += 1
+        draft, recorded = await _replay(kit, journal, step, own)
+        found = list(_compare(step, draft, recorded, own))
+        for kind, text in found:
+            when = moment(step.commit.time)
+            tested.differences.append(
+                Difference(*address, step.commit.seq, when, kind, text, diverged)
+            )
+            if kind == "stop" and not diverged and step.after.in_run:
+                stopped = tested.differences[-1]
+        diverged |= any(kind != "ext" for kind, _ in found)
+        own = draft.instance
+    return tested
+
+
+async def _replay(
+    kit: Kit, journal: Journal, step: Step, own: Instance | None
+) -> tuple[Draft, Recorded]:
+    before, records = step.before, step.commit.records
+    if own is not None and own.ext is not before.ext:
+        ext = merged(own.ext, {INBOX: before.ext.get(INBOX)})
+        sizes = {**own.ext_bytes, INBOX: before.ext_bytes.get(INBOX, 0)}
+        before = replace(before, ext=ext, ext_bytes=sizes)
+    draft, recorded = Draft(before, step.commit.time), Recorded(list(records))
+    for record in _input_of(records):
+        draft.add(record)
+    for spec in draft.instance.tools:  # a toolset is not connected, but a patch may name its tools
+        if spec.name not in kit.tools:
+            kit.tools[spec.name] = Tool(_never_run, name=spec.name)
+
+    if any(isinstance(x, r.Failed) and x.error.kind == "poison" for x in records):
+        draft.add(next(x for x in records if isinstance(x, r.Failed)))
+        return draft, recorded
+
+    async def may_act(_: Action) -> bool:
+        return step.after.next_action is None  # or else an input or a pause came first
+
+    changed = isinstance(records[0], r.ChangeRecord | r.Resumed)
+    of_tools = [x for x in records if isinstance(x, r.Patched) and x.hook.startswith("tool:")]
+    chain = Chain(kit, journal.store, draft, Observer(), recorded)
+    await chain.run(changed, [_whole(draft.instance, patch) for patch in of_tools], may_act)
+    return draft, recorded
+
+
+def _never_run() -> None:
+    raise AssertionError("a backtest runs no tool")
+
+
+def _input_of(records: Sequence[r.Record]) -> Iterator[r.Record]:
+    """The records that were there before any hook ran."""
+    first = records[0]
+    is_input = isinstance(
+        first,
+        r.ChangeRecord | r.Resumed | r.Skipped | r.Retrying | r.ToolDeferred | r.Ignored | r.Spent
+        | r.Sent | r.SendFailed | r.DeadLetter | r.Forked,
+    )  # fmt: skip
+    if is_input or (isinstance(first, r.ToolStarted) and first.rerun):
+        yield first
+    if isinstance(first, r.Controlled) and first.name == "cancel-tools":
+        yield records[1]
+    for record in records:
+        of_tool = isinstance(record, r.Completed) and record.hook.startswith("tool:")
+        if of_tool or isinstance(record, _FROM_INPUT):
+            yield record
+
+
+def _whole(i: Instance, patch: r.Patched) -> r.Patched:
+    """A logged patch with its differences spelled out again."""
+    events = [each.event for each in i.inbox]
+    return replace(
+        patch,
+        rewrite=None if patch.rewrite is None else tuple(rebuild(i.messages, patch.rewrite)),
+        inbox=None if patch.inbox is None else tuple(rebuild(events, patch.inbox)),
+    )
+
+
+def _compare(
+    step: Step, draft: Draft, recorded: Recorded, own: Instance | None
+) -> Iterator[tuple[Kind, str]]:
+    if recorded.unanswered:
+        yield "ask", f"would {recorded.unanswered}, which the log cannot answer"
+        return
+    then = acts_of(step.commit.records, step.after)
+    now = acts_of(draft.seal()[0].records, draft.instance)
+    new = [act for identity, act in now.items() if identity not in then]
+    # What a denial or a stop prevents, and the model call that follows it, are not news.
+    decisive = [act for act in new if act.kind not in ("run", "other")]
+    yield from ((act.kind, f"would {act.text}") for act in decisive or new)
+    if not new:
+        yield from (("other", f"would not {then[each].text}") for each in then if each not in now)
+    names = _differing(step.after, draft.instance)
+    known = _differing(step.before, own) if own else set()
+    if then.keys() == now.keys() and names - known:
+        yield "ext", f"would keep other values in ext: {', '.join(sorted(names))}"
+
+
+def _differing(a: Instance, b: Instance) -> set[str]:
+    names = (a.ext.keys() | b.ext.keys()) - {INBOX}
+    return {name for name in names if not same(a.ext.get(name), b.ext.get(name))}
