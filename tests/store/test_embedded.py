@@ -12,6 +12,7 @@ import redis
 from support import until
 from support.daemons import write_app
 from support.redis_server import program
+from wakeloop import SetupError
 from wakeloop._store.embedded import Embedded
 
 APP = """
@@ -69,7 +70,9 @@ async def test_it_is_private_synced_shared_and_started_again_if_it_dies(tmp_path
 
 _AS_NOBODY = """
 import asyncio, os, pathlib, sys
+from wakeloop import SetupError
 from wakeloop._store.embedded import Embedded
+from wakeloop import SetupError
 from wakeloop._store.link import Link
 
 async def ping(folder):
@@ -97,3 +100,34 @@ def test_it_works_for_a_user_who_is_not_root(tmp_path):
         env = {"PATH": str(home / "env" / "bin"), "HOME": name}
         done = subprocess.run(command, env=env, cwd=home, capture_output=True, text=True)
     assert done.stdout.splitlines()[1:] == ["65534 b'PONG'"], done.stderr
+
+
+@pytest.mark.parametrize("kind", ["valkey", "redis-7.0"])
+@pytest.mark.parametrize("cut", [3, 14, 20])
+async def test_a_write_that_a_crash_tore_does_not_come_back(tmp_path, monkeypatch, kind, cut):
+    monkeypatch.setenv("PATH", str(program(kind).parent))
+    two_writes = "redis.call('XADD', 'log', '1-0', 'v', ARGV[1]) redis.call('SET', 'head', ARGV[1])"
+
+    async def restart_and_write(value=None):
+        async with Embedded(tmp_path).serving() as url:
+            with redis.from_url(url) as client:
+                return client.eval(two_writes, 0, value) if value else client.xrange("log")
+
+    await restart_and_write("torn")
+    (file,) = tmp_path.glob("store/appendonlydir/*.incr.aof")
+    os.truncate(file, file.stat().st_size - cut)
+    await restart_and_write("acknowledged")
+    assert await restart_and_write() == [(b"1-0", {b"v": b"acknowledged"})]
+
+
+async def test_damage_in_the_middle_of_the_file_is_refused_and_not_cut_away(tmp_path):
+    async with Embedded(tmp_path).serving() as url:
+        with redis.from_url(url) as client:
+            for value in ("first", "second"):
+                client.eval("redis.call('SET', 'a', ARGV[1]) redis.call('SET', 'b', 1)", 0, value)
+    (file,) = tmp_path.glob("store/appendonlydir/*.incr.aof")
+    file.write_bytes(damaged := file.read_bytes().replace(b"$5\r\nfirst", b"#5\r\nfirst"))
+    with pytest.raises(SetupError, match="did not start"):
+        async with Embedded(tmp_path).serving():
+            pass
+    assert file.read_bytes() == damaged

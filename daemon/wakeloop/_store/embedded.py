@@ -24,6 +24,7 @@ from .._core.errors import SetupError, StoreError
 from .._tasks import background
 from .install import server_program
 from .link import Link
+from .torn import mend_torn_tail
 
 log = logging.getLogger("wakeloop")
 
@@ -124,7 +125,9 @@ class Embedded:
         if self.is_running and not self.socket.exists():
             await self._stop()  # the socket was cleaned away, or the folder has moved
         if not self.is_running:
-            self._spawn(await server_program())
+            program = await server_program()
+            await anyio.to_thread.run_sync(mend_torn_tail, program, self.folder)
+            self._spawn(program)
         link = Link(self.url)
         try:
             with anyio.move_on_after(_START_SECONDS):
