@@ -85,6 +85,7 @@ if __name__ == "__main__":
     for name in list(os.environ):  # the daemons inherit it, and must reach nothing real
         if name.startswith(("ANTHROPIC_", "OPENAI_", "OPENROUTER_", "OLLAMA_", "WAKELOOP_")):
             del os.environ[name]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
     sys.exit(main())
