@@ -1,4 +1,4 @@
-"""The long run: `PYTHONPATH=tests python -m chaos`. It exits with 1 if a promise was broken."""
+"""The long run: `./dev chaos`. It exits with 1 if a promise was broken."""
 
 import argparse
 import logging
