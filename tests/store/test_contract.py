@@ -49,6 +49,12 @@ async def test_inputs_come_lane_by_lane_and_in_stored_order(store):
     assert order == ["hold", "control", "result", "first", "z", "y", "x"]
 
 
+async def test_an_input_that_a_failover_lost_cannot_be_applied(store):
+    lease = await leased(store)
+    with pytest.raises(LeaseLost):
+        await store.commit(lease, write(store, 1, input_id="read from the old primary"))
+
+
 async def test_an_id_is_a_duplicate_while_pending_and_while_remembered(store):
     lease = await leased(store)
     assert (await store.put(A, input("first"))).outcome == "duplicate"

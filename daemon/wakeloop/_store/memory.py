@@ -170,6 +170,8 @@ class MemoryStore:
             return stored.front()
         if stored.seq != write.seq - 1:
             raise LeaseLost
+        if write.input_id and not any(write.input_id in stored.lanes[lane] for lane in Lane):
+            raise LeaseLost
         if write.starts_work and stored.lanes[Lane.HOLD].keys() - {write.input_id}:
             raise base.Overtaken
 

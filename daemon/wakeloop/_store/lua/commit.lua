@@ -1,7 +1,7 @@
 -- commit: append to the log and the feed, bring head and ext up to date, acknowledge the input.
 -- Timers and the outbox are part of the records, so they need no write of their own.
 -- Returns: "ok" and the front of the queue, also when this very commit is already stored;
---          "lost" if the lease or the parent is not the caller's;
+--          "lost" if the lease or the parent is not the caller's, or the input is not pending;
 --          "overtaken" if it starts work while a pause is pending.
 -- Emits: a feed entry.
 
@@ -18,6 +18,8 @@ local incarnation, parent, last = unpack(redis.call('HMGET', guard, 'incarnation
 if redis.call('HGET', leases, key) ~= token then return {'lost', now} end
 if last == id then return {'ok', now, front(pending, inputs)} end
 if tonumber(parent) ~= seq - 1 then return {'lost', now} end
+-- After a failover, the input may have been read from a primary whose replica never got it.
+if input ~= '' and not redis.call('ZSCORE', pending, input) then return {'lost', now} end
 
 if starts_work then
   for _, hold in ipairs(redis.call('ZRANGEBYSCORE', pending, '-inf', '(' .. digits(LANE))) do
