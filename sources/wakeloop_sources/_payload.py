@@ -10,6 +10,7 @@ from typing import Any
 from wakeloop import Rejected, Request
 
 _LONGEST_KEY_BYTES = 400
+_DAEMONS_KEY_BYTES = 512
 
 
 class Payload:
@@ -86,6 +87,11 @@ def short_key(key: str | None) -> str | None:
     if key is None or len(key.encode()) <= _LONGEST_KEY_BYTES:
         return key
     return f"{key.encode()[:_LONGEST_KEY_BYTES].decode(errors='ignore')}~{content_id(key)}"
+
+
+def key_or_hash(key: str) -> str:
+    """The key itself if the daemon takes one that long, and else its hash."""
+    return key if len(key.encode()) <= _DAEMONS_KEY_BYTES else content_id(key)
 
 
 def content_id(*values: Any) -> str:

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from wakeloop import Event, Sender, SetupError, env
 
-from ._payload import clip, content_id
+from ._payload import clip, key_or_hash
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis
 
 _LONGEST_TEXT = 4000
-_LONGEST_KEY_BYTES = 512
 _BATCH = 100
 _BLOCK_MS = 2000  # well below the client's own timeout, which is what notices a dead connection
 _BEGINNING = "0-0"
@@ -110,7 +109,7 @@ class RedisStream:
             fields.get("type") or "entry",
             id=f"{self._key}:{id}",
             source=self.name,
-            key=key if len(key.encode()) <= _LONGEST_KEY_BYTES else content_id(key),
+            key=key_or_hash(key),
             text=clip(fields.get("text") or json.dumps(fields, ensure_ascii=False), _LONGEST_TEXT),
             data=fields,
             facts={"stream": self._key, "id": id},

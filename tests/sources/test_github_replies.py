@@ -18,12 +18,6 @@ POSTED = {"html_url": "https://github.test/c/1"}
 
 
 @pytest.fixture
-async def api():
-    async with VendorApi() as server:
-        yield server
-
-
-@pytest.fixture
 def source(api):
     return GitHub(SECRET, token=API_TOKEN, base_url=api.url)
 

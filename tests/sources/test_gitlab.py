@@ -14,7 +14,7 @@ from support.deliveries import (
     one,
     post,
 )
-from support.vendor_api import API_TOKEN, VendorApi, speaker, status, use
+from support.vendor_api import API_TOKEN, speaker, status, use
 from wakeloop import App, Route
 from wakeloop_sources import GitLab
 
@@ -27,12 +27,6 @@ FORK_PIPELINE = pipeline(
     | {"target_project_id": 1, "url": "https://git.test/acme/app/-/merge_requests/12"},
 )
 plain = GitLab(SECRET)
-
-
-@pytest.fixture
-async def api():
-    async with VendorApi() as server:
-        yield server
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
     from .engine import Engine
 
 T = TypeVar("T")
-log = logging.getLogger("wakeloop")
 
 _COMMITS_WORTH_AN_ACTION = 100
 

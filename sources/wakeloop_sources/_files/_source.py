@@ -14,14 +14,13 @@ from anyio.to_thread import run_sync
 
 from wakeloop import Event, Sender, SetupError
 
-from .._payload import clip, content_id, lines
+from .._payload import clip, content_id, key_or_hash, lines
 from ._folder import File, Folder
 from ._ledger import Ledger
 
 log = logging.getLogger("wakeloop")
 
 _LONGEST_TEXT = 4000
-_LONGEST_KEY_BYTES = 512
 _BATCH = 100
 _TICK_MS = 200  # also the longest that the watcher's thread can hold up a shutdown
 _POLL_SECONDS = 2
@@ -108,7 +107,7 @@ class Files:
             f"file.{what}",
             id=content_id(path, file.stamp.modified_ns, file.sha256),
             source=self.name,
-            key=path if len(path.encode()) <= _LONGEST_KEY_BYTES else content_id(path),
+            key=key_or_hash(path),
             text=lines(f"{path} was {what} ({size} bytes).", clip(file.content, _LONGEST_TEXT)),
             data={"path": str(folder.path / path), "content": file.content},
             facts={"path": path, "size": size, "sha256": file.sha256},
