@@ -41,11 +41,11 @@ async def test_a_call_is_approved_edited_and_denied(tab, daemon, client):
     log = await opened(tab, client, "deploy")
     await expect(tab.page.locator(".approval")).to_contain_text(f"risky {MARKUP}")
     await expect(tab.page.locator(".approval")).to_contain_text(str(BIG))
-    await tab.button("Approve").click()
+    await tab.insist(tab.button("Approve"))
     await expect(log).to_contain_text(f"Result: deployed {BIG} to {MARKUP}")
 
     await say(tab, "deploy")
-    await tab.button("Edit").click()
+    await tab.insist(tab.button("Edit"))
     dialog = tab.page.get_by_role("dialog")
     shown = await dialog.get_by_label("Arguments").input_value()
     for wrong, complaint in (("{oops", "must be JSON"), ("[1]", "must be a JSON object")):
@@ -57,19 +57,19 @@ async def test_a_call_is_approved_edited_and_denied(tab, daemon, client):
 
     await daemon.rested("ops", KEY, run=2)
     await say(tab, "deploy")
-    await tab.button("Deny").click()
+    await tab.insist(tab.button("Deny"))
     await tab.submit("Deny the call", Reason=f"not {MARKUP}")
     result = (await daemon.rested("ops", KEY, run=3)).messages[-2]
     assert result.is_error
     assert f"not {MARKUP}" in result.text
-    await expect(tab.page.locator(".approval")).to_have_count(0)
+    await expect(tab.page.locator(".approval button")).to_have_count(0)
 
 
 async def test_a_call_that_somebody_else_answered_first_is_refused_in_the_dialog(
     tab, daemon, client
 ):
     await opened(tab, client, "deploy")
-    await tab.button("Deny").click()
+    await tab.insist(tab.button("Deny"))
     (call,) = (await client.state("ops", KEY)).calls
     await client.approve("ops", KEY, call.id)
     await tab.submit("Deny the call", Reason="too late")
@@ -130,7 +130,7 @@ async def test_a_failure_shows_its_traceback_and_can_be_skipped(tab, daemon, cli
 async def test_a_sub_agent_shows_inside_its_call_and_is_approved_there(tab, client):
     log = await opened(tab, client, "delegate")
     nested = log.locator(".sub-agent")
-    await nested.get_by_role("button", name="Approve").click()
+    await tab.insist(nested.get_by_role("button", name="Approve"))
     await expect(log).to_contain_text("Result: Result: deployed")
     await expect(nested).to_contain_text(f"Result: deployed {BIG}")
 

@@ -66,9 +66,18 @@ class Tab:
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 
+    async def insist(self, button):
+        """Click a button that ignores taps once it has moved, again if need be, as people do."""
+        ignored = self.page.locator(".toast", has_text="it did nothing")
+        while True:
+            await ignored.evaluate_all("toasts => toasts.forEach(each => each.remove())")
+            await button.click()
+            if not await ignored.count():
+                return
+
     async def submit(self, confirm, **fields):
         """Fill in the open dialog, whose labels have spaces where these have underscores."""
         dialog = self.page.get_by_role("dialog")
         for label, value in fields.items():
             await dialog.get_by_label(label.replace("_", " "), exact=True).fill(value)
-        await dialog.get_by_role("button", name=confirm).click()
+        await self.insist(dialog.get_by_role("button", name=confirm))

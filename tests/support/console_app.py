@@ -44,6 +44,11 @@ def script(request):
     last = request.messages[-1]
     if last.role == "tool":
         return f"Result: {last.text}"
+    if last.text.startswith("deploy to "):
+        targets = last.text.split()[2:]
+        return [ToolCall("deploy", args={"target": each, "build": 1}) for each in targets]
+    if last.text.startswith("delegate "):
+        return ToolCall("helper", args={"task": last.text.removeprefix("delegate ")})
     return {
         "deploy": ToolCall("deploy", args={"target": MARKUP, "build": BIG}),
         "hang": ToolCall("hang"),

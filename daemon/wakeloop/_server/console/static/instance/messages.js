@@ -4,7 +4,7 @@ import { about } from "../lib/api.js";
 import { h, redraw, sync } from "../lib/dom.js";
 import { argsText, count, oneLine } from "../lib/format.js";
 import { every, refresher } from "../lib/live.js";
-import { approval } from "../parts/approval.js";
+import { approvalList, heldIn } from "../parts/approvals.js";
 import {
   badge,
   empty,
@@ -48,10 +48,11 @@ function spoken(message, note) {
 
 /** A child's own transcript. It is polled, since a feed for each would use up the connections. */
 function subAgent(child, options) {
-  const [header, list, held] = [h(""), h(".messages", loading()), h(".stack")];
-  const element = h(".sub-agent", header, list, held);
   const gone = new AbortController();
   const signal = AbortSignal.any([options.signal, gone.signal]);
+  const [header, list] = [h(""), h(".messages", loading())];
+  const approvals = approvalList(signal, () => refresh());
+  const element = h(".sub-agent", header, list, approvals.element);
   let isAtRest = false;
 
   async function load() {
@@ -71,11 +72,7 @@ function subAgent(child, options) {
       ),
     );
     sync(list, messageItems(state, { ...options, signal }));
-    const calls = state.calls.filter((call) => call.state === "held" && options.isLive);
-    sync(
-      held,
-      calls.map((call) => [call.id, call, () => approval(child, call, refresh)]),
-    );
+    approvals.show(options.isLive ? heldIn(state) : []);
   }
 
   const refresh = refresher(signal, load, (error) =>

@@ -3,7 +3,6 @@
 import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
 import { session } from "../lib/session.js";
-import { approval } from "../parts/approval.js";
 import { badge, fold, longText, name } from "../parts/basics.js";
 import { actionButton } from "../parts/feedback.js";
 import { steer } from "./actions.js";
@@ -33,7 +32,6 @@ const brief = (tone, label, text) =>
 export function notices(page, state, isLive) {
   const { status, outcome, reason, error, pending } = state;
   const waiting = isLive && pending > 0 && ` (${plural(pending, "input")} waiting)`;
-  const held = isLive ? state.calls.filter((call) => call.state === "held") : [];
   return [
     error && ["failed", [error, isLive], () => failure(page, state, isLive && session.canSteer)],
     status === "paused" && [
@@ -43,10 +41,5 @@ export function notices(page, state, isLive) {
     ],
     status === "idle" &&
       reason && ["rest", [outcome, reason], () => brief("idle", outcome ?? "idle", name(reason))],
-    ...held.map((call) => [
-      `call ${call.id}`,
-      call,
-      () => approval(page.instance, call, page.refresh),
-    ]),
   ];
 }

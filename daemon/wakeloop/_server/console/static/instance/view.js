@@ -5,6 +5,7 @@ import { fill, h, redraw, sync } from "../lib/dom.js";
 import { follow, refresher } from "../lib/live.js";
 import { agentLink, instanceLink, remember } from "../lib/routes.js";
 import { session } from "../lib/session.js";
+import { approvalList, heldIn } from "../parts/approvals.js";
 import { empty, loading, name, problem, segments } from "../parts/basics.js";
 import { actions } from "./actions.js";
 import { composer } from "./composer.js";
@@ -50,7 +51,9 @@ export function instanceView({ agent, key, query }, signal) {
     h(""),
     h(".tabs"),
   ];
-  const [alerts, sections] = [h(".stack.alerts"), h(".pane.state")];
+  const [notes, sections] = [h(".stack"), h(".pane.state")];
+  const approvals = approvalList(signal, page.refresh);
+  const alerts = h(".stack.alerts", notes, approvals.element);
   const panes = h(
     ".panes",
     tabs,
@@ -88,7 +91,9 @@ export function instanceView({ agent, key, query }, signal) {
     redraw(status, [state.status, state.outcome], () => standing(state));
     redraw(figures, [state.seq, state.pending], () => facts(state));
     sync(buttons, session.canSteer ? actions(page, state, !at) : []);
-    sync(alerts, notices(page, state, !at));
+    sync(notes, notices(page, state, !at));
+    approvals.show(heldIn(now));
+    approvals.element.hidden = !!at;
     sync(sections, stateSections(page, state));
     answer.show(state, !at);
     talk.show(state, at);

@@ -78,3 +78,6 @@ export function messageText({ content = "", tool_calls = [] }) {
   const parts = typeof content === "string" ? [content] : content.map((p) => p.text ?? "[image]");
   return [...parts, ...tool_calls.map(callText)].filter(Boolean).join(" ");
 }
+
+/** Whether the instance applies no input until it is resumed. */
+export const isStopped = ({ status }) => status === "paused" || status === "failed";

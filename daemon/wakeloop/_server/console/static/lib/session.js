@@ -1,6 +1,7 @@
 // Who is signed in. The token travels as a header and never as a cookie, so a browser adds it to
 // no request that another site makes.
 
+import { forgetKept } from "./kept.js";
 import { overviewLink, remember } from "./routes.js";
 
 const STORED = "wakeloop.token";
@@ -23,10 +24,11 @@ export function beginSession(token, role) {
   localStorage.setItem(STORED, token);
 }
 
-/** `why` is shown on the sign-in form. */
+/** `why` is shown on the sign-in form. Without it, the user has signed out. */
 export function endSession(why) {
   session.token = null;
   localStorage.removeItem(STORED);
+  if (!why) forgetKept();
   session.dispatchEvent(new CustomEvent("ended", { detail: why }));
 }
 

@@ -1,72 +1,141 @@
-// A held call, with the three answers to it.
+// A held call, with the three answers to it. Once answered, the card says how.
 
 import { control } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { pretty, visible } from "../lib/format.js";
+import { fill, h } from "../lib/dom.js";
+import { callText, isStopped, oneLine, pretty } from "../lib/format.js";
 import { parseTyped } from "../lib/json.js";
-import { badge, instanceName, longText, name } from "./basics.js";
+import { kept } from "../lib/kept.js";
+import { commitsAfter } from "../lib/log.js";
+import { argumentList, badge, instanceName, longText, name } from "./basics.js";
 import { ask, field } from "./dialog.js";
-import { actionButton } from "./feedback.js";
+import { actionButton, aimed } from "./feedback.js";
 import { icon } from "./icons.js";
 
-/** Never cut short, so that the buttons come after all that they approve. */
-function argumentList(args) {
-  const isProse = (value) => typeof value === "string" && value.includes("\n");
-  const argument = ([key, value]) => [
-    h("dt.mono", name(key)),
-    h("dd", isProse(value) ? h("pre.lines-of-text", visible(value)) : h("pre", pretty(value))),
-  ];
-  const entries = Object.entries(args);
-  return entries.length > 0 && h("dl.arguments", entries.map(argument));
+const COMMITS_SEARCHED = 200;
+const LATER = "It applies when the instance is resumed.";
+const GONE = { label: "no longer held", tone: "idle", text: "It was answered or cancelled." };
+
+const verdict = (approve, text) =>
+  approve ? { label: "approved", tone: "running", text } : { label: "denied", tone: "idle", text };
+
+/** What the record did to the call, if anything. */
+function outcomeIn(record, call) {
+  if (record.type === "control" && record.call?.id === call.id) {
+    const isEdited = callText(record.call) !== callText(call);
+    const edit = isEdited ? `, as ${oneLine(callText(record.call))}` : "";
+    return verdict(
+      record.name === "approve",
+      `Answered by ${record.by ?? "somebody else"}${edit}.`,
+    );
+  }
+  if (record.type === "cancelled" && record.inject?.some((m) => m.tool_call_id === call.id)) {
+    return { label: "cancelled", tone: "idle", text: "It did not run." };
+  }
+  if (record.type === "patch" && Object.hasOwn(record.calls ?? {}, call.id)) {
+    return { label: "changed", tone: "idle", text: `The hook ${record.hook} ruled on it again.` };
+  }
+  return null;
 }
 
 export function approval(instance, call, changed, { named = false } = {}) {
+  const { agent, key } = instance;
+  const where = `${agent} / ${key}`;
+  // A paused instance still lists a call whose answer waits for it.
+  const stored = kept("answer", agent, key, call.id, call.since);
+  let outcome = null;
+  let isAnswering = false;
+
+  function conclude(latest) {
+    outcome = latest;
+    const hadFocus = element.contains(document.activeElement);
+    element.style.minHeight = `${element.getBoundingClientRect().height}px`;
+    element.dataset.tone = outcome.tone;
+    element.classList.add("answered");
+    header.firstChild.replaceWith(badge(outcome.label, outcome.tone));
+    fill(footer, h("p.outcome", name(outcome.text)));
+    if (hadFocus) element.focus({ preventScroll: true });
+  }
+
   // `since` makes the daemon refuse the answer if the call is no longer the one that was shown.
   async function answer(fields) {
     const path = `calls/${encodeURIComponent(call.id)}`;
-    const state = await control(instance, path, { since: call.since, ...fields }).finally(changed);
-    const waits = state.calls.some((each) => each.id === call.id && each.since === call.since);
-    const later =
-      waits && state.pending ? " That is stored, and applies when the instance goes on." : "";
-    return `${fields.approve ? "Approved" : "Denied"} ${call.name}.${later}`;
+    const what = oneLine(callText({ ...call, args: fields.args ?? call.args }), 300);
+    isAnswering = true;
+    try {
+      const state = await control(instance, path, { since: call.since, ...fields });
+      const waits =
+        isStopped(state) && state.calls.some((c) => c.id === call.id && c.since === call.since);
+      const yours = fields.args ? `Answered by you, as ${what}.` : "Answered by you.";
+      stored.set(waits ? { ...verdict(fields.approve, `${yours} ${LATER}`), waits } : null);
+      conclude(stored.get() ?? verdict(fields.approve, yours));
+      return `${fields.approve ? "Approved" : "Denied"} ${what} on ${where}.${waits ? ` ${LATER}` : ""}`;
+    } finally {
+      isAnswering = false;
+      changed();
+    }
   }
 
   const edit = () =>
     ask({
-      title: ["Edit ", name(call.name)],
+      title: ["Edit ", name(call.name), " on ", name(where)],
       about: "It runs with these arguments, and the model is told that they were changed.",
       fields: field("Arguments", "args", { value: pretty(call.args), rows: 9, code: true }),
       confirm: "Approve with these",
+      isFinal: true,
       submit: ({ args }) =>
         answer({ approve: true, args: parseTyped(args, "The arguments", { object: true }) }),
     });
 
   const deny = () =>
     ask({
-      title: ["Deny ", name(call.name)],
+      title: ["Deny ", name(call.name), " on ", name(where)],
       about: "The call does not run. The model reads your reason, and decides again.",
-      fields: field("Reason", "reason", { placeholder: "Optional" }),
+      fields: [argumentList(call.args), field("Reason", "reason", { placeholder: "Optional" })],
       confirm: "Deny the call",
       danger: true,
+      isFinal: true,
       submit: ({ reason }) => answer({ approve: false, reason: reason || null }),
     });
 
-  return h(
+  const header = h(
+    "header",
+    badge("needs approval", "waiting"),
+    h("strong.mono", name(call.name)),
+    named && instanceName(instance),
+  );
+  const footer = h(
+    "footer",
+    aimed(actionButton(".primary", [icon("check"), "Approve"], () => answer({ approve: true }))),
+    aimed(h("button.button", { onclick: edit }, "Edit")),
+    aimed(h("button.button", { onclick: deny }, "Deny")),
+  );
+  const element = h(
     "article.notice.approval",
-    { "data-tone": "waiting" },
-    h(
-      "header",
-      badge("needs approval", "waiting"),
-      h("strong.mono", name(call.name)),
-      named && instanceName(instance),
-    ),
+    { "data-tone": "waiting", tabindex: -1 },
+    header,
     call.reason && longText("p", call.reason),
     argumentList(call.args),
-    h(
-      "footer",
-      actionButton(".primary", [icon("check"), "Approve"], () => answer({ approve: true })),
-      h("button.button", { onclick: edit }, "Edit"),
-      h("button.button", { onclick: deny }, "Deny"),
-    ),
+    footer,
   );
+
+  return {
+    element,
+
+    /** The call is held, by an instance with this status. */
+    showHeld(status) {
+      if (!isStopped({ status })) stored.set(null);
+      else if (!outcome && stored.get()) conclude(stored.get());
+    },
+
+    /** The call is no longer held. If it was not answered here, the log says what became of it. */
+    async showClosed() {
+      stored.set(null);
+      if (outcome && !outcome.waits) return;
+      if (!isAnswering) conclude(GONE);
+      const commits = await commitsAfter(instance, call.since, COMMITS_SEARCHED).catch(() => []);
+      const records = commits.flatMap((commit) => commit.records);
+      const found = records.map((record) => outcomeIn(record, call)).find(Boolean);
+      if (!outcome || outcome === GONE) conclude(found ?? GONE);
+    },
+  };
 }

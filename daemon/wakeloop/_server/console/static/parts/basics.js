@@ -34,6 +34,17 @@ export function longText(selector, text) {
 
 export const json = (value) => longText("pre.code", pretty(value));
 
+/** Never cut short, so that a call's buttons come after all that they approve. */
+export function argumentList(args) {
+  const isProse = (value) => typeof value === "string" && value.includes("\n");
+  const argument = ([key, value]) => [
+    h("dt.mono", name(key)),
+    h("dd", isProse(value) ? h("pre.lines-of-text", visible(value)) : h("pre", pretty(value))),
+  ];
+  const entries = Object.entries(args);
+  return entries.length > 0 && h("dl.arguments", entries.map(argument));
+}
+
 export const ago = (time) =>
   h("time.relative", { datetime: time, title: new Date(time).toLocaleString() }, relative(time));
 

@@ -2,7 +2,7 @@
 
 import { fill, h } from "../lib/dom.js";
 import { problem } from "./basics.js";
-import { toast } from "./feedback.js";
+import { aimed, toast } from "./feedback.js";
 
 /** A labelled input; with `rows`, a text area. */
 export function field(label, name, { value = "", hint, code, ...attributes } = {}) {
@@ -37,8 +37,9 @@ const closer = (label) =>
 
 export const tell = (title, content) => void show(title, [content, h("footer", closer("Close"))]);
 
-/** `submit` gets the fields' values by name, and may return a text to show. */
-export function ask({ title, about, fields, confirm, danger, submit }) {
+/** `submit` gets the fields' values by name, and may return a text to show. With `isFinal`, the
+ * second tap of a double tap cannot confirm what the first one opened. */
+export function ask({ title, about, fields, confirm, danger, isFinal, submit }) {
   const refusal = h("");
   const button = h(`button.button.${danger ? "danger" : "primary"}`, confirm);
 
@@ -56,7 +57,7 @@ export function ask({ title, about, fields, confirm, danger, submit }) {
     button.ariaBusy = null;
   }
 
-  const footer = h("footer", closer("Cancel"), button);
+  const footer = h("footer", closer("Cancel"), isFinal ? aimed(button) : button);
   const form = h("form", { onsubmit }, h("p.muted", about), fields, refusal, footer);
   const dialog = show(title, form);
 }

@@ -1,10 +1,9 @@
-// What waits for a person: held calls, failed and paused instances, dead letters.
+// What waits for a person, besides held calls: failed and paused instances, dead letters.
 
 import { request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, oneLine } from "../lib/format.js";
 import { session } from "../lib/session.js";
-import { approval } from "../parts/approval.js";
 import { ago, badge, instanceName, name } from "../parts/basics.js";
 import { actionButton } from "../parts/feedback.js";
 import { icon } from "../parts/icons.js";
@@ -48,16 +47,6 @@ export function attention({ held, failed, paused, dead_letters: letters }, chang
       () => h("p.muted.small", `And ${count(total - shown)} more ${what}.`),
     ];
 
-  // Oldest first, so that a newcomer does not push another call under a finger.
-  const calls = held.instances
-    .toReversed()
-    .flatMap((head) =>
-      head.held.map((call) => [
-        id(head.agent, head.key, call.id),
-        call,
-        () => approval(head, call, changed, { named: true }),
-      ]),
-    );
   const stopped = ({ total, instances }, status) => [
     ...instances
       .slice(0, MOST_SHOWN)
@@ -69,8 +58,6 @@ export function attention({ held, failed, paused, dead_letters: letters }, chang
     rest(total, MOST_SHOWN, `${status}, under Agents below`),
   ];
   const items = [
-    ...calls,
-    rest(held.total, held.instances.length, "with a held call, under Agents below"),
     ...stopped(failed, "failed"),
     ...stopped(paused, "paused"),
     ...letters.dead_letters
@@ -80,5 +67,5 @@ export function attention({ held, failed, paused, dead_letters: letters }, chang
   ].filter(Boolean);
   const calm = () =>
     h("p.card.calm", icon("check"), "Nothing needs you. Held calls and failures appear here.");
-  return items.length ? items : [["calm", null, calm]];
+  return items.length || held.total ? items : [["calm", null, calm]];
 }

@@ -5,9 +5,11 @@ import { fill, h, redraw, sync } from "../lib/dom.js";
 import { count, dollars, plural, short } from "../lib/format.js";
 import { every, refresher } from "../lib/live.js";
 import { agentLink, remember, overviewLink, queryString } from "../lib/routes.js";
+import { approvalList } from "../parts/approvals.js";
 import { STATUSES, badge, loading, name, problem, segments } from "../parts/basics.js";
 import { plot } from "../parts/plot.js";
 import { attention } from "./attention.js";
+import { heldCalls } from "./held.js";
 import { eventLookup, sourceRows } from "./sources.js";
 
 const SPANS = [
@@ -108,10 +110,12 @@ export function overviewView({ query }, signal) {
     h(".card.scrolls"),
     h(".card"),
   ];
+  const approvals = approvalList(signal, () => refresh(), { named: true });
+  const loadHeld = heldCalls();
   const sections = h(
     ".sections",
     counts,
-    h("section", h("h2", "Needs a person"), needs),
+    h("section", h("h2", "Needs a person"), h(".stack", approvals.element, needs)),
     plots,
     h("section", h("h2", "Agents"), agentList),
     h("section", h("header", h("h2", "Sources"), eventLookup()), sources),
@@ -128,6 +132,7 @@ export function overviewView({ query }, signal) {
   async function load() {
     const overview = await request("overview", { query: { hours: span } });
     const { agents, hours } = overview;
+    approvals.show(await loadHeld(overview));
     fill(trouble);
     redraw(body, null, () => sections);
     redraw(counts, agents, () => tiles(agents));
