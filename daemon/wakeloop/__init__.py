@@ -1,5 +1,8 @@
 """Wakeloop: LLM agents that sleep in Redis, wake on events, and are steered by hooks."""
 
+from ._agent.agent import Agent
+from ._agent.hooks import Hook, before, optional
+from ._agent.scope import agent_usage, complete
 from ._app.app import App
 from ._client import ApiError, Client
 from ._config import env, keep_secret
@@ -18,9 +21,6 @@ from ._core.messages import Message, ToolCall, ToolSpec, image
 from ._core.patch import Deny, Hold, Patch, Send
 from ._core.state import Change, Failure, Relative, RunResult, State
 from ._core.usage import Usage
-from ._engine.agent import Agent
-from ._engine.hooks import Hook, before, optional
-from ._engine.scope import agent_usage, complete
 from ._ingest.routes import Route
 from ._ingest.sources import PullSource, PushSource, Rejected, Reply, Request, Sender
 from ._run.run import run, run_sync

@@ -25,7 +25,7 @@ from wakeloop import (
 )
 from wakeloop._core import records as r
 from wakeloop._core import snapshot
-from wakeloop._engine.engine import Engine
+from wakeloop._engine.scheduler import Engine
 from wakeloop._store.journal import Journal
 from wakeloop.testing import Harness, Scripted
 
@@ -211,7 +211,9 @@ class Histories(RuleBasedStateMachine):
         async def replace_the_engine():
             old = self.h._engine
             await old.close()
-            self.h._engine = new = Engine(old.store, list(old.kits.values()), old.limits, 10**10)
+            self.h._engine = new = Engine(
+                old.store, list(old.agents.values()), old.limits, 10**10
+            )
             new.journal.remember(await new.journal.load(self.h._address))
 
         self.do(replace_the_engine)

@@ -7,8 +7,7 @@ import pytest
 from support.agents import Slow, add, call, event, harness
 from support.daemons import write_app
 from wakeloop import Agent, ModelError, Patch, ToolContext, WakeloopError, complete, tool
-from wakeloop._engine.family import make_kits
-from wakeloop._engine.kit import Terms
+from wakeloop._agent.compiled import AppSettings, compile_agents
 from wakeloop._history.backtest import backtest
 from wakeloop.testing import Scripted
 from wakeloop_hooks import (
@@ -25,10 +24,12 @@ from wakeloop_hooks import (
 
 async def differences(h, *hooks):
     agent = (
-        Agent("agent", model=Scripted([]), hooks=hooks) if hooks else h._engine.kits["agent"].agent
+        Agent("agent", model=Scripted([]), hooks=hooks)
+        if hooks
+        else h._engine.agents["agent"].agent
     )
-    kit = make_kits([agent], Terms(h._engine.limits))[0]
-    tested = await backtest(kit, h._engine.journal, h._address)
+    compiled = compile_agents([agent], AppSettings(h._engine.limits))[0]
+    tested = await backtest(compiled, h._engine.journal, h._address)
     assert tested.commits == h.state.seq
     return [(each.kind, each.after_divergence) for each in tested.differences]
 
@@ -102,7 +103,7 @@ from wakeloop.testing import Scripted
 from wakeloop_hooks import *
 
 def wipe():
-    open("ledger", "a").write("x")
+    open("delivery_log", "a").write("x")
 
 def script(request):
     return ToolCall("wipe") if len(request.messages) < 5 else "ok"
@@ -145,4 +146,4 @@ async def test_the_command_reports_and_writes_nothing(
     assert sum(each["usd_saved"] for each in stopped) == pytest.approx(
         sum(s.usage.usd for s in states)
     )
-    assert (await dump(), (tmp_path / "ledger").read_text()) == (before, "xxxx")
+    assert (await dump(), (tmp_path / "delivery_log").read_text()) == (before, "xxxx")

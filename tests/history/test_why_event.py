@@ -95,7 +95,7 @@ async def test_notes_outlast_an_outage_and_follow_an_event_out_of_the_spool(serv
         daemon = await serve(app(), redis=proxy.url)
         proxy.cut()
         assert (await post(daemon, "d1")).json["status"] == "spooled"
-        assert not await daemon.daemon.service.ledger.write()
+        assert not await daemon.daemon.service.delivery_log.write()
         proxy.mend()
         await daemon.state_when("agent", "k", lambda s: s.inbox)
         assert "was applied" in (await fates(daemon, "d1", "spooled", "applied"))["summary"]

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 
+from .._agent.agent import Agent, refuse_repeats
+from .._agent.compiled import AppSettings, CompiledAgent, compile_agents
+from .._agent.hooks import ToolLike, as_tools
 from .._config import Limits
 from .._core.errors import SetupError, suggest
 from .._core.events import INBOX
-from .._engine.agent import Agent, refuse_repeats
-from .._engine.engine import UNDRAINED_INBOX
-from .._engine.family import make_kits
-from .._engine.hooks import ToolLike, as_tools
-from .._engine.kit import Kit, Terms
+from .._engine.scheduler import UNDRAINED_INBOX
 from .._ingest.routes import Route
 from ..models import Model
 from ..models._names import resolve
@@ -62,7 +61,9 @@ class App:
                     f"{route!r} leads to an agent that is not in App([...]). "
                     f"{suggest(route.to, names)}"
                 )
-        kits_of(self, Limits())  # refuses an agent without a model, and two sub-agents of one name
+        compile_app(
+            self, Limits()
+        )  # refuses an agent without a model, and two sub-agents of one name
 
 
 def parse_version(version: object) -> tuple[int, ...]:
@@ -76,8 +77,10 @@ def parse_version(version: object) -> tuple[int, ...]:
     return tuple(map(int, str(version).split(".")))
 
 
-def kits_of(app: App, limits: Limits) -> list[Kit]:
-    return make_kits(app.agents, Terms(limits, app.model, app.tools, version=app.version))
+def compile_app(app: App, limits: Limits) -> list[CompiledAgent]:
+    return compile_agents(
+        app.agents, AppSettings(limits, app.model, app.tools, version=app.version)
+    )
 
 
 def warnings_of(app: App) -> list[str]:

@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from .._agent.agent import Agent
 from .._core.errors import SetupError, suggest
 from .._core.events import Event
 from .._core.values import as_text
-from .._engine.agent import Agent
 from .._ingest.routes import Route
 from .._ingest.sources import Rejected, Request, Source
 from ..tools import Tool

@@ -17,8 +17,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from .._agent.hooks import Hook
 from .._core.errors import suggest
-from .._engine.hooks import Hook
 from ..tools import Tool
 from .places import Place
 

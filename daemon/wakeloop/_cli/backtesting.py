@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from .._app.app import kits_of
+from .._agent.agent import as_duration
+from .._agent.compiled import CompiledAgent
+from .._app.app import compile_app
 from .._config import Limits
 from .._core.errors import SetupError, suggest
 from .._core.instance import Address
-from .._engine.agent import as_duration
-from .._engine.kit import Kit
 from .logs import log_to_stderr
 from .moving import STORED, Stored, progress_bar, require_store, store_url
 from .serve import AppFile, default_app, load
@@ -53,13 +53,20 @@ def backtest(
     Example: `wakeloop backtest app.py --since 7d`
     """
     log_to_stderr(logging.ERROR)
-    kits = {kit.agent.name: kit for kit in kits_of(load(app or default_app()), Limits.from_env())}
-    if agent is not None and agent not in kits:
-        raise SetupError(f"The app has no agent {agent!r}. {suggest(agent, kits)}")
+    compiled_agents = {
+        compiled.agent.name: compiled
+        for compiled in compile_app(load(app or default_app()), Limits.from_env())
+    }
+    if agent is not None and agent not in compiled_agents:
+        raise SetupError(f"The app has no agent {agent!r}. {suggest(agent, compiled_agents)}")
     span_ms = since and int(as_duration("--since", since).total_seconds() * 1000)
     require_store(options)
     tested = asyncio.run(
-        _test([kits[agent]] if agent else list(kits.values()), span_ms or None, options)
+        _test(
+            [compiled_agents[agent]] if agent else list(compiled_agents.values()),
+            span_ms or None,
+            options,
+        )
     )
 
     found = [difference for each in tested for difference in each.differences]
@@ -71,7 +78,9 @@ def backtest(
     return int(bool(found))
 
 
-async def _test(kits: Sequence[Kit], span_ms: int | None, options: Stored) -> list["Tested"]:
+async def _test(
+    compiled_agents: Sequence[CompiledAgent], span_ms: int | None, options: Stored
+) -> list["Tested"]:
     from .._history.backtest import backtest
     from .._store.journal import Journal
     from .._store.redis_store import RedisStore
@@ -80,11 +89,15 @@ async def _test(kits: Sequence[Kit], span_ms: int | None, options: Stored) -> li
         store = await RedisStore.open(url, options.namespace, Limits.from_env(), create=False)
         try:
             since = store.now() - span_ms if span_ms else 0
-            work = [(k, a) for k in kits async for a in _changed_since(store, k.agent.name, since)]
+            work = [
+                (k, a)
+                for k in compiled_agents
+                async for a in _changed_since(store, k.agent.name, since)
+            ]
             tested = []
             with progress_bar("Testing") as progress:
-                for kit, address in work:
-                    tested.append(await backtest(kit, Journal(store), address, since))
+                for compiled, address in work:
+                    tested.append(await backtest(compiled, Journal(store), address, since))
                     progress(len(tested), len(work))
             return tested
         finally:

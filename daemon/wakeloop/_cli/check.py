@@ -8,10 +8,10 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from .. import _usercode as usercode
-from .._app.app import App, kits_of, warnings_of
+from .._agent.compiled import CompiledAgent
+from .._app.app import App, compile_app, warnings_of
 from .._config import Limits, mask, providing
 from .._core.errors import WakeloopError
-from .._engine.kit import Kit
 from .options import SERVING, Json, Serving
 from .serve import AppFile, default_app, load
 from .terminal import say, say_json
@@ -53,24 +53,32 @@ def _app(target: str, options: Serving) -> Iterator[Finding]:
     agents = ", ".join(agent.name for agent in app.agents) or "no agents"
     yield Finding("ok", f"{target} loads: {agents}; {len(app.routes)} route(s).")
     limits = Limits.from_env()
-    kits = [] if options.role == "ingest" else kits_of(app, limits)
-    yield from (Finding("error", mask(problem)) for kit in kits for problem in kit.problems())
+    compiled_agents = [] if options.role == "ingest" else compile_app(app, limits)
+    yield from (
+        Finding("error", mask(problem))
+        for compiled in compiled_agents
+        for problem in compiled.problems()
+    )
     if not unset:  # or we would log in with stand-ins
-        yield from asyncio.run(_connections(app, kits, options))
+        yield from asyncio.run(_connections(app, compiled_agents, options))
     yield from (Finding("warning", warning) for warning in warnings_of(app))
 
 
-async def _connections(app: App, kits: list[Kit], options: Serving) -> list[Finding]:
+async def _connections(
+    app: App, compiled_agents: list[CompiledAgent], options: Serving
+) -> list[Finding]:
     """Try each toolset, and each source that has a `check` method."""
 
-    async def connect(kit: Kit) -> None:
+    async def connect(compiled: CompiledAgent) -> None:
         async with AsyncExitStack() as stack:
-            await kit.connect(stack)
+            await compiled.connect(stack)
 
     sources = {route.source.name: route.source for route in app.routes if options.role != "worker"}
     tries = {f"The source {n!r}": s.check for n, s in sources.items() if hasattr(s, "check")}
     tries |= {
-        f"The toolsets of {k.agent.name!r}": partial(connect, k) for k in kits if k.agent.toolsets
+        f"The toolsets of {k.agent.name!r}": partial(connect, k)
+        for k in compiled_agents
+        if k.agent.toolsets
     }
     findings = []
     with providing(WAKELOOP_REDIS_URL=options.redis or ""):

@@ -7,12 +7,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from .._agent.compiled import AppSettings
 from .._config import Limits
 from .._core.errors import SetupError, suggest
 from .._core.messages import ToolCall
 from .._core.state import spelled_out
 from .._core.values import as_text, thaw
-from .._engine.kit import Terms
 from .._run.run import Options, run_with
 from .._tasks import in_thread
 from .logs import log_to_stderr
@@ -44,10 +44,10 @@ def run(
     if (name := agent or next(iter(agents), "")) not in agents:
         raise SetupError(f"The app has no agent {name!r}. {suggest(name, agents)}")
 
-    terms = Terms(Limits.from_env(), loaded.model, loaded.tools, private=True)
+    settings = AppSettings(Limits.from_env(), loaded.model, loaded.tools, private=True)
     approve = _ask if sys.stdin.isatty() else None
     options = Options(timeout=timeout, approve=approve)
-    result = asyncio.run(run_with(agents[name], terms, text_or_stdin(prompt), options))
+    result = asyncio.run(run_with(agents[name], settings, text_or_stdin(prompt), options))
     if json:
         say_json({name: value for name, value in spelled_out(result).items() if name != "state"})
     elif result.outcome == "stopped":

@@ -10,10 +10,10 @@ from .._core import records as r
 from .._core.errors import StoreError
 from .._core.instance import Address, Instance
 from .._core.values import encode
-from .kin import farewells
+from .subagents import farewells
 
 if TYPE_CHECKING:
-    from .engine import Engine
+    from .scheduler import Engine
 
 _PAGE = 200
 _LONGEST_PAUSE_SECONDS = 60
@@ -29,13 +29,17 @@ async def remove(engine: Engine, i: Instance, *, only_if_untouched: bool = False
 
 async def keep_sweeping(engine: Engine) -> None:
     while True:
-        terms = {name: kit.retain_ms for name, kit in engine.kits.items() if kit.retain_ms}
+        settings = {
+            name: compiled.retain_ms
+            for name, compiled in engine.agents.items()
+            if compiled.retain_ms
+        }
         try:
-            for agent, retain_ms in terms.items():
+            for agent, retain_ms in settings.items():
                 await _sweep(engine, agent, engine.store.now() - retain_ms)
         except StoreError as error:
             engine.trouble(error)
-        await anyio.sleep(min([_LONGEST_PAUSE_SECONDS, *(ms / 4000 for ms in terms.values())]))
+        await anyio.sleep(min([_LONGEST_PAUSE_SECONDS, *(ms / 4000 for ms in settings.values())]))
 
 
 async def _sweep(engine: Engine, agent: str, cutoff: int) -> None:

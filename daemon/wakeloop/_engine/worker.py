@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from .._agent.chain import Chain
+from .._agent.compiled import CompiledAgent
 from .._core import records as r
 from .._core.draft import Draft
 from .._core.errors import StoreError
@@ -20,18 +22,15 @@ from .._core.values import encode
 from .._store.base import Input, Lane, Lease, LeaseLost, Overtaken, Pending, Receipt
 from .._store.journal import Loaded, prepare
 from .._tasks import Bell
-from .backlog import Backlog
-from .chain import Chain
-from .kin import tell_family
-from .kit import Kit
-from .notifications import notifications
+from .crash_guard import POISON, Trial
+from .jobs import Work
+from .outbox import next_sends, notifications
+from .queue import Backlog
 from .results import ALONE, InHand
-from .sends import next_sends
-from .trial import POISON, Trial
-from .work import Work
+from .subagents import tell_family
 
 if TYPE_CHECKING:
-    from .engine import Engine
+    from .scheduler import Engine
 
 _COMMITS_WORTH_AN_ACTION = 100
 
@@ -39,24 +38,26 @@ _COMMITS_WORTH_AN_ACTION = 100
 class Worker:
     _loaded: Loaded
 
-    def __init__(self, engine: Engine, kit: Kit, lease: Lease) -> None:
+    def __init__(self, engine: Engine, compiled: CompiledAgent, lease: Lease) -> None:
         self.lease = lease
         self.asleep = False
-        self._engine, self._kit, self._store = engine, kit, engine.store
-        self._backlog = Backlog(partial(engine.persist, self._store.peek, lease), kit.limits)
+        self._engine, self._compiled, self._store = engine, compiled, engine.store
+        self._backlog = Backlog(partial(engine.persist, self._store.peek, lease), compiled.limits)
         self._trial = Trial(
             partial(engine.persist, self._store.note_retries, lease.address), engine.dock
         )
         self._bell = Bell()
-        self._work = Work(kit, engine, self._hand_in, self._bell.ring)
+        self._work = Work(compiled, engine, self._hand_in, self._bell.ring)
         self._in_hand: InHand | None = None
         self._share = 0  # of the daemon's time, in commits
         self._due_since: int | None = None
         self._looked_at = 0  # the time up to which all that was due has been seen to
 
-    def _refresh_kit(self) -> None:
+    def _follow_reload(self) -> None:
         """A reload takes effect between commits. Work in flight keeps the code it began with."""
-        self._kit = self._work.kit = self._engine.kits.get(self._kit.agent.name, self._kit)
+        self._compiled = self._work.compiled = self._engine.agents.get(
+            self._compiled.agent.name, self._compiled
+        )
 
     @property
     def _instance(self) -> Instance:
@@ -194,7 +195,7 @@ class Worker:
             pending = await self._backlog.next(i, Lane.RESULT if self._yielding else Lane.OTHER)
             if pending and pending.lane == Lane.OTHER:
                 await self._engine.turnstile.enter()
-        self._refresh_kit()
+        self._follow_reload()
         self._looked_at = now = max(self._store.now(), i.now)
         if i.outbox:
             self._work.send_due(i, now)
@@ -211,7 +212,7 @@ class Worker:
             return True
         if pending and pending.lane == Lane.OTHER:
             self._engine.observer.woke(draft.instance, draft.instance.now - pending.time)
-        chain = Chain(self._kit, self._store, draft, self._engine.observer)
+        chain = Chain(self._compiled, self._store, draft, self._engine.observer.hook_ran)
         await chain.run(changed, patches, partial(self._may_act, draft, pending))
 
         try:
@@ -233,7 +234,9 @@ class Worker:
         for record in extras:
             if not isinstance(record, r.Patched):
                 draft.add(record)
-        if draft.instance.definition != (definition := self._kit.definition(draft.instance.setup)):
+        if draft.instance.definition != (
+            definition := self._compiled.definition(draft.instance.setup)
+        ):
             draft.add(definition)
         return changed, [record for record in extras if isinstance(record, r.Patched)]
 
@@ -270,13 +273,13 @@ class Worker:
         usage = old.model_call != new.model_call and self._work.unreported_usage(old)
         if usage and r.Spent(usage) not in draft.records:  # as it is after an overtaken try
             draft.add(r.Spent(usage))
-        if news := (*tell_family(draft, self._kit), *notifications(draft, self._kit)):
+        if news := (*tell_family(draft, self._compiled), *notifications(draft, self._compiled)):
             draft.add(r.Posted(news))
         commit, instance = draft.seal()
         if not commit.records:
             return False
-        write, loaded = prepare(self._loaded, commit, instance, self._kit.agent.max_log)
-        write.version, write.starts_work = self._kit.version, draft.starts_work
+        write, loaded = prepare(self._loaded, commit, instance, self._compiled.agent.max_log)
+        write.version, write.starts_work = self._compiled.version, draft.starts_work
         write.input_id = pending.id if pending else ""
         if self._in_hand:
             await self._in_hand.entrust(write, acts)
@@ -292,7 +295,7 @@ class Worker:
         if pending and (pending.lane == Lane.RESULT or not (old.model_call or old.in_flight)):
             await self._trial.close()
         self._work.follow(instance, commit.records)
-        self._engine.committed(self._kit, instance, commit)
+        self._engine.committed(self._compiled, instance, commit)
         return True
 
     async def _hand_in(self, records: list[r.Record], repeatable: bool) -> None:
@@ -300,7 +303,7 @@ class Worker:
         i = self._instance
         input = Input(random_id(), Lane.RESULT, encode(records), 0, (), i.incarnation, quiet=True)
         is_next = self.asleep and not (self._backlog.front or i.held)
-        if repeatable and is_next and not (self._trial.is_open or self._kit.has_blocked):
+        if repeatable and is_next and not (self._trial.is_open or self._compiled.has_blocked):
             self.asleep = False
             self._bell.ring()
             self._in_hand = InHand(input, self._save)

@@ -10,6 +10,9 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
+from .._agent.chain import Chain
+from .._agent.compiled import CompiledAgent
+from .._agent.scope import Recorded
 from .._core import records as r
 from .._core.diff import rebuild
 from .._core.draft import Draft
@@ -18,10 +21,6 @@ from .._core.inputs import fires_hooks
 from .._core.instance import Address, Instance
 from .._core.state import Action, moment
 from .._core.values import merged, same
-from .._engine.chain import Chain
-from .._engine.kit import Kit
-from .._engine.observer import Observer
-from .._engine.scope import Recorded
 from .._store.journal import Journal
 from ..tools import Tool
 from .acts import Kind, acts_of
@@ -48,7 +47,9 @@ class Tested(msgspec.Struct):
     differences: list[Difference] = []
 
 
-async def backtest(kit: Kit, journal: Journal, address: Address, since: int = 0) -> Tested:
+async def backtest(
+    compiled: CompiledAgent, journal: Journal, address: Address, since: int = 0
+) -> Tested:
     tested, diverged = Tested(), False
     own: Instance | None = None  # as today's hooks left it
     stopped: Difference | None = None  # while the recorded run goes on spending
@@ -61,7 +62,7 @@ async def backtest(kit: Kit, journal: Journal, address: Address, since: int = 0)
         if step.commit.time < since:
             continue
         tested.commits += 1
-        draft, recorded = await _replay(kit, journal, step, own)
+        draft, recorded = await _replay(compiled, journal, step, own)
         found = list(_compare(step, draft, recorded, own))
         for kind, text in found:
             when = moment(step.commit.time)
@@ -76,7 +77,7 @@ async def backtest(kit: Kit, journal: Journal, address: Address, since: int = 0)
 
 
 async def _replay(
-    kit: Kit, journal: Journal, step: Step, own: Instance | None
+    compiled: CompiledAgent, journal: Journal, step: Step, own: Instance | None
 ) -> tuple[Draft, Recorded]:
     before, records = step.before, step.commit.records
     if own is not None and own.ext is not before.ext:
@@ -87,8 +88,8 @@ async def _replay(
     for record in _input_of(records):
         draft.add(record)
     for spec in draft.instance.tools:  # a toolset is not connected, but a patch may name its tools
-        if spec.name not in kit.tools:
-            kit.tools[spec.name] = Tool(_never_run, name=spec.name)
+        if spec.name not in compiled.tools:
+            compiled.tools[spec.name] = Tool(_never_run, name=spec.name)
 
     if any(isinstance(x, r.Failed) and x.error.kind == "poison" for x in records):
         draft.add(next(x for x in records if isinstance(x, r.Failed)))
@@ -99,7 +100,7 @@ async def _replay(
 
     changed = fires_hooks(records[0])
     of_tools = [x for x in records if isinstance(x, r.Patched) and x.hook.startswith("tool:")]
-    chain = Chain(kit, journal.store, draft, Observer(), recorded)
+    chain = Chain(compiled, journal.store, draft, recorded=recorded)
     await chain.run(changed, [_whole(draft.instance, patch) for patch in of_tools], may_act)
     return draft, recorded
 

@@ -55,8 +55,8 @@ class _Parcel:
             router.note(self.source, Routed(self.event, self.stored), (), self.passes)
         reasons = [f"{address} has no room for it yet." for address in self.waits]
         reasons += [f"It is set aside, to be tried again: {error}" for error in self.errors]
-        if reasons and router.ledger:
-            router.ledger.held_up(self.event, "spooled", reasons)
+        if reasons and router.delivery_log:
+            router.delivery_log.held_up(self.event, "spooled", reasons)
 
 
 def _independent(parcels: Iterable[_Parcel]) -> Iterator[list[_Parcel]]:

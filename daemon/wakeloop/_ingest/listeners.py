@@ -88,8 +88,8 @@ class Listener:
 
     def _report(self, problem: str | None) -> None:
         self.problem = problem
-        if self._router.ledger:
-            self._router.ledger.health(self.source.name, problem)
+        if self._router.delivery_log:
+            self._router.delivery_log.health(self.source.name, problem)
 
     async def _send(self, events: Sequence[Event], cursor: str | None = None) -> None:
         for attempt in count():
@@ -111,5 +111,5 @@ class Listener:
             await self._router.accept(self.source.name, events)
         except ValueError as error:  # it will never fit, and must not block those behind it
             log.error("The source %r sent an event that was refused: %s", self.source.name, error)
-            if self._router.ledger:
-                self._router.ledger.refused(self.source.name, 400, str(error))
+            if self._router.delivery_log:
+                self._router.delivery_log.refused(self.source.name, 400, str(error))

@@ -14,7 +14,7 @@ from .._core.instance import Address
 from .._core.values import clean, encode
 from .._store.mailbox import BacklogFull, Mailbox
 from .._usercode import describe, users_traceback
-from .ledger import Ledger
+from .delivery_log import DeliveryLog
 from .rationed_log import RationedLog
 from .routes import DEFAULT_KEY, Route, given_keys, objection
 from .sources import PushSource, Source
@@ -44,9 +44,9 @@ class Routed(NamedTuple):
 
 class Router:
     def __init__(
-        self, routes: Sequence[Route], mailbox: Mailbox, ledger: Ledger | None = None
+        self, routes: Sequence[Route], mailbox: Mailbox, delivery_log: DeliveryLog | None = None
     ) -> None:
-        self.ledger = ledger
+        self.delivery_log = delivery_log
         self.sources: dict[str, Source] = {route.source.name: route.source for route in routes}
         self.push_sources = {n: s for n, s in self.sources.items() if isinstance(s, PushSource)}
         self._routes = routes
@@ -90,13 +90,13 @@ class Router:
     def note(
         self, source: str, routed: Routed, errors: Sequence[Exception], reasons: Sequence[str]
     ) -> None:
-        if self.ledger is None:
+        if self.delivery_log is None:
             return
         if routed.stored or routed.spooled or not errors:
             reasons = () if routed.stored else reasons
-            self.ledger.took(source, routed.event, routed.outcome, routed.stored, reasons)
+            self.delivery_log.took(source, routed.event, routed.outcome, routed.stored, reasons)
         if errors:
-            self.ledger.held_up(routed.event, "refused", [str(error) for error in errors])
+            self.delivery_log.held_up(routed.event, "refused", [str(error) for error in errors])
 
     def _crowded(self, address: Address) -> BacklogFull:
         cite = self._mailbox.limits.cite

@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, NamedTuple
 
+from .._agent.agent import Agent
+from .._agent.compiled import AppSettings, compile_agents, require_no_problems
+from .._agent.hooks import Hooks, ToolLike
 from .._config import Limits, providing
 from .._core.errors import (
     SetupError,
@@ -13,11 +16,7 @@ from .._core.events import random_id
 from .._core.instance import Address
 from .._core.messages import Content
 from .._core.patch import MessageLike
-from .._engine.agent import Agent
-from .._engine.engine import Engine
-from .._engine.family import make_kits, require_sound
-from .._engine.hooks import Hooks, ToolLike
-from .._engine.kit import Terms
+from .._engine.scheduler import Engine
 from .._ingest.listeners import Listener
 from .._ingest.router import Router
 from .._ingest.routes import Route
@@ -79,9 +78,9 @@ async def run(
 
     agent = agent or Agent(options.pop("name", "agent"), **options)
     agent = agent._with_model(model) if model else agent
-    terms = Terms(Limits.from_env(), private=not store, closed=not store)
+    settings = AppSettings(Limits.from_env(), private=not store, closed=not store)
     how = Options(ext, sources, timeout, approve, store, namespace, key)
-    return await run_with(agent, terms, prompt, how)
+    return await run_with(agent, settings, prompt, how)
 
 
 class Options(NamedTuple):
@@ -94,9 +93,9 @@ class Options(NamedTuple):
     key: str | None = None
 
 
-async def run_with(agent: Agent, terms: Terms, prompt: object, options: Options) -> Result:
-    limits, kits = terms.limits, make_kits([agent], terms)
-    require_sound(kits)
+async def run_with(agent: Agent, settings: AppSettings, prompt: object, options: Options) -> Result:
+    limits, compiled_agents = settings.limits, compile_agents([agent], settings)
+    require_no_problems(compiled_agents)
     address = Address(agent.name, limits.check_key(options.key or random_id()))
 
     async with AsyncExitStack() as stack:
@@ -106,9 +105,9 @@ async def run_with(agent: Agent, terms: Terms, prompt: object, options: Options)
 
             store = await RedisStore.open(options.store, options.namespace, limits)
             stack.push_async_callback(store.close)
-        for kit in kits:
-            await kit.connect(stack)
-        engine = Engine(store, kits, limits, only=address if options.store else None)
+        for compiled in compiled_agents:
+            await compiled.connect(stack)
+        engine = Engine(store, compiled_agents, limits, only=address if options.store else None)
         session = Session(engine, address, options.approve, durable=bool(options.store))
         await session.begin(prompt, options.ext, listening=bool(options.sources))
         await stack.enter_async_context(background(engine.run))

@@ -9,6 +9,7 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
+from .._agent.chain import OUT_OF_TURNS
 from .._core import records as r
 from .._core.errors import (
     HookError,
@@ -26,10 +27,9 @@ from .._core.patch import Deny
 from .._core.state import Outcome, RunResult, State
 from .._core.usage import NO_USAGE, Usage
 from .._core.values import thaw
-from .._engine.chain import OUT_OF_TURNS
-from .._engine.engine import Engine
-from .._engine.kin import family_of
-from .._engine.sends import next_sends
+from .._engine.outbox import next_sends
+from .._engine.scheduler import Engine
+from .._engine.subagents import family_of
 from .._engine.watch import POLL_SECONDS, RunWatch
 from .._store.mailbox import message_id
 from .._tasks import Bell
@@ -164,7 +164,7 @@ class Session:
         # If a hook stopped the prompt from waking the agent, no run began or ended.
         ending = next((x for x in reversed(records) if isinstance(x, r.Rested)), None)
         result = ending.result if ending else RunResult()
-        output = self._engine.kits[i.agent].agent._output
+        output = self._engine.agents[i.agent].agent._output
         answers = [x.message for x in records if isinstance(x, r.Responded) and x.message]
         return Result(
             text=result.text,

@@ -51,8 +51,8 @@ class Call:
         return self.known_agent(self.request.match_info["agent"])
 
     def known_agent(self, name: str) -> str:
-        if name not in self.engine.kits:
-            raise Rejected(404, f"There is no agent {name!r}. {suggest(name, self.engine.kits)}")
+        if name not in self.engine.agents:
+            raise Rejected(404, f"There is no agent {name!r}. {suggest(name, self.engine.agents)}")
         return name
 
     @property

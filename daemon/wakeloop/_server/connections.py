@@ -27,7 +27,7 @@ _CONNECTION_BYTES = 32 * 1024  # its parser, tasks and request, rounded up
 _BUFFER_BYTES = 64 * 1024
 
 
-class Strangers:
+class UnverifiedBudget:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.refusals = RationedLog()
@@ -62,9 +62,9 @@ class Connection(asyncio.Protocol):
 
     _transport: asyncio.Transport
 
-    def __init__(self, http: asyncio.Protocol, strangers: Strangers) -> None:
-        self.since = next(strangers.clock)
-        self._http, self._strangers = http, strangers
+    def __init__(self, http: asyncio.Protocol, budget: UnverifiedBudget) -> None:
+        self.since = next(budget.clock)
+        self._http, self._budget = http, budget
         self._loop = asyncio.get_running_loop()
         self._awaits_answer = self._vouched = self._gone = False
         self._headers_due: float | None = None
@@ -80,7 +80,7 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if not self._awaits_answer:
-            self._awaits_answer, self.since = True, next(self._strangers.clock)
+            self._awaits_answer, self.since = True, next(self._budget.clock)
             self._expect_headers()
         self.charge(len(data))
         if not self._gone:
@@ -97,22 +97,22 @@ class Connection(asyncio.Protocol):
         if self._alarm:
             self._alarm.cancel()
         if not self._verifying:  # or a source still holds its body
-            self._strangers.release(self)
+            self._budget.release(self)
         self._http.connection_lost(exc)
 
     def charge(self, size: int) -> None:
         if not (self._vouched or self._gone):
-            self._strangers.charge(self, size)
+            self._budget.charge(self, size)
 
     async def give_way(self) -> None:
         """Between steps of heavy work. However many ask, one goes on in each pass of the loop."""
-        async with self._strangers.turn:
+        async with self._budget.turn:
             await asyncio.sleep(0)
 
     def vouch(self) -> None:
         """The request at hand is no stranger's."""
         self._vouched = True
-        self._strangers.release(self)
+        self._budget.release(self)
 
     def begin_request(self) -> None:
         self._headers_due, self._awaits_answer = None, True
@@ -133,14 +133,14 @@ class Connection(asyncio.Protocol):
         finally:
             self._verifying = None
             if self._gone:
-                self._strangers.release(self)
+                self._budget.release(self)
         self.vouch()
         return verified
 
     def cut_off(self, status: int, cause: str) -> None:
-        self._strangers.release(self)
+        self._budget.release(self)
         if self._awaits_answer and not self._transport.is_closing():
-            self._strangers.refusals.log(logging.WARNING, "Cut off a request: %s", cause)
+            self._budget.refusals.log(logging.WARNING, "Cut off a request: %s", cause)
             self._transport.write(raw_problem(status, cause))
         self._gone = True
         self._transport.abort()
@@ -149,7 +149,7 @@ class Connection(asyncio.Protocol):
 
     def _expect_headers(self) -> None:
         if self._headers_due is None:
-            self._headers_due = self._loop.time() + self._strangers.limits.upload_seconds
+            self._headers_due = self._loop.time() + self._budget.limits.upload_seconds
             self._alarm = self._alarm or self._loop.call_at(self._headers_due, self._check_headers)
 
     def _check_headers(self) -> None:
@@ -160,7 +160,7 @@ class Connection(asyncio.Protocol):
         if self._loop.time() < self._headers_due:
             self._alarm = self._loop.call_at(self._headers_due, self._check_headers)
         else:
-            limit = self._strangers.limits.cite("upload_seconds")
+            limit = self._budget.limits.cite("upload_seconds")
             self.cut_off(408, f"The headers were too slow ({limit}).")
 
 
@@ -192,8 +192,8 @@ async def accepting(app: web.Application, on: socket.socket, limits: Limits) -> 
     )
     await runner.setup()
     try:
-        http, strangers = cast(web.Server, runner.server), Strangers(limits)
-        async with aclosing(Acceptor(on, lambda: Connection(http(), strangers))):
+        http, budget = cast(web.Server, runner.server), UnverifiedBudget(limits)
+        async with aclosing(Acceptor(on, lambda: Connection(http(), budget))):
             yield
     finally:
         await runner.cleanup()

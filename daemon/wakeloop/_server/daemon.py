@@ -15,10 +15,10 @@ import anyio
 from .._app.app import App
 from .._config import Limits, env, find_secret, keep_secret, providing
 from .._core.errors import SetupError, StoreError
-from .._engine.engine import Engine
-from .._engine.sends import NOTIFY_SECRET, new_signing_secret
+from .._engine.outbox import NOTIFY_SECRET, new_signing_secret
+from .._engine.scheduler import Engine
+from .._ingest.delivery_log import DeliveryLog
 from .._ingest.intake import PATIENCE_SECONDS, Intake
-from .._ingest.ledger import Ledger
 from .._ingest.router import Router
 from .._ingest.sources import PushSource
 from .._ingest.spool import Spool, SpoolError
@@ -27,7 +27,7 @@ from .._store.link import public_url
 from .._store.reopening import open_store
 from .._tasks import background
 from .connections import accepting
-from .deployment import Deployment, sound_kits
+from .deployment import Deployment, checked_agents
 from .feed import Feed
 from .http import make_http_app
 from .service import Role, Service
@@ -126,7 +126,7 @@ async def _say_spooled(spool: Spool, fate: str) -> None:
 @asynccontextmanager
 async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
     limits = Limits.from_env()
-    kits = sound_kits(app, limits, settings.role)
+    compiled_agents = checked_agents(app, limits, settings.role)
 
     async with AsyncExitStack() as stack:
         listening = stack.enter_context(bind(settings.host, settings.port))
@@ -148,17 +148,19 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
             log.warning("%s", warning)
 
         signing_secret = _signing_secret(settings.data_dir)
-        engine = Engine(store, kits, limits, settings.lease, signing_secret=signing_secret)
-        ledger = Ledger(store)
-        await stack.enter_async_context(background(ledger.keep_writing))
-        intake = Intake(Router(app.routes, engine.mailbox, ledger), engine.mailbox, spool)
+        engine = Engine(
+            store, compiled_agents, limits, settings.lease, signing_secret=signing_secret
+        )
+        delivery_log = DeliveryLog(store)
+        await stack.enter_async_context(background(delivery_log.keep_writing))
+        intake = Intake(Router(app.routes, engine.mailbox, delivery_log), engine.mailbox, spool)
         review_token = env("WAKELOOP_REVIEW_TOKEN", None)
         feed = Feed(store, limits)
-        service = Service(engine, intake, ledger, feed, token, review_token, settings.role)
+        service = Service(engine, intake, delivery_log, feed, token, review_token, settings.role)
         deployment = Deployment(service, redis_url)
         stack.push_async_callback(deployment.disconnect)
         stack.push_async_callback(deployment.stop_listening)
-        await deployment.deploy(app, kits)
+        await deployment.deploy(app, compiled_agents)
 
         await stack.enter_async_context(background(intake.keep_forwarding))
         await stack.enter_async_context(accepting(make_http_app(service), listening, limits))
@@ -171,7 +173,7 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
         url = f"http://{host}:{listening.getsockname()[1]}"
         where = public_url(redis_url) if settings.redis else f"embedded in {settings.data_dir}"
         log.info(
-            "Serving %s at %s (%s, %s).", ", ".join(engine.kits), url, store.server.version, where
+            "Serving %s at %s (%s, %s).", ", ".join(engine.agents), url, store.server.version, where
         )
         if settings.role != "all":
             log.info("Its role is %s: %s.", settings.role, _LEFT_OUT[settings.role])

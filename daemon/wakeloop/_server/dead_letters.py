@@ -10,7 +10,7 @@ from .._core.instance import Address
 from .._core.state import moment
 from .._ingest.sources import Rejected
 from .._store.base import Store
-from .._store.journal import Buried
+from .._store.journal import StoredDeadLetter
 from .call import Call
 from .replies import json_reply
 from .schemas import DeadLetter, DeadLetters
@@ -24,10 +24,12 @@ async def list_dead_letters(call: Call) -> web.Response:
 
 
 async def some_dead_letters(store: Store, count: int) -> DeadLetters:
-    stored = (msgspec.json.decode(each, type=Buried) for each in await store.dead_letters(count))
+    stored = (
+        msgspec.json.decode(each, type=StoredDeadLetter) for each in await store.dead_letters(count)
+    )
     letters = [
         DeadLetter(b.send.id, b.agent, b.key, moment(b.time), _to(b.send), b.send.event, b.why)
-        for b in sorted(stored, key=lambda buried: buried.time)
+        for b in sorted(stored, key=lambda letter: letter.time)
     ]
     return DeadLetters(letters, await store.count_dead_letters())
 
@@ -41,8 +43,8 @@ def _to(send: r.Outgoing) -> str:
 
 async def resend_dead_letter(call: Call) -> web.Response:
     """Try the send once more, now. If that fails, it stays a dead letter and the reply is 502."""
-    buried = await _find(call)
-    outcome = await call.engine.courier.deliver(Address(buried.agent, buried.key), buried.send)
+    letter = await _find(call)
+    outcome = await call.engine.courier.deliver(Address(letter.agent, letter.key), letter.send)
     if not isinstance(outcome, r.Sent):
         raise Rejected(502, f"It failed again. {outcome.why}")
     return await drop_dead_letter(call)
@@ -54,8 +56,8 @@ async def drop_dead_letter(call: Call) -> web.Response:
     return web.Response(status=204)
 
 
-async def _find(call: Call) -> Buried:
+async def _find(call: Call) -> StoredDeadLetter:
     id = call.request.match_info["id"]
     if (stored := await call.engine.store.dead_letter(id)) is None:
         raise Rejected(404, f"There is no dead letter {id!r}. `wakeloop dead-letters` lists them.")
-    return msgspec.json.decode(stored, type=Buried)
+    return msgspec.json.decode(stored, type=StoredDeadLetter)

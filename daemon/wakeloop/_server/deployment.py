@@ -7,10 +7,9 @@ from contextlib import AsyncExitStack
 
 import anyio
 
-from .._app.app import App, kits_of, warnings_of
+from .._agent.compiled import CompiledAgent, require_no_problems
+from .._app.app import App, compile_app, warnings_of
 from .._config import Limits, providing
-from .._engine.family import require_sound
-from .._engine.kit import Kit
 from .._ingest.listeners import Listener
 from .._ingest.router import Router
 from .._ingest.sources import PullSource
@@ -24,27 +23,27 @@ _RETIRE_POLL_SECONDS = 0.5
 _CLOSE_SECONDS = 10
 
 
-def sound_kits(app: App, limits: Limits, role: Role) -> list[Kit]:
-    kits = kits_of(app, limits)
+def checked_agents(app: App, limits: Limits, role: Role) -> list[CompiledAgent]:
+    compiled_agents = compile_app(app, limits)
     if role != "ingest":
-        require_sound(kits)
-    return kits
+        require_no_problems(compiled_agents)
+    return compiled_agents
 
 
 class _Toolsets:
     """One app's connections, in a task of their own: each must close in the task that opened it."""
 
-    def __init__(self, kits: Sequence[Kit]) -> None:
+    def __init__(self, compiled_agents: Sequence[CompiledAgent]) -> None:
         self.connected: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._kits = kits
+        self._kits = compiled_agents
         self._unwanted = asyncio.Event()
         self._holder = Background(self._hold)
 
     async def _hold(self) -> None:
         try:
             async with AsyncExitStack() as stack:
-                for kit in self._kits:
-                    await kit.connect(stack)
+                for compiled in self._kits:
+                    await compiled.connect(stack)
                 if not self.connected.done():
                     self.connected.set_result(None)
                 await self._unwanted.wait()
@@ -69,10 +68,10 @@ class Deployment:
         self._retiring: dict[_Toolsets, Background] = {}
         self._listening: list[Background] = []
 
-    async def deploy(self, app: App, kits: Sequence[Kit]) -> None:
+    async def deploy(self, app: App, compiled_agents: Sequence[CompiledAgent]) -> None:
         """If this raises, the app that was running still is."""
         service = self._service
-        toolsets = _Toolsets(() if service.role == "ingest" else kits)
+        toolsets = _Toolsets(() if service.role == "ingest" else compiled_agents)
         try:
             await toolsets.connected
         except BaseException:
@@ -83,10 +82,12 @@ class Deployment:
 
         with anyio.CancelScope(shield=True):
             old, self._toolsets = self._toolsets, toolsets
-            service.engine.replace_kits(kits)
+            service.engine.replace_agents(compiled_agents)
             if old:
                 self._retiring[old] = Background(lambda: self._retire(old))
-            await service.intake.reroute(Router(app.routes, service.engine.mailbox, service.ledger))
+            await service.intake.reroute(
+                Router(app.routes, service.engine.mailbox, service.delivery_log)
+            )
             await self.stop_listening()
             if service.role != "worker":
                 self._listen()
@@ -115,7 +116,7 @@ class Deployment:
         while True:
             await anyio.sleep(_RETIRE_POLL_SECONDS)
             earlier &= set(engine.workers)
-            if not earlier and all(w.lease.address.agent in engine.kits for w in engine.workers):
+            if not earlier and all(w.lease.address.agent in engine.agents for w in engine.workers):
                 break
         await toolsets.close()
         del self._retiring[toolsets]

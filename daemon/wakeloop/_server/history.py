@@ -7,8 +7,8 @@ from aiohttp import web
 from .._core.instance import Address
 from .._core.values import clean
 from .._history.differences import differences
+from .._history.event_trace import Search
 from .._history.fork import copy_of
-from .._history.whereabouts import Search
 from .._history.why import why
 from .._ingest.sources import Rejected
 from . import schemas as s
@@ -52,7 +52,7 @@ async def explain_event(call: Call) -> web.Response:
     elif query.agent or query.key:
         raise Rejected(400, "Pass both `agent` and `key`, or neither.")
     search = Search(clean(query.id), query.source, engine.journal, service.viewer, engine.limits)
-    return json_reply(await search.run(service.ledger, service.router.sources, also_in))
+    return json_reply(await search.run(service.delivery_log, service.router.sources, also_in))
 
 
 async def show_differences(call: Call) -> web.Response:

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from .._core.state import Status, moment, spelled_out
 from .._core.usage import NO_USAGE
-from .._ingest.ledger import Facts, Outcome
+from .._ingest.delivery_log import Facts, Outcome
 from .._ingest.sources import PushSource
 from .._store.base import HELD, HOURS_KEPT, WINDOW_MS, window_number
 from .call import Call
@@ -86,20 +86,20 @@ class Overview(Struct):
 
 async def show_overview(call: Call) -> web.Response:
     """Agents, events and spend by the hour, each source's health, and what needs a person."""
-    store, ledger = call.engine.store, call.service.ledger
+    store, delivery_log = call.engine.store, call.service.delivery_log
     now = store.now()
     after = window_number("hour", now) + 1
     hours = range(after - call.query(OverviewQuery).hours, after)
-    await ledger.write()
-    traffic = await ledger.counts(hours)
+    await delivery_log.write()
+    traffic = await delivery_log.counts(hours)
     agents = [
         AgentSummary(
             name,
-            kit.definition().model,
+            compiled.definition().model,
             await count_by_status(store, name),
             await store.count(name, HELD),
         )
-        for name, kit in list(call.engine.kits.items())
+        for name, compiled in list(call.engine.agents.items())
     ]
     reply = Overview(
         moment(now),
@@ -115,7 +115,7 @@ async def show_overview(call: Call) -> web.Response:
 
 
 async def _hours(call: Call, hours: range, traffic: _Traffic) -> list[Hour]:
-    spent = await asyncio.gather(*map(call.engine.store.hourly_usage, call.engine.kits))
+    spent = await asyncio.gather(*map(call.engine.store.hourly_usage, call.engine.agents))
     events, refused = Counter[int](), Counter[int]()
     for (hour, _, outcome), count in traffic.items():
         if outcome != "spooled":  # those are counted again as they are forwarded
@@ -130,10 +130,10 @@ async def _hours(call: Call, hours: range, traffic: _Traffic) -> list[Hour]:
 
 
 async def _sources(call: Call, traffic: _Traffic) -> list[SourceHealth]:
-    ledger, totals = call.service.ledger, Counter[tuple[str, str]]()
+    delivery_log, totals = call.service.delivery_log, Counter[tuple[str, str]]()
     for (_, name, outcome), count in traffic.items():
         totals[name, outcome] += count
-    known, health = await ledger.facts(), []
+    known, health = await delivery_log.facts(), []
     for name, source in call.service.router.sources.items():
         facts = known.get(name, Facts())
         health.append(
@@ -146,7 +146,7 @@ async def _sources(call: Call, traffic: _Traffic) -> list[SourceHealth]:
                 SourceError(moment(error.time), error.cause) if (error := facts.error) else None,
                 [
                     Refusal(moment(note.time), note.status, note.reasons[0], note.id or None)
-                    for note in await ledger.refusals(name, _REFUSALS)
+                    for note in await delivery_log.refusals(name, _REFUSALS)
                 ],
             )
         )

@@ -34,13 +34,13 @@ async def list_agents(call: Call) -> web.Response:
     agents = [
         s.Definition(
             name=name,
-            model=kit.definition().model,
-            system=kit.definition().system,
-            tools=spelled_out(list(kit.definition().tools)),
-            hooks=list(dict.fromkeys(hook.name for hook in kit.agent.hooks)),
+            model=compiled.definition().model,
+            system=compiled.definition().system,
+            tools=spelled_out(list(compiled.definition().tools)),
+            hooks=list(dict.fromkeys(hook.name for hook in compiled.agent.hooks)),
             instances=await count_by_status(call.engine.store, name),
         )
-        for name, kit in list(call.engine.kits.items())
+        for name, compiled in list(call.engine.agents.items())
     ]
     return json_reply(s.Definitions(agents))
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import anyio
 
+from .._agent.compiled import CompiledAgent
 from .._app.app import App
 from .._app.reloadable import Reloadable
 from .._core.errors import SetupError, WakeloopError
-from .._engine.kit import Kit
 from .._tasks import Bell, in_thread
 from .._usercode import users_traceback
 from .daemon import Daemon
-from .deployment import sound_kits
+from .deployment import checked_agents
 from .systemd import Systemd
 
 log = logging.getLogger("wakeloop")
@@ -66,11 +66,11 @@ class Reloader:
             "Move slow work out of the top level of its modules."
         )
 
-    def _load(self) -> tuple[App, list[Kit]]:
+    def _load(self) -> tuple[App, list[CompiledAgent]]:
         service = self._daemon.service
         try:
             app = self._app.load()
-            return app, sound_kits(app, service.engine.limits, service.role)
+            return app, checked_agents(app, service.engine.limits, service.role)
         except WakeloopError:
             raise
         except BaseException as error:  # no signal reaches this thread, so the app raised it

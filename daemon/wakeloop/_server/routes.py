@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
-from .._history.whereabouts import Whereabouts
+from .._history.event_trace import Whereabouts
 from . import answering, dead_letters, health, history, reading, steering, streaming, webhooks
 from . import schemas as s
 from .call import Call

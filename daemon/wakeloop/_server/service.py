@@ -9,10 +9,10 @@ from typing import Literal
 from aiohttp import web
 
 from .._core.instance import Address
-from .._engine.engine import Engine
+from .._engine.scheduler import Engine
 from .._history.viewer import Viewer
+from .._ingest.delivery_log import DeliveryLog
 from .._ingest.intake import Intake
-from .._ingest.ledger import Ledger
 from .._ingest.listeners import Listener
 from .._ingest.rationed_log import RationedLog
 from .._ingest.router import Router
@@ -23,11 +23,11 @@ Role = Literal["ingest", "worker", "all"]
 
 @dataclass
 class Service:
-    """A reload replaces `router`, `listeners` and the engine's kits."""
+    """A reload replaces `router`, `listeners` and the engine's agents."""
 
     engine: Engine
     intake: Intake
-    ledger: Ledger
+    delivery_log: DeliveryLog
     feed: Feed
     token: str
     review_token: str | None

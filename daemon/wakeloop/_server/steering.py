@@ -8,12 +8,12 @@ import anyio
 import msgspec
 from aiohttp import web
 
+from .._agent.agent import as_context, as_url
 from .._config import mask, secrets_in
 from .._core import records as r
 from .._core.errors import suggest
 from .._core.events import Event, random_id
 from .._core.messages import Message, as_prompt
-from .._engine.agent import as_context, as_url
 from .._engine.removal import remove
 from .._engine.watch import POLL_SECONDS, RunWatch
 from .._ingest.sources import Rejected
@@ -75,7 +75,7 @@ async def send_event(call: Call) -> web.Response:
     with _senders_fault():
         stored = await call.engine.mailbox.event(address, event, [into])
     outcome: Literal["stored", "duplicate"] = "stored" if stored else "duplicate"
-    call.service.ledger.took(_API, event, outcome, {address: stored})
+    call.service.delivery_log.took(_API, event, outcome, {address: stored})
     return json_reply(s.Receipt(outcome, event.id), 202)
 
 
@@ -146,13 +146,13 @@ async def cancel_tools(call: Call) -> web.Response:
 async def start(call: Call) -> web.Response:
     """Give an instance its own options, creating it if need be. One left out follows the agent."""
     address, body = call.address, await call.body(s.SetupBody)
-    kit = call.engine.kits[address.agent]
+    compiled = call.engine.agents[address.agent]
     with _senders_fault():
         for name in body.tools or ():
-            if name not in kit.tools:
-                raise ValueError(f"There is no tool {name!r}. {suggest(name, kit.tools)}")
+            if name not in compiled.tools:
+                raise ValueError(f"There is no tool {name!r}. {suggest(name, compiled.tools)}")
         if body.model:
-            kit.model(body.model).check()
+            compiled.model(body.model).check()
         setup = r.Setup(
             system=body.system,
             tools=None if body.tools is None else tuple(dict.fromkeys(body.tools)),

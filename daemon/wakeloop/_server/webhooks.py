@@ -38,7 +38,7 @@ def _note(service: Service, name: str, request: web.Request, error: Exception) -
     # Each status has its own allowance, so that strangers' 401s cannot hide a 503.
     service.throttles[f"{name} {status}"].log(logging.WARNING, message, name, status, error)
     id = next(filter(None, map(request.headers.get, _ID_HEADERS)), "")
-    service.ledger.refused(name, status, str(error), id.strip())
+    service.delivery_log.refused(name, status, str(error), id.strip())
 
 
 async def _receive(service: Service, name: str, request: web.Request) -> web.Response:

@@ -31,7 +31,7 @@ class Loaded(msgspec.Struct, frozen=True):
     next_weighing: int = SMALLEST_SNAPSHOT_GAP  # the `replay_bytes` at which to weigh a snapshot
 
 
-class Buried(msgspec.Struct):
+class StoredDeadLetter(msgspec.Struct):
     """A dead letter, as the store keeps it."""
 
     agent: str
@@ -154,7 +154,7 @@ def _note(write: Write, record: r.Record, address: Address) -> None:
     if isinstance(record, r.Patched):
         write.aliases = [*write.aliases, *record.aliases]
     elif isinstance(record, r.DeadLetter):
-        letter = encode(Buried(*address, write.time, record.send, record.why))
+        letter = encode(StoredDeadLetter(*address, write.time, record.send, record.why))
         write.dead_letters = {**write.dead_letters, record.send.id: letter}
 
 

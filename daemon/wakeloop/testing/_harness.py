@@ -9,6 +9,8 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
+from .._agent.agent import Agent
+from .._agent.compiled import AppSettings, compile_agents, require_no_problems
 from .._app.app import App
 from .._config import Limits
 from .._core import records as r
@@ -18,12 +20,9 @@ from .._core.instance import Address, Instance
 from .._core.messages import Content, ToolCall, as_prompt, result_of
 from .._core.patch import MessageLike
 from .._core.state import State
-from .._engine.agent import Agent
-from .._engine.engine import Engine
-from .._engine.family import make_kits, require_sound
-from .._engine.kin import family_of
-from .._engine.kit import Terms
-from .._engine.tool_calls import as_result
+from .._engine.scheduler import Engine
+from .._engine.subagents import family_of
+from .._engine.tool_call import as_result
 from .._ingest.router import Router
 from .._store.mailbox import message_id
 from .._store.memory import MemoryStore, wall_clock
@@ -62,27 +61,31 @@ class Harness:
     ) -> None:
         limits = Limits.from_env()
         if isinstance(app, Agent):
-            agents, routes, terms = [app], [], Terms(limits, closed=False)
+            agents, routes, settings = [app], [], AppSettings(limits, closed=False)
         else:
             app = app if isinstance(app, App) else load(app, env or {})
             agents, routes = [*app.agents], [*app.routes]
-            terms = Terms(limits, app.model, app.tools)
-        kits = make_kits(with_model(agents, model) if model else agents, terms)
-        require_sound(kits)
+            settings = AppSettings(limits, app.model, app.tools)
+        compiled_agents = compile_agents(with_model(agents, model) if model else agents, settings)
+        require_no_problems(compiled_agents)
         self._stand_ins = tools or {}
-        replace_tools(kits, self._stand_ins, all_known=not any(k.agent.toolsets for k in kits))
+        replace_tools(
+            compiled_agents,
+            self._stand_ins,
+            all_known=not any(k.agent.toolsets for k in compiled_agents),
+        )
         self._connections = AsyncExitStack()
         self._follow_up: Background | None = None
         self._now = wall_clock()
         self._store = MemoryStore(limits, clock=lambda: self._now)
-        self._engine = Engine(self._store, kits, limits, _NEVER_SECONDS)
+        self._engine = Engine(self._store, compiled_agents, limits, _NEVER_SECONDS)
         self._routes = routes
         self.select(agents[0].name, key)
 
     async def __aenter__(self) -> Self:
-        for kit in self._engine.kits.values():
-            await kit.connect(self._connections)
-        replace_tools(list(self._engine.kits.values()), self._stand_ins, all_known=True)
+        for compiled in self._engine.agents.values():
+            await compiled.connect(self._connections)
+        replace_tools(list(self._engine.agents.values()), self._stand_ins, all_known=True)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -100,10 +103,12 @@ class Harness:
 
     def select(self, agent: str, key: str) -> State:
         """Bring another instance into view."""
-        if (kit := self._engine.kits.get(agent)) is None:
-            raise WakeloopError(f"There is no agent {agent!r}. {suggest(agent, self._engine.kits)}")
+        if (compiled := self._engine.agents.get(agent)) is None:
+            raise WakeloopError(
+                f"There is no agent {agent!r}. {suggest(agent, self._engine.agents)}"
+            )
         self._address = Address(agent, key)
-        self._blank = Instance(agent, key, "", now=self._now, definition=kit.definition())
+        self._blank = Instance(agent, key, "", now=self._now, definition=compiled.definition())
         return self.state
 
     async def log(self) -> list[dict[str, Any]]:

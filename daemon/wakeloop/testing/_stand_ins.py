@@ -5,12 +5,12 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._agent.agent import Agent
+from .._agent.compiled import CompiledAgent
 from .._app.app import App
 from .._app.loader import load_for_tests
 from .._config import providing
 from .._core.errors import SetupError, suggest
-from .._engine.agent import Agent
-from .._engine.kit import Kit
 from ..models import Model
 from ..tools import Tool
 from ._scripted import Scripted
@@ -36,20 +36,22 @@ def with_model(agents: Sequence[Agent], model: str | Model) -> list[Agent]:
     return list(map(copied, agents))
 
 
-def replace_tools(kits: Sequence[Kit], stand_ins: Mapping[str, Any], *, all_known: bool) -> None:
+def replace_tools(
+    compiled_agents: Sequence[CompiledAgent], stand_ins: Mapping[str, Any], *, all_known: bool
+) -> None:
     """The model is offered the same tools, and its arguments are checked as before.
 
     A toolset's tools are not known until it is connected.
     """
-    known = {name: tool for kit in kits for name, tool in kit.tools.items()}
+    known = {name: tool for compiled in compiled_agents for name, tool in compiled.tools.items()}
     for name in stand_ins:
         if all_known and name not in known:
             raise SetupError(f"There is no tool {name!r} to stand in for. {suggest(name, known)}")
         if name in known and known[name].spec.agent:
             raise SetupError(f"{name!r} is a sub-agent. Script its model, or replace its tools.")
-    for kit in kits:
-        for name in stand_ins.keys() & kit.tools.keys():
-            kit.tools[name] = _in_place_of(kit.tools[name], stand_ins[name])
+    for compiled in compiled_agents:
+        for name in stand_ins.keys() & compiled.tools.keys():
+            compiled.tools[name] = _in_place_of(compiled.tools[name], stand_ins[name])
 
 
 def _in_place_of(real: Tool, stand_in: Any) -> Tool:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from ..._core import records as r
 from ..._core.instance import Instance
 from ..._core.messages import ToolCall
-from ..._engine.observer import Observer
+from ..._engine.diagnostics import Observer
 from .metrics import Metrics
 from .tracing import Tracing
 

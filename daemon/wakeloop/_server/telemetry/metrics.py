@@ -11,7 +11,7 @@ from ..._core.errors import StoreError
 from ..._core.instance import Instance
 from ..._core.messages import ToolCall
 from ..._core.state import Status
-from ..._engine.engine import Engine
+from ..._engine.scheduler import Engine
 from .tallies import Counter, Histogram, Timing
 
 _QUICK = (0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
@@ -87,7 +87,7 @@ class Metrics:
     async def _ask_the_store(self, engine: Engine) -> None:
         store = engine.store
         self._dead.set(await store.count_dead_letters())
-        for agent in list(engine.kits):
+        for agent in list(engine.agents):
             count, oldest = await store.backlog(agent)
             self._backlog.labels(agent).set(count)
             self._backlog_age.labels(agent).set(max(0, store.now() - oldest) / 1000 if count else 0)

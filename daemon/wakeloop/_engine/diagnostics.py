@@ -1,14 +1,34 @@
-"""Name the hook or tool that blocks the event loop, while it does."""
+"""What the engine tells metrics and tracing. This one listens to nothing."""
 
 import logging
 import sys
 import threading
 import time
+from contextlib import AbstractContextManager, nullcontext
 from types import FrameType
 
 import anyio
 
+from .._core import records as r
+from .._core.instance import Instance
+from .._core.messages import ToolCall
 from .._usercode import culprit
+
+
+class Observer:
+    def woke(self, i: Instance, waited_ms: int) -> None:
+        """An input from outside is about to be applied."""
+
+    def hook_ran(self, i: Instance, name: str, seconds: float) -> None: ...
+
+    def work(
+        self, i: Instance, call: ToolCall | None, records: list[r.Record]
+    ) -> AbstractContextManager[object]:
+        """Around a tool call, or a model call. By the end, `records` holds what came of it."""
+        return nullcontext()
+
+    def committed(self, i: Instance, commit: r.Commit) -> None: ...
+
 
 log = logging.getLogger("wakeloop")
 

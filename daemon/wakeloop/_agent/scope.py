@@ -21,7 +21,7 @@ from .._store.base import WINDOW_MS, Store, Window
 from .._tasks import backoff
 from ..models import Model, ModelRequest, ModelStream
 from ..models._names import resolve
-from .kit import Kit
+from .compiled import CompiledAgent
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class Scope(msgspec.Struct):
     """The hook or tool that is running. Inside `with`, the functions below act for it."""
 
     name: str
-    kit: Kit
+    compiled: CompiledAgent
     store: Store
     instance: Instance
     uncommitted: Usage
@@ -112,7 +112,7 @@ async def complete(
     if isinstance(model, Model) or (model and not scope):
         answerer = resolve(model)
     elif scope:
-        answerer = scope.kit.model(model or scope.instance.model)
+        answerer = scope.compiled.model(model or scope.instance.model)
     else:
         raise SetupError("Outside a hook or a tool, complete() needs model=.")
 
@@ -132,7 +132,7 @@ async def _ask(model: Model, system: str, messages: list[Message], scope: Scope 
     if scope and scope.recorded:
         return scope.recorded.completion(scope.name, scope.noted)
     room = None
-    timeout = scope.kit.limits.model_silence_seconds if scope else 120
+    timeout = scope.compiled.limits.model_silence_seconds if scope else 120
     for attempt in count():
         request = ModelRequest(system=system, messages=messages, max_tokens=room, timeout=timeout)
         stream, text = ModelStream(), None

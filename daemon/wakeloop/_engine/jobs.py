@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import msgspec
 
+from .._agent.compiled import CompiledAgent
 from .._core import notices
 from .._core import records as r
 from .._core.instance import Address, Instance
 from .._core.messages import ToolCall
 from .._core.state import Failure
 from .._core.usage import NO_USAGE, Usage
-from .kit import Kit
-from .model_calls import ModelCall
-from .sends import next_sends
-from .tool_calls import run_tool
+from .model_call import ModelCall
+from .outbox import next_sends
+from .tool_call import run_tool
 
 if TYPE_CHECKING:
-    from .engine import Engine
+    from .scheduler import Engine
 
 Run = Callable[[], Awaitable[list[r.Record]]]
 
@@ -42,12 +42,12 @@ class Work:
 
     def __init__(
         self,
-        kit: Kit,
+        compiled: CompiledAgent,
         engine: Engine,
         hand_in: Callable[[list[r.Record], bool], Awaitable[None]],
         ring: Callable[[], None],
     ) -> None:
-        self.kit, self._engine = kit, engine
+        self.compiled, self._engine = compiled, engine
         self._hand_in, self._ring = hand_in, ring
         self._jobs: dict[Hashable, _Job] = {}  # a job stays until the log has closed its work
         self._tasks: set[Any] = set()
@@ -89,17 +89,17 @@ class Work:
                 self._call_tool(i, call)
 
     def _call_model(self, i: Instance) -> None:
-        self._model_call = ModelCall(self.kit, self._engine.store, self._engine.throttles, i)
+        self._model_call = ModelCall(self.compiled, self._engine.store, self._engine.throttles, i)
         run = partial(self._observed, self._model_call.run, i, None)
         self._start(i.model_call, run, repeatable=True)
 
     def _call_tool(self, i: Instance, call: ToolCall) -> None:
-        run = partial(run_tool, self.kit, self._engine.journal, i, call)
+        run = partial(run_tool, self.compiled, self._engine.journal, i, call)
         repeatable = self._is_idempotent(call)
         self._start((call.id, call.since), partial(self._observed, run, i, call), repeatable)
 
     def _is_idempotent(self, call: ToolCall) -> bool:
-        return call.name in self.kit.tools and self.kit.tools[call.name].idempotent
+        return call.name in self.compiled.tools and self.compiled.tools[call.name].idempotent
 
     async def _observed(self, run: Run, i: Instance, call: ToolCall | None) -> list[r.Record]:
         records: list[r.Record] = []

@@ -70,7 +70,7 @@ def _cause(text: str) -> str:
     return mask(text)[:_CAUSE_CHARS]
 
 
-class Ledger:
+class DeliveryLog:
     def __init__(self, store: "RedisStore") -> None:
         self._now, self._deliveries = store.now, store.deliveries
         self._batch = Batch(1)

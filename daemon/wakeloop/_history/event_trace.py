@@ -1,4 +1,4 @@
-"""What became of an event, in words: the ledger says where it went, and its instance the rest."""
+"""What became of an event: whether it arrived, where it went, and what it is waiting for."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -11,8 +11,8 @@ from .._core import records as r
 from .._core.instance import Address, Instance
 from .._core.state import moment
 from .._core.values import encode
-from .._engine.backlog import inbox_is_full
-from .._ingest.ledger import Ledger, Note
+from .._engine.queue import inbox_is_full
+from .._ingest.delivery_log import DeliveryLog, Note
 from .._store.base import Entry
 from .._store.journal import Journal
 from .._store.mailbox import event_id
@@ -53,9 +53,9 @@ class Search:
         self._journal, self._viewer, self._limits = journal, viewer, limits
 
     async def run(
-        self, ledger: Ledger, sources: Iterable[str], also_in: Address | None
+        self, delivery_log: DeliveryLog, sources: Iterable[str], also_in: Address | None
     ) -> Whereabouts:
-        notes = await ledger.find(self._id, sources)
+        notes = await delivery_log.find(self._id, sources)
         notes = [note for note in notes if self._source in (None, note.source)]
         # A sender that tries again and again is told the same each time. The last stands for all.
         latest = {(n.source, n.outcome, *n.reasons): n for n in notes if n.outcome != "stored"}
@@ -71,7 +71,7 @@ class Search:
             findings.append(found)
 
         if not findings:
-            return Whereabouts(self._id, _unknown(await ledger.since(), also_in), [])
+            return Whereabouts(self._id, _unknown(await delivery_log.since(), also_in), [])
         findings.sort(key=lambda finding: finding.time)
         return Whereabouts(self._id, _summary(findings, notes), findings)
 

@@ -9,6 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from .. import _usercode as usercode
+from .._agent.compiled import CompiledAgent
+from .._agent.patches import check_patch
+from .._agent.scope import Scope
 from .._config import mask
 from .._core import records as r
 from .._core.errors import suggest
@@ -22,16 +25,15 @@ from .._core.values import encode
 from .._store.journal import Journal
 from .._tasks import in_thread
 from ..tools import Deferred, Tool, ToolContext, ToolError
-from .kit import Kit
-from .patches import check_patch
-from .scope import Scope
 
 log = logging.getLogger("wakeloop")
 
 
-async def run_tool(kit: Kit, journal: Journal, i: Instance, call: ToolCall) -> list[r.Record]:
+async def run_tool(
+    compiled: CompiledAgent, journal: Journal, i: Instance, call: ToolCall
+) -> list[r.Record]:
     name = f"tool:{call.name}"
-    scope = Scope(name, kit, journal.store, i, NO_USAGE)
+    scope = Scope(name, compiled, journal.store, i, NO_USAGE)
     patches: list[r.Patched] = []
 
     def context() -> ToolContext:
@@ -39,13 +41,13 @@ async def run_tool(kit: Kit, journal: Journal, i: Instance, call: ToolCall) -> l
             i.view(),
             call.id,
             events=partial(_past_events, journal, i),
-            patch=lambda patch: patches.append(check_patch(patch, name, kit, i)),
+            patch=lambda patch: patches.append(check_patch(patch, name, compiled, i)),
         )
 
-    limit = kit.limits.tool_result_characters
+    limit = compiled.limits.tool_result_characters
     try:
         with scope:
-            returned = await _invoke(kit, i, call, context)
+            returned = await _invoke(compiled, i, call, context)
     except ToolError as error:
         message = result_of(call, as_result(str(error) or "It failed.", limit), is_error=True)
         return [r.ToolAnswered(call.since, message), *scope.noted]
@@ -66,11 +68,13 @@ async def run_tool(kit: Kit, journal: Journal, i: Instance, call: ToolCall) -> l
     return [r.ToolAnswered(call.since, message), *scope.noted, *patches]
 
 
-async def _invoke(kit: Kit, i: Instance, call: ToolCall, context: Callable[[], ToolContext]) -> Any:
-    if (tool := kit.tool_for(i, call)) is None:
+async def _invoke(
+    compiled: CompiledAgent, i: Instance, call: ToolCall, context: Callable[[], ToolContext]
+) -> Any:
+    if (tool := compiled.tool_for(i, call)) is None:
         others = [spec.name for spec in i.tools if spec.name != call.name]
         raise ToolError(f"Unknown tool {call.name!r}. {suggest(call.name, others)}")
-    timeout = tool.timeout or kit.limits.tool_seconds
+    timeout = tool.timeout or compiled.limits.tool_seconds
     try:
         bound = tool._bind(call.args, context() if tool._context else None)
     except Exception as error:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import anyio
 
+from .._agent.compiled import CompiledAgent
 from .._config import Limits, env
 from .._core import records as r
 from .._core.errors import StoreError
@@ -18,11 +19,9 @@ from .._store.base import Lease, Store
 from .._store.journal import Journal
 from .._store.mailbox import Mailbox
 from .._tasks import Background, Bell, backoff
-from .kit import Kit
-from .observer import Observer
+from .diagnostics import Observer, watch_for_stalls
+from .outbox import NOTIFY_SECRET, Courier, new_signing_secret
 from .removal import keep_sweeping
-from .sends import NOTIFY_SECRET, Courier, new_signing_secret
-from .stalls import watch_for_stalls
 from .throttle import Throttles
 from .turnstile import Turnstile
 from .worker import Worker
@@ -49,7 +48,7 @@ class Engine:
     def __init__(
         self,
         store: Store,
-        kits: Sequence[Kit],
+        compiled_agents: Sequence[CompiledAgent],
         limits: Limits,
         lease_seconds: float = DEFAULT_LEASE_SECONDS,
         only: Address | None = None,
@@ -66,13 +65,13 @@ class Engine:
         self.observer = Observer()
         self.dock = anyio.Semaphore(1)  # see `trial`
         self.outlived: set[Address] = set()  # leases that this daemon lost without dying
-        self._take(kits)
+        self._take(compiled_agents)
         self.lease_seconds = lease_seconds
         self.crowded = self.draining = self.closed = False
         self._lease_ms = int(lease_seconds * 1000)
         self._only = only and {only}
         self._slots: dict[Address, _Slot] = {}
-        self._due: dict[str, int | None] = dict.fromkeys(self.kits, 0)
+        self._due: dict[str, int | None] = dict.fromkeys(self.agents, 0)
         self._bell = Bell()
         self._watchers: dict[Address | None, set[Bell]] = {}
         self._complained_at = -float(_QUIET_SECONDS)
@@ -123,24 +122,26 @@ class Engine:
                 worker.hint()
         elif slot := self._slots.get(address):
             slot.worker.hint()
-        elif address.agent in self.kits:
+        elif address.agent in self.agents:
             self._expect(address.agent, 0)
 
-    def replace_kits(self, kits: Sequence[Kit]) -> None:
+    def replace_agents(self, compiled_agents: Sequence[CompiledAgent]) -> None:
         """Run these from now on. An agent that is gone is not claimed again."""
-        self._take(kits)
+        self._take(compiled_agents)
         self.hint(None)
 
-    def _take(self, kits: Sequence[Kit]) -> None:
-        self.kits = {kit.agent.name: kit for kit in kits}
-        self.mailbox.max_instances = {kit.agent.name: kit.agent.max_instances for kit in kits}
+    def _take(self, compiled_agents: Sequence[CompiledAgent]) -> None:
+        self.agents = {compiled.agent.name: compiled for compiled in compiled_agents}
+        self.mailbox.max_instances = {
+            compiled.agent.name: compiled.agent.max_instances for compiled in compiled_agents
+        }
 
     def poll(self) -> None:
         """Have the next `dispatch` ask the store about every agent."""
-        self._due = dict.fromkeys(self.kits, 0)
+        self._due = dict.fromkeys(self.agents, 0)
 
     def _expect(self, agent: str, due: int | None) -> None:
-        if due is not None and agent in self.kits:
+        if due is not None and agent in self.agents:
             known = self._due[agent]
             self._due[agent] = due if known is None else min(due, known)
             self._bell.ring()
@@ -168,7 +169,7 @@ class Engine:
             return False
         crowded = False
         for agent, due in sorted(self._due.items(), key=lambda item: item[1] or 0):
-            if due is None or due > self.store.now() or agent not in self.kits:
+            if due is None or due > self.store.now() or agent not in self.agents:
                 continue
             self._due[agent] = None
             keys = [a.key for a in self._only if a.agent == agent] if self._only else [""]
@@ -180,11 +181,11 @@ class Engine:
     async def _claim(self, agent: str, key: str) -> bool:
         """Says whether instances that are due had to be left for want of room."""
         room, asked_at = max(0, self.limits.active_instances - len(self._slots)), time.monotonic()
-        kit = self.kits[agent]
-        claims = await self.store.claim(agent, room, self._lease_ms, key, kit.version)
+        compiled = self.agents[agent]
+        claims = await self.store.claim(agent, room, self._lease_ms, key, compiled.version)
         for lease in claims.leases:
-            self._start(lease, kit, asked_at)
-        if claims.next_due is None or agent not in self.kits:
+            self._start(lease, compiled, asked_at)
+        if claims.next_due is None or agent not in self.agents:
             return False
         known = self._due[agent]  # a hint may have come meanwhile
         self._due[agent] = claims.next_due if known is None else min(known, claims.next_due)
@@ -195,8 +196,8 @@ class Engine:
         if self._only:
             self._only.update(Address(child.agent, child.key) for child in i.children.values())
 
-    def _start(self, lease: Lease, kit: Kit, asked_at: float) -> None:
-        worker = Worker(self, kit, lease)
+    def _start(self, lease: Lease, compiled: CompiledAgent, asked_at: float) -> None:
+        worker = Worker(self, compiled, lease)
         task = Background(partial(self._employ, worker, self._slots.get(lease.address)))
         self._slots[lease.address] = _Slot(worker, task, asked_at + self.lease_seconds)
 
@@ -286,7 +287,7 @@ class Engine:
             for bell in (*self._watchers.get(address, ()), *self._watchers.get(None, ())):
                 bell.ring()
 
-    def committed(self, kit: Kit, i: Instance, commit: r.Commit) -> None:
+    def committed(self, compiled: CompiledAgent, i: Instance, commit: r.Commit) -> None:
         if i.children:
             self.adopt(i)
         self.observer.committed(i, commit)
@@ -303,9 +304,11 @@ class Engine:
         first = commit.records[0]
         if isinstance(first, r.EventReceived) and first.fills_inbox and not i.timers:
             unheeded = not any(isinstance(record, r.Patched) for record in commit.records)
-            delivers = any(hook.name == "deliver" for hook in kit.agent.hooks)  # in its own time
+            delivers = any(
+                hook.name == "deliver" for hook in compiled.agent.hooks
+            )  # in its own time
             if unheeded and i.status == "idle" and not delivers:
-                kit.warn_once("inbox", UNDRAINED_INBOX)
+                compiled.warn_once("inbox", UNDRAINED_INBOX)
 
 
 UNDRAINED_INBOX = (

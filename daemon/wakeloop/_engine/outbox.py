@@ -4,17 +4,20 @@ import base64
 import hmac
 import secrets
 import time
+from collections.abc import Iterator
 from io import BytesIO
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from .._config import mask, unmask
+from .._agent.compiled import CompiledAgent
+from .._config import mask, secrets_in, unmask
 from .._core import records as r
-from .._core.draft import commit_of
+from .._core.draft import Draft, commit_of
 from .._core.errors import SetupError, WakeloopError
 from .._core.events import Event
 from .._core.instance import Address, Instance
-from .._core.values import encode
+from .._core.state import moment, spelled_out
+from .._core.values import encode, thaw
 from .._store.mailbox import Mailbox
 from .._tasks import PerLoop, backoff
 from ..models._provider import retry_after
@@ -113,3 +116,34 @@ class Courier:
             raise _Undelivered(f"The request failed: {type(error).__name__}: {error}") from None
         if status >= 300:
             raise _Undelivered(f"The receiver answered {status}.", final=status == 410, wait=wait)
+
+
+def notifications(draft: Draft, compiled: CompiledAgent) -> Iterator[r.Outgoing]:
+    i = draft.instance
+    if i.setup.notify is None and compiled.agent.notify:
+        url, secrets = mask(compiled.agent.notify), secrets_in(compiled.agent.notify)
+    elif i.setup.notify:
+        url, secrets = i.setup.notify, i.setup.secrets
+    else:
+        return
+    for kind, details in _news(draft):
+        data = {"agent": i.agent, "key": i.key, "seq": i.seq + 1, "status": i.status, **details}
+        id = draft.new_id()
+        event = Event(kind, id=id, source=i.agent, key=i.key, time=moment(i.now), data=thaw(data))
+        yield r.Outgoing(event, id=id, url=url, secrets=secrets)
+
+
+def _news(draft: Draft) -> Iterator[tuple[str, dict[str, Any]]]:
+    i = draft.instance
+    for call in i.calls:
+        if call.state == "held" and call.since > i.seq:
+            yield "call.held", {"call": spelled_out(call)}
+    for record in draft.records:
+        if isinstance(record, r.Rested):
+            yield "run.ended", {**spelled_out(record), "usage": spelled_out(i.run_usage)}
+        elif isinstance(record, r.Failed):
+            error = record.error  # the traceback stays at home
+            yield (
+                "instance.failed",
+                {"kind": error.kind, "reason": error.message, "hook": error.hook},
+            )

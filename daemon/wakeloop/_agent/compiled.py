@@ -27,16 +27,18 @@ NO_SETUP = Setup()
 _UNDECLARED = "object:"
 
 
-class Kit:
-    """Made by `family.make_kits`. `family` has every kit of the app, by name."""
+class CompiledAgent:
+    """Made by `compile_agents`. `family` has every agent of the app, by name."""
 
-    def __init__(self, agent: Agent, family: dict[str, "Kit"], terms: "Terms") -> None:
+    def __init__(
+        self, agent: Agent, family: dict[str, "CompiledAgent"], settings: "AppSettings"
+    ) -> None:
         self.agent = agent
         self.family = family
-        self.limits = terms.limits
-        self.private = terms.private
-        self.peers = family if terms.closed else None
-        self.version = ".".join(f"{number:020}" for number in terms.version)  # sorts as text
+        self.limits = settings.limits
+        self.private = settings.private
+        self.peers = family if settings.closed else None
+        self.version = ".".join(f"{number:020}" for number in settings.version)  # sorts as text
         self.retain_ms = int(agent.retain.total_seconds() * 1000) if agent.retain else None
         self.inheritable: list[Hook] = []  # from any agent that has this one as a sub-agent
         self.has_blocked = False  # one of its hooks has kept the event loop for long
@@ -45,8 +47,10 @@ class Kit:
         offered = [*agent.tools, *(_tool_for(child, self.limits) for child in agent.agents)]
         self._offered = tuple(tool.spec for tool in offered)
         of_hooks = [tool for hook in agent.hooks for tool in hook.tools]
-        self.tools = {tool.name: tool for tool in (self._finish, *terms.tools, *of_hooks, *offered)}
-        others = [*([terms.model] if isinstance(terms.model, Model) else []), *agent.models]
+        self.tools = {
+            tool.name: tool for tool in (self._finish, *settings.tools, *of_hooks, *offered)
+        }
+        others = [*([settings.model] if isinstance(settings.model, Model) else []), *agent.models]
         self._models = {each.name: each for each in others}
         self._models |= {agent._model_name: agent.model} if agent.model else {}
         self._plain_definition: Defined | None = None
@@ -167,10 +171,10 @@ class Kit:
             log.warning("Agent %r: %s", self.agent.name, message)
 
 
-class Terms(NamedTuple):
-    """What all the kits of an app share.
+class AppSettings(NamedTuple):
+    """What all the agents of an app share.
 
-    `model` is the default. Only kits that no other process shares are `private`, and may take
+    `model` is the default. Only agents that no other process shares are `private`, and may take
     tools that were not declared. A `closed` app knows every agent that a hook may send to.
     """
 
@@ -183,7 +187,7 @@ class Terms(NamedTuple):
 
 
 def _tool_for(child: Agent, limits: Limits) -> Tool:
-    """A sub-agent as a tool. The function runs only for a call that `kin.spawn` turned down."""
+    """A sub-agent as a tool. The function runs only for a call that started no child."""
 
     async def refuse(
         task: Annotated[str, "What to do. It sees nothing of this conversation."],
@@ -196,3 +200,44 @@ def _tool_for(child: Agent, limits: Limits) -> Tool:
     tool = Tool(refuse, name=child.name, description=description, idempotent=True)
     tool.spec = replace(tool.spec, agent=child.name)
     return tool
+
+
+def compile_agents(agents: Sequence[Agent], settings: AppSettings) -> list[CompiledAgent]:
+    """Each agent and then each of their sub-agents, ready to run."""
+    family: dict[str, CompiledAgent] = {}
+    defined: dict[str, Agent] = {}
+    queue: list[tuple[Agent, CompiledAgent | None]] = [(agent, None) for agent in agents]
+    for agent, parent in queue:
+        if defined.setdefault(agent.name, agent) is not agent:
+            refuse_repeats("agents", [agent.name] * 2)
+        if agent.name not in family:
+            family[agent.name] = CompiledAgent(
+                _with_a_model(agent, settings, parent), family, settings
+            )
+        compiled = family[agent.name]
+        if parent:
+            passed = [h for h in (*parent.inheritable, *parent.agent.hooks) if h.inherit]
+            compiled.retain_ms = compiled.retain_ms or (
+                None if agent in agents else parent.retain_ms
+            )
+            compiled.inheritable = list(dict.fromkeys([*compiled.inheritable, *passed]))
+            compiled.tools = {
+                tool.name: tool for hook in passed for tool in hook.tools
+            } | compiled.tools
+        queue += [(child, compiled) for child in agent.agents]
+    return list(family.values())
+
+
+def _with_a_model(agent: Agent, settings: AppSettings, parent: CompiledAgent | None) -> Agent:
+    if agent.model is not None:
+        return agent
+    if not (default := settings.model or (parent and parent.agent.model)):
+        raise SetupError(
+            f"The agent {agent.name!r} has no model. Pass model= to it, or to its App."
+        )
+    return agent._with_model(default)
+
+
+def require_no_problems(compiled_agents: Sequence[CompiledAgent]) -> None:
+    if problems := [problem for compiled in compiled_agents for problem in compiled.problems()]:
+        raise SetupError("\n".join(problems))

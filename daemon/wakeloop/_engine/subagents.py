@@ -7,41 +7,19 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from .._agent.compiled import CompiledAgent
 from .._core import records as r
 from .._core.draft import Draft
-from .._core.events import INBOX, random_id
+from .._core.events import random_id
 from .._core.instance import Address, Instance
 from .._core.messages import Message, ToolCall, result_of
 from .._core.state import Relative
 from .._core.values import as_text
 from .._store.journal import Journal
-from .kit import Kit
-from .tool_calls import as_result
+from .tool_call import as_result
 
 
-def spawn(draft: Draft, kit: Kit, call_id: str) -> None:
-    """If the call that has just started is a sound one to a sub-agent, hand it to a new child."""
-    i = draft.instance
-    call = next(each for each in i.running if each.id == call_id)
-    tool, task = kit.tool_for(i, call), call.args.get("task")
-    lineage = (*(i.parent.lineage if i.parent else ()), i.agent)
-    if not (tool and tool.spec.agent) or len(lineage) > kit.limits.subagent_depth:
-        return
-    if not (isinstance(task, str) and task.strip()) or len(call.args) > 1:
-        return
-
-    id = draft.new_id()
-    room = max(0, kit.limits.key_bytes - len(id) - 1)
-    key = f"{i.key.encode()[:room].decode(errors='ignore')}/{id}"
-    names = {hook.name for hook in kit.passed_down(lineage)} - {INBOX}
-    parent = r.Parent(*i.address, i.incarnation, replace(call, args={}), lineage)
-    ext = {name: value for name, value in i.ext.items() if name in names}
-    first = r.MessageReceived(Message("user", content=task), id, ext, parent, i.trace)
-    draft.add(r.Spawned(call.id, tool.spec.agent, key))
-    draft.add(r.Posted((r.Outgoing(input=first, id=id, agent=tool.spec.agent, key=key),)))
-
-
-def tell_family(draft: Draft, kit: Kit) -> Iterator[r.Outgoing]:
+def tell_family(draft: Draft, compiled: CompiledAgent) -> Iterator[r.Outgoing]:
     """What this commit means for the instance's children and its parent."""
     i = draft.instance
     if i.children:
@@ -49,7 +27,7 @@ def tell_family(draft: Draft, kit: Kit) -> Iterator[r.Outgoing]:
         done = {answer.message.tool_call_id for answer in answers}
         for call_id in sorted(i.children.keys() - i.active_children.keys() - done):
             yield _stop(i.children[call_id], "its parent cancelled the call", draft.new_id())
-    if i.parent and i.owes_parent and (answer := _answer(draft, kit, i.parent.call)):
+    if i.parent and i.owes_parent and (answer := _answer(draft, compiled, i.parent.call)):
         yield _to_parent(i, i.parent, answer, draft.new_id())
     elif i.parent and not i.in_run and i.usage.tokens > i.reported.tokens:
         yield _to_parent(i, i.parent, None, draft.new_id())
@@ -82,15 +60,15 @@ def _to_parent(i: Instance, parent: r.Parent, message: Message | None, id: str) 
     )
 
 
-def _answer(draft: Draft, kit: Kit, call: ToolCall) -> Message | None:
-    i, limit = draft.instance, kit.limits.tool_result_characters
+def _answer(draft: Draft, compiled: CompiledAgent, call: ToolCall) -> Message | None:
+    i, limit = draft.instance, compiled.limits.tool_result_characters
     for record in draft.records:
         match record:
             case r.Failed(error=error):
                 return result_of(call, f"The sub-agent failed: {error}", is_error=True)
             case r.Rested(outcome="stopped", reason=reason):
                 return result_of(call, f"The sub-agent was stopped: {reason}", is_error=True)
-            case r.Rested(outcome="answered", reason=None) if kit.is_task(i.setup):
+            case r.Rested(outcome="answered", reason=None) if compiled.is_task(i.setup):
                 return None  # it has asked its user something, and has yet to finish
             case r.Rested(result=result):
                 text = result.text if result.data is None else as_text(result.data)

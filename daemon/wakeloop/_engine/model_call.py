@@ -1,48 +1,51 @@
 """One attempt at a model call, and the record that it leaves."""
 
+import asyncio
 import math
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from .. import _usercode as usercode
+from .._agent.compiled import CompiledAgent
 from .._config import mask
 from .._core import records as r
-from .._core.errors import ModelError, SetupError
+from .._core.errors import ModelError, SetupError, StoreError
 from .._core.instance import Instance
 from .._core.messages import is_blank, result_of
 from .._core.state import Failure
 from .._core.transcript import with_sound_ids
 from .._core.usage import NO_USAGE
-from .._core.values import clean
+from .._core.values import clean, encode
 from .._store.base import Store
 from .._tasks import backoff
 from ..models import Model, ModelReply, ModelRequest, ModelStream
-from .kit import Kit
 from .throttle import Throttle, Throttles
-from .tokens import Tokens
 
 MAX_CUTOFFS = 2
 
 
 class ModelCall:
-    def __init__(self, kit: Kit, store: Store, throttles: Throttles, instance: Instance) -> None:
-        self._kit, self._store, self._instance = kit, store, instance
+    def __init__(
+        self, compiled: CompiledAgent, store: Store, throttles: Throttles, instance: Instance
+    ) -> None:
+        self._compiled, self._store, self._instance = compiled, store, instance
         self._throttles = throttles
         self._tokens = Tokens(store, instance)
         self.stream = ModelStream(self._tokens.hear)
 
     async def run(self) -> list[r.Record]:
-        i, kit = self._instance, self._kit
+        i, compiled = self._instance, self._compiled
         request = ModelRequest(
             system=i.full_system,
             messages=i.messages,
             tools=i.tools,
             max_tokens=i.attempts.max_tokens,
-            timeout=kit.limits.model_silence_seconds,
+            timeout=compiled.limits.model_silence_seconds,
         )
 
         try:
-            model = kit.model(i.model)
+            model = compiled.model(i.model)
         except SetupError as error:
             return [self._failed(usercode.Raised(error))]
         throttle = self._throttles.of(model)
@@ -99,7 +102,7 @@ class ModelCall:
             return r.ModelErred(i.model_call, usage, failure)
 
         failure = Failure(kind=error.kind, message=clean(mask(str(error))))
-        exhausted = i.attempts.retries >= self._kit.limits.model_retries
+        exhausted = i.attempts.retries >= self._compiled.limits.model_retries
         if error.max_tokens:
             exhausted, wait = exhausted or i.attempts.cutoffs >= MAX_CUTOFFS, 0.0
         else:
@@ -108,3 +111,24 @@ class ModelCall:
             return r.ModelErred(i.model_call, usage, failure)
         until = self._store.now() + math.ceil(wait * 1000) + 1 if wait else 0
         return r.Retrying(i.model_call, usage, failure, until, error.max_tokens)
+
+
+class Tokens:
+    def __init__(self, store: Store, instance: Instance) -> None:
+        self.sender: asyncio.Task[None] | None = None
+        self._store, self._instance = store, instance
+        self._unsent: list[str] = []
+
+    def hear(self, text: str) -> None:
+        self._unsent.append(text)
+        if self.sender is None or self.sender.done():
+            self.sender = asyncio.create_task(self._send())
+
+    async def _send(self) -> None:
+        """Whatever arrives during one round trip goes out in the next."""
+        i = self._instance
+        while self._unsent:
+            text, self._unsent = "".join(self._unsent), []
+            delta = {"agent": i.agent, "key": i.key, "since": i.model_call, "text": text}
+            with suppress(StoreError):
+                await self._store.publish_tokens(i.address, encode(delta))

@@ -18,7 +18,7 @@ from .._core.state import moment
 from .._core.values import as_json, clean
 from ..tools import Tool
 from ..tools._tool import check_tool_schema
-from .kit import Kit
+from .compiled import CompiledAgent
 
 T = TypeVar("T")
 _LONGEST_WAIT_SECONDS = 100 * 365 * 86400
@@ -28,10 +28,12 @@ class InvalidPatch(ValueError):
     pass
 
 
-def check_patch(value: object, name: str, kit: Kit, i: Instance, may_wait: bool = False) -> Patched:
+def check_patch(
+    value: object, name: str, compiled: CompiledAgent, i: Instance, may_wait: bool = False
+) -> Patched:
     """The patch with whole values, not yet trimmed to what it changes."""
     patch = _as_patch(value)
-    reader = _Reader(kit, i)
+    reader = _Reader(compiled, i)
     fields: dict[str, Any] = {}
     for field in Patch.__struct_fields__:
         if (given := getattr(patch, field)) is not None:
@@ -93,8 +95,8 @@ class _Reader:
     stop, restart = _flag("stop"), _flag("restart")
     interrupt, pause = _flag("interrupt"), _flag("pause")
 
-    def __init__(self, kit: Kit, instance: Instance) -> None:
-        self._kit, self._instance = kit, instance
+    def __init__(self, compiled: CompiledAgent, instance: Instance) -> None:
+        self._compiled, self._instance = compiled, instance
 
     def reason(self, value: object) -> dict[str, Any]:
         return {"reason": mask(_text(value))}
@@ -120,22 +122,22 @@ class _Reader:
         return {"timers": _by_name(value, _seconds)}
 
     def model(self, value: Any) -> dict[str, Any]:
-        return {"model": self._kit.name_of(value)}
+        return {"model": self._compiled.name_of(value)}
 
     def aliases(self, value: object) -> dict[str, Any]:
-        return {"aliases": _many(value, self._kit.limits.check_key)}
+        return {"aliases": _many(value, self._compiled.limits.check_key)}
 
     def tools(self, value: object) -> dict[str, Any]:
         return {"tools": tuple({spec.name: spec for spec in _many(value, self._spec)}.values())}
 
     def _spec(self, value: Any) -> ToolSpec:
-        known = self._kit.tools
+        known = self._compiled.tools
         if isinstance(value, Mapping):
             value = msgspec.convert(value, ToolSpec)
         elif callable(value) and not isinstance(value, Tool):
             value = next((t for t in known.values() if t.function is value), None) or Tool(value)
         if isinstance(value, Tool):
-            if self._kit.private:
+            if self._compiled.private:
                 known[value.name] = value
             value = value.spec
         name = value.name if isinstance(value, ToolSpec) else _text(value)
@@ -159,7 +161,7 @@ class _Reader:
         changes = {k: v for k, v in changes.items() if v is None or v is not old.ext.get(k)}
         fields["ext"] = changes = {name: as_json(item) for name, item in changes.items()}
 
-        limits, size = self._kit.limits, old.ext_size_with(changes)
+        limits, size = self._compiled.limits, old.ext_size_with(changes)
         if size > max(limits.ext_bytes, old.ext_size):
             raise ValueError(
                 f"it would hold {size} bytes ({limits.cite('ext_bytes')}). "
@@ -182,16 +184,16 @@ class _Reader:
         if isinstance(value, Deny | Hold):
             return type(value)(mask(_text(value.why)))
         call = _expect(value, ToolCall, "Deny(why), Hold(why) or a ToolCall")
-        if call.name not in self._kit.tools and not any(
+        if call.name not in self._compiled.tools and not any(
             call.name == each.name for each in self._instance.calls
         ):
             raise ValueError(
-                f"there is no tool {call.name!r}. {suggest(call.name, self._kit.tools)}"
+                f"there is no tool {call.name!r}. {suggest(call.name, self._compiled.tools)}"
             )
         return Rewrite(call.name, as_json(call.args))
 
     def emit(self, value: object) -> dict[str, Any]:
-        limits = self._kit.limits
+        limits = self._compiled.limits
         sends = _many(value, self._outgoing)
         if sends and self._instance.hops >= limits.emit_hops:
             raise ValueError(
@@ -201,7 +203,7 @@ class _Reader:
         return {"emit": sends}
 
     def _outgoing(self, value: object) -> Outgoing:
-        send, i, kit = _expect(value, Send, "a Send"), self._instance, self._kit
+        send, i, compiled = _expect(value, Send, "a Send"), self._instance, self._compiled
         event = as_event(send.event)
         event = replace(event, source=event.source or i.agent, time=event.time or moment(i.now))
         if send.url is not None:
@@ -209,10 +211,10 @@ class _Reader:
                 raise ValueError("a Send takes either an http(s) url, or an agent and a key")
             return Outgoing(event, url=mask(send.url), secrets=secrets_in(send.url))
         agent = _text(getattr(send.agent, "name", send.agent) or i.agent)
-        if kit.peers is not None and agent not in kit.peers:
-            raise ValueError(f"there is no agent {agent!r}. {suggest(agent, kit.peers)}")
+        if compiled.peers is not None and agent not in compiled.peers:
+            raise ValueError(f"there is no agent {agent!r}. {suggest(agent, compiled.peers)}")
         for alias in event.aliases:
-            kit.limits.check_key(alias)
+            compiled.limits.check_key(alias)
         return Outgoing(
-            event, agent=agent, key=kit.limits.check_key(send.key or event.key or i.key)
+            event, agent=agent, key=compiled.limits.check_key(send.key or event.key or i.key)
         )

@@ -6,15 +6,12 @@ import copy
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, get_args, overload
+from typing import Any, TypeAlias, get_args, overload
 
 from .._core.errors import SetupError, suggest
 from .._core.patch import Patch
 from .._core.state import Action, State
 from ..tools import Tool
-
-if TYPE_CHECKING:
-    from .agent import Agent
 
 Returned = Patch | Mapping[str, Any] | None
 HookFunction = Callable[[State], Returned | Awaitable[Returned]]
@@ -46,7 +43,7 @@ class Hook:
         optional: bool = False,
         tools: Sequence[ToolLike] = (),
         timeout: float | None = None,
-        check: Callable[[Agent], object] | None = None,
+        check: Callable[[Any], object] | None = None,
         inherit: bool = False,
         sends_to: Sequence[str] = (),
     ) -> None:

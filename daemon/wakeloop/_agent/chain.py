@@ -1,35 +1,46 @@
 """Run an agent's hooks and gates on a draft, and begin what comes next."""
 
+import inspect
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
+from .. import _usercode as usercode
 from .._core import records as r
 from .._core.controls import Controls
 from .._core.draft import Draft, Mark
 from .._core.errors import MaxTurnsError, ModelError, WakeloopError
+from .._core.events import INBOX
+from .._core.instance import Instance
 from .._core.messages import Message, ToolCall
 from .._core.state import Action, Failure, State
 from .._core.values import same
 from .._store.base import Store
-from .hook_calls import Failing, patch_of
+from .compiled import CompiledAgent
 from .hooks import Hook
-from .kin import spawn
-from .kit import Kit
-from .observer import Observer
 from .output import Unusable
+from .patches import InvalidPatch, check_patch
 from .scope import Recorded, Scope
 
 log = logging.getLogger("wakeloop")
 
+SLOW_HOOK_SECONDS = 0.1
 MAX_TOOL_PASSES = 3
 MAX_SWITCHES = 10
 MAX_OWN_RUNS = 100
 OUT_OF_TURNS = "max_turns was reached"
 
+HookRan = Callable[[Instance, str, float], None]
 MayAct = Callable[[Action], Awaitable[bool]]
+
+
+class Failing(Exception):
+    """The hooks of a change cannot go on."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
 
 
 def _over_limit(message: str) -> Failing:
@@ -48,15 +59,15 @@ class Chain:
 
     def __init__(
         self,
-        kit: Kit,
+        compiled: CompiledAgent,
         store: Store,
         draft: Draft,
-        observer: Observer,
+        hook_ran: HookRan | None = None,
         recorded: Recorded | None = None,
     ) -> None:
-        self._observer, self._recorded = observer, recorded
-        self._kit, self._store, self._draft = kit, store, draft
-        self._output = output = kit.agent._output
+        self._hook_ran, self._recorded = hook_ran, recorded
+        self._compiled, self._store, self._draft = compiled, store, draft
+        self._output = output = compiled.agent._output
         self._controls = Controls(draft, stops_on_error=bool(output and output.fallback))
         self._typed: r.Rested | None = None  # the ending, once its output has been checked
         self._screened: Sequence[ToolCall] = ()  # the calls as every tool gate saw them
@@ -74,7 +85,7 @@ class Chain:
         try:
             if changed:
                 self._check_ext()
-                for hook in self._kit.hooks(draft.instance, None):
+                for hook in self._compiled.hooks(draft.instance, None):
                     await self._fire(hook)
                 await self._screen_calls()
             self._resolve()
@@ -127,9 +138,9 @@ class Chain:
             verdict = await self._output.conclude(
                 controls.ending(),
                 error=_gave_out(controls),
-                expected=not self._kit.is_task(i.setup),
+                expected=not self._compiled.is_task(i.setup),
                 corrections=i.corrections,
-                timeout=self._kit.limits.hook_seconds,
+                timeout=self._compiled.limits.hook_seconds,
             )
         except Unusable as unusable:
             raise Failing(unusable.failure) from None
@@ -145,7 +156,7 @@ class Chain:
         return ending if vetoed or self._typed is None else self._typed
 
     def _out_of_turns(self) -> bool:
-        return self._draft.instance.turn >= self._kit.agent.max_turns
+        return self._draft.instance.turn >= self._compiled.agent.max_turns
 
     def _rest_if_done(self) -> None:
         """A rest gate that pauses does not undo the ending, or each resume would pause again."""
@@ -165,19 +176,19 @@ class Chain:
             for call in draft.instance.calls:
                 if call.state != "held":
                     draft.add(r.ToolStarted(call.id, call.name))
-                    spawn(draft, self._kit, call.id)
+                    _start_subagent(draft, self._compiled, call.id)
 
     async def _gate(self, action: Action) -> None:
         if action == "tool":
             return await self._screen_calls()
-        for gate in self._kit.hooks(self._draft.instance, action):
+        for gate in self._compiled.hooks(self._draft.instance, action):
             await self._fire(gate)
 
     async def _screen_calls(self) -> None:
         """Run the tool gates until all have seen each call in the form that it is left in."""
         if not self._draft.instance.calls:
             return
-        gates = self._kit.hooks(self._draft.instance, "tool")
+        gates = self._compiled.hooks(self._draft.instance, "tool")
         for _ in range(MAX_TOOL_PASSES):
             if not gates or self._all_in(self._screened):
                 return
@@ -208,7 +219,7 @@ class Chain:
             )
 
     def _check_ext(self) -> None:
-        i, limits = self._draft.instance, self._kit.limits
+        i, limits = self._draft.instance, self._compiled.limits
         if i.ext_size > limits.ext_bytes and i.undo and i.ext_size > i.undo.ext_size:
             raise _over_limit(
                 f"This change takes ext to {i.ext_size} bytes ({limits.cite('ext_bytes')}). "
@@ -216,9 +227,9 @@ class Chain:
             )
 
     async def _fire(self, hook: Hook) -> None:
-        draft, kit, began = self._draft, self._kit, time.perf_counter()
+        draft, compiled, began = self._draft, self._compiled, time.perf_counter()
         state = self._view_at_rest() if hook.before == "rest" else draft.view
-        scope = Scope(hook.name, kit, self._store, draft.instance, draft.usage, self._recorded)
+        scope = Scope(hook.name, compiled, self._store, draft.instance, draft.usage, self._recorded)
         try:
             try:
                 patch = await patch_of(hook, state, scope)
@@ -233,10 +244,64 @@ class Chain:
             log.warning("%s: passed over: %s", draft.instance.address, failed.failure)
             draft.add(r.HookErred(failed.failure))
         finally:
-            self._observer.hook_ran(draft.instance, hook.name, time.perf_counter() - began)
+            if self._hook_ran:
+                self._hook_ran(draft.instance, hook.name, time.perf_counter() - began)
 
     def _view_at_rest(self) -> State:
         ending = self._ending()
         return replace(
             self._draft.view, outcome=ending.outcome, result=ending.result, reason=ending.reason
         )
+
+
+def _failed(hook: Hook, how: str, traceback: str | None = None) -> Failing:
+    message = f"The hook {hook.name!r} {how}"
+    return Failing(Failure(kind="hook", message=message, hook=hook.name, traceback=traceback))
+
+
+async def patch_of(hook: Hook, state: State, scope: Scope) -> r.Patched | None:
+    compiled, who = scope.compiled, f"The hook {hook.name!r}"
+    timeout = hook.timeout or compiled.limits.hook_seconds
+    try:
+        with scope:
+            began = time.perf_counter()
+            returned = usercode.begin(hook.function, state, name=who)
+            took = time.perf_counter() - began
+            if took > SLOW_HOOK_SECONDS or took > timeout:
+                compiled.note_blocking(hook, took)
+            if returned is not None and inspect.isawaitable(returned):
+                returned = await usercode.finish(returned, timeout, who)
+            elif took > timeout:
+                raise usercode.TimedOut
+        if returned is None:
+            return None
+        return check_patch(returned, hook.name, compiled, scope.instance, hook.before == "model")
+    except usercode.TimedOut:
+        fix = "its timeout=" if hook.timeout else compiled.limits.cite("hook_seconds")
+        raise _failed(hook, f"timed out after {timeout:g} s ({fix}).") from None
+    except usercode.Raised as raised:
+        raise _failed(hook, f"raised {raised}", usercode.users_traceback(raised.error)) from None
+    except InvalidPatch as invalid:
+        raise _failed(hook, f"returned an invalid patch: {invalid}") from None
+
+
+def _start_subagent(draft: Draft, compiled: CompiledAgent, call_id: str) -> None:
+    """If the call that has just started is a sound one to a sub-agent, hand it to a new child."""
+    i = draft.instance
+    call = next(each for each in i.running if each.id == call_id)
+    tool, task = compiled.tool_for(i, call), call.args.get("task")
+    lineage = (*(i.parent.lineage if i.parent else ()), i.agent)
+    if not (tool and tool.spec.agent) or len(lineage) > compiled.limits.subagent_depth:
+        return
+    if not (isinstance(task, str) and task.strip()) or len(call.args) > 1:
+        return
+
+    id = draft.new_id()
+    room = max(0, compiled.limits.key_bytes - len(id) - 1)
+    key = f"{i.key.encode()[:room].decode(errors='ignore')}/{id}"
+    names = {hook.name for hook in compiled.passed_down(lineage)} - {INBOX}
+    parent = r.Parent(*i.address, i.incarnation, replace(call, args={}), lineage)
+    ext = {name: value for name, value in i.ext.items() if name in names}
+    first = r.MessageReceived(Message("user", content=task), id, ext, parent, i.trace)
+    draft.add(r.Spawned(call.id, tool.spec.agent, key))
+    draft.add(r.Posted((r.Outgoing(input=first, id=id, agent=tool.spec.agent, key=key),)))
