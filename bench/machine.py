@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from wakeloop._store.install import server_program
+from wakeloop._store.embedded.install import server_program
 
 from .valkey import TMPFS
 

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from redis.asyncio import Redis
 
-from wakeloop._store.install import server_program
+from wakeloop._store.embedded.install import server_program
 
 from .processes import HOST, free_port, server
 from .trial import Stage

@@ -11,7 +11,7 @@ from support.daemons import TOKEN, WAKELOOP, InProcess, Process
 from support.providers import Providers
 from support.redis_server import RedisServer
 from wakeloop._server.daemon import Settings, serving
-from wakeloop._store.embedded import Embedded
+from wakeloop._store.embedded.server import Embedded
 
 # No test, and no process that a test starts, may reach a real provider or a developer's daemon.
 for _name in list(os.environ):

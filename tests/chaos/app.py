@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 
 from wakeloop import Agent, App, Event, Patch, Route, Send, ToolContext, env, tool
-from wakeloop._store.link import scripts
+from wakeloop._store.redis.link import scripts
 from wakeloop.models import OpenAICompatible
 from wakeloop_sources import Webhook
 

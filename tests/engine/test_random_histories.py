@@ -211,9 +211,7 @@ class Histories(RuleBasedStateMachine):
         async def replace_the_engine():
             old = self.h._engine
             await old.close()
-            self.h._engine = new = Engine(
-                old.store, list(old.agents.values()), old.limits, 10**10
-            )
+            self.h._engine = new = Engine(old.store, list(old.agents.values()), old.limits, 10**10)
             new.journal.remember(await new.journal.load(self.h._address))
 
         self.do(replace_the_engine)

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from support import ROOT
 from support.fuzzing import fuzz, mutated, paths, pieced, put, unhurried
-from wakeloop._history import exporting, importing
-from wakeloop._history.reading import BadExport, Export
-from wakeloop._store.link import Link
+from wakeloop._store.export.reading import BadExport, Export
+from wakeloop._store.redis import exporting, importing
+from wakeloop._store.redis.link import Link
 
 
 def small_export():

@@ -6,7 +6,7 @@ from support import until
 from support.daemons import SECRET
 from support.proxy import Proxy
 from wakeloop import Agent, ApiError, App, Route
-from wakeloop._store import deliveries
+from wakeloop._store.redis import deliveries
 from wakeloop.testing import Scripted
 from wakeloop_hooks import deliver
 from wakeloop_sources import GitHub, Webhook

@@ -9,10 +9,10 @@ import pytest
 
 from support import scenario
 from wakeloop._config import Limits
-from wakeloop._history import exporting, importing
-from wakeloop._history.reading import Export
-from wakeloop._store.link import Link
-from wakeloop._store.redis_store import RedisStore
+from wakeloop._store.export.reading import Export
+from wakeloop._store.redis import exporting, importing
+from wakeloop._store.redis.link import Link
+from wakeloop._store.redis.store import RedisStore
 
 
 class Mover:

@@ -13,7 +13,7 @@ from support import ROOT
 from support.daemons import WAKELOOP
 from support.scenario import assert_work_goes_on, make_app, play
 from support.topologies import Cluster
-from wakeloop._store.embedded import Embedded
+from wakeloop._store.embedded.server import Embedded
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1.jsonl"
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from support import ROOT
-from wakeloop._history.reading import BadExport
+from wakeloop._store.export.reading import BadExport
 
 DATA = (ROOT / "tests" / "fixtures" / "format-1.jsonl").read_bytes()
 LINES = DATA.splitlines(keepends=True)

@@ -12,11 +12,11 @@ from wakeloop import Message, SetupError, StoreError
 from wakeloop._config import Limits
 from wakeloop._core import records
 from wakeloop._core.instance import Address
-from wakeloop._history import importing
 from wakeloop._store.base import REMEMBER_IDS_MS
 from wakeloop._store.journal import Journal
-from wakeloop._store.keys import Keys, shard_of
 from wakeloop._store.mailbox import Mailbox
+from wakeloop._store.redis import importing
+from wakeloop._store.redis.keys import Keys, shard_of
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1.jsonl"
 

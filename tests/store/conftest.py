@@ -4,7 +4,7 @@ from support.redis_server import RedisServer
 from support.topologies import Cluster, SentinelSet
 from wakeloop._config import Limits
 from wakeloop._store.memory import MemoryStore
-from wakeloop._store.redis_store import RedisStore
+from wakeloop._store.redis.store import RedisStore
 
 
 @pytest.fixture(scope="session")

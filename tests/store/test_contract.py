@@ -7,8 +7,8 @@ import pytest
 from support import until
 from wakeloop import Usage
 from wakeloop._core.instance import Address
-from wakeloop._store import surveys
 from wakeloop._store.base import HELD, Input, Lane, LeaseLost, Overtaken, Write
+from wakeloop._store.redis import surveys
 from wakeloop._tasks import background
 
 A = Address("agent", "a:{b} é\n")

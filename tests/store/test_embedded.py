@@ -13,7 +13,7 @@ from support import until
 from support.daemons import write_app
 from support.redis_server import program
 from wakeloop import SetupError
-from wakeloop._store.embedded import Embedded
+from wakeloop._store.embedded.server import Embedded
 
 APP = """
 from wakeloop import Agent, App
@@ -71,9 +71,9 @@ async def test_it_is_private_synced_shared_and_started_again_if_it_dies(tmp_path
 _AS_NOBODY = """
 import asyncio, os, pathlib, sys
 from wakeloop import SetupError
-from wakeloop._store.embedded import Embedded
+from wakeloop._store.embedded.server import Embedded
 from wakeloop import SetupError
-from wakeloop._store.link import Link
+from wakeloop._store.redis.link import Link
 
 async def ping(folder):
     async with Embedded(pathlib.Path(folder)).serving() as url:

@@ -13,7 +13,7 @@ from wakeloop import Agent, App, Patch, Route, SetupError, StoreError
 from wakeloop._config import Limits
 from wakeloop._core.instance import Address
 from wakeloop._store.journal import Journal
-from wakeloop._store.redis_store import RedisStore
+from wakeloop._store.redis.store import RedisStore
 from wakeloop.testing import Scripted
 from wakeloop_sources import Webhook
 

@@ -19,11 +19,11 @@ from wakeloop import Agent, App, Route, SetupError, StoreError
 from wakeloop._config import Limits, mask
 from wakeloop._core.instance import Address
 from wakeloop._store.base import Input, Lane
-from wakeloop._store.keys import shard_of
-from wakeloop._store.link import Link, public_url
-from wakeloop._store.link.url import parse
-from wakeloop._store.preflight import check_server
-from wakeloop._store.redis_store import RedisStore
+from wakeloop._store.redis.keys import shard_of
+from wakeloop._store.redis.link import Link, public_url
+from wakeloop._store.redis.link.url import parse
+from wakeloop._store.redis.preflight import check_server
+from wakeloop._store.redis.store import RedisStore
 from wakeloop._tasks import background
 from wakeloop.testing import Scripted
 from wakeloop_hooks import deliver

@@ -10,7 +10,7 @@ import platformdirs
 import redis
 
 from support import free_port
-from wakeloop._store.install import VALKEY_VERSIONS, install_server
+from wakeloop._store.embedded.install import VALKEY_VERSIONS, install_server
 
 _CACHE = platformdirs.user_cache_path("wakeloop")
 _PACKAGES = {"valkey": ("valkey-server", VALKEY_VERSIONS), "redis-7.0": ("redis-server", "=7.0")}

@@ -33,7 +33,7 @@ from wakeloop._core.instance import Address
 from wakeloop._server.daemon import Settings, serving
 from wakeloop._store.journal import Journal
 from wakeloop._store.mailbox import Mailbox
-from wakeloop._store.redis_store import RedisStore
+from wakeloop._store.redis.store import RedisStore
 from wakeloop.testing import Scripted
 
 ODD_KEY = "café/#1 }:guard:x:{y}\n"

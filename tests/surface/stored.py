@@ -4,7 +4,7 @@ from msgspec import inspect as types
 
 from wakeloop._core.instance import Instance
 from wakeloop._core.records import Record
-from wakeloop._history.lines import Line
+from wakeloop._store.export.lines import Line
 
 from .promises import REQUIRED
 

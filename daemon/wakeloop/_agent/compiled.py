@@ -9,10 +9,11 @@ from typing import Annotated, NamedTuple
 from msgspec.structs import replace
 
 from .._config import Limits
-from .._core.errors import SetupError, suggest
+from .._core.errors import SetupError
 from .._core.instance import Instance
 from .._core.messages import ToolCall
 from .._core.records import Defined, Setup
+from .._core.spelling import suggest
 from .._core.state import Action
 from ..models import Model
 from ..models._names import resolve

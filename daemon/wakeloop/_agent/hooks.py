@@ -8,8 +8,9 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, get_args, overload
 
-from .._core.errors import SetupError, suggest
+from .._core.errors import SetupError
 from .._core.patch import Patch
+from .._core.spelling import suggest
 from .._core.state import Action, State
 from ..tools import Tool
 

@@ -8,12 +8,12 @@ import msgspec
 from msgspec.structs import replace
 
 from .._config import mask, secrets_in
-from .._core.errors import suggest
 from .._core.events import INBOX, Event, StoredEvent, as_event
 from .._core.instance import Instance
 from .._core.messages import Message, ToolCall, ToolSpec, as_message
 from .._core.patch import Deny, Hold, Patch, Send
 from .._core.records import Outgoing, Patched, Rewrite
+from .._core.spelling import suggest
 from .._core.state import moment
 from .._core.values import as_json, clean
 from ..tools import Tool

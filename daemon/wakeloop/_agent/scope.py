@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 import anyio
 import msgspec
 
-from .._core.errors import ModelError, OutputError, SetupError, suggest
+from .._core.errors import ModelError, OutputError, SetupError
 from .._core.events import random_id
 from .._core.instance import Instance
 from .._core.messages import Message, as_message
 from .._core.patch import MessageLike
 from .._core.records import Completed, Read, Record
+from .._core.spelling import suggest
 from .._core.transcript import repair
 from .._core.usage import Usage
 from .._shapes import Shape

@@ -7,8 +7,9 @@ from .._agent.agent import Agent, refuse_repeats
 from .._agent.compiled import AppSettings, CompiledAgent, compile_agents
 from .._agent.hooks import ToolLike, as_tools
 from .._config import Limits
-from .._core.errors import SetupError, suggest
+from .._core.errors import SetupError
 from .._core.events import INBOX
+from .._core.spelling import suggest
 from .._engine.scheduler import UNDRAINED_INBOX
 from .._ingest.routes import Route
 from ..models import Model

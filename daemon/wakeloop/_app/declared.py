@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from .._agent.agent import Agent
-from .._core.errors import SetupError, suggest
+from .._core.errors import SetupError
 from .._core.events import Event
+from .._core.spelling import suggest
 from .._core.values import as_text
 from .._ingest.routes import Route
 from .._ingest.sources import Rejected, Request, Source

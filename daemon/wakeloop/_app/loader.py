@@ -9,7 +9,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from .._config import collecting_unset, unset
-from .._core.errors import SetupError, suggest
+from .._core.errors import SetupError
+from .._core.spelling import suggest
 from .._usercode import users_traceback
 from .app import App
 

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
 from .._config import env
-from .._core.errors import SetupError, suggest
+from .._core.errors import SetupError
+from .._core.spelling import suggest
 from .._usercode import users_traceback
 
 _VARIABLE = re.compile(r"(\$?)\$\{\s*(\w+)\s*(?::-([^}]*))?\}")

@@ -18,7 +18,7 @@ from typing import Any, Literal
 import msgspec
 
 from .._agent.hooks import Hook
-from .._core.errors import suggest
+from .._core.spelling import suggest
 from ..tools import Tool
 from .places import Place
 

@@ -12,8 +12,9 @@ from .._agent.agent import as_duration
 from .._agent.compiled import CompiledAgent
 from .._app.app import compile_app
 from .._config import Limits
-from .._core.errors import SetupError, suggest
+from .._core.errors import SetupError
 from .._core.instance import Address
+from .._core.spelling import suggest
 from .logs import log_to_stderr
 from .moving import STORED, Stored, progress_bar, require_store, store_url
 from .serve import AppFile, default_app, load
@@ -83,7 +84,7 @@ async def _test(
 ) -> list["Tested"]:
     from .._history.backtest import backtest
     from .._store.journal import Journal
-    from .._store.redis_store import RedisStore
+    from .._store.redis.store import RedisStore
 
     async with store_url(options) as url:
         store = await RedisStore.open(url, options.namespace, Limits.from_env(), create=False)

@@ -110,8 +110,8 @@ def _store(options: Serving) -> Iterator[Finding]:
 
 
 async def _redis(url: str, replicas: int) -> list[Finding]:
-    from .._store.link import Link, public_url
-    from .._store.preflight import check_server
+    from .._store.redis.link import Link, public_url
+    from .._store.redis.preflight import check_server
 
     link = Link(url, replicas)
     try:
@@ -123,7 +123,7 @@ async def _redis(url: str, replicas: int) -> list[Finding]:
 
 
 async def _embedded(options: Serving) -> list[Finding]:
-    from .._store.install import find_server
+    from .._store.embedded.install import find_server
 
     folder = options.data_dir.resolve()
     nearest = next(each for each in (folder, *folder.parents) if each.exists())

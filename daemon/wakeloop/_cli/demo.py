@@ -83,7 +83,7 @@ def _free_port() -> int:
 
 
 async def _redis_cli() -> str:
-    from .._store.install import find_server
+    from .._store.embedded.install import find_server
 
     if shutil.which("redis-cli"):
         return "redis-cli"
@@ -104,7 +104,7 @@ def _console_link(daemon: "Daemon", folder: Path) -> str:
 
 
 async def _say_what_next(daemon: "Daemon", folder: Path, secret: str, seq: int, once: bool) -> None:
-    from .._store.embedded import Embedded
+    from .._store.embedded.server import Embedded
 
     url = daemon.url
     post = ["curl", f"{url}/webhooks/webhook?key=mine", "-H", f"Authorization: Bearer {secret}"]

@@ -27,8 +27,8 @@ from .options import DATA_DIR, DataDir, Json
 from .terminal import console, say, say_json
 
 if TYPE_CHECKING:
-    from .._history.lines import Tally
-    from .._store.link import Link
+    from .._store.export.lines import Tally
+    from .._store.redis.link import Link
 
 T = TypeVar("T")
 STANDARD = "-"
@@ -71,7 +71,7 @@ def export(
 
     Example: `wakeloop export backup.jsonl`
     """
-    from .._history import exporting
+    from .._store.redis import exporting
 
     require_store(options)
 
@@ -101,8 +101,8 @@ def import_(
 
     Example: `wakeloop import backup.jsonl --redis redis://localhost --shards 16`
     """
-    from .._history import importing
-    from .._history.reading import Export
+    from .._store.export.reading import Export
+    from .._store.redis import importing
 
     async def work(export: Export) -> "Tally":
         with progress_bar("Checking") as progress:
@@ -129,7 +129,7 @@ def _run(work: Coroutine[Any, Any, T]) -> T:
 
 
 def require_store(options: Stored) -> None:
-    from .._store.embedded import Embedded
+    from .._store.embedded.server import Embedded
 
     if not (options.redis or Embedded(options.data_dir).folder.is_dir()):
         raise SetupError(
@@ -139,14 +139,14 @@ def require_store(options: Stored) -> None:
 
 
 def store_url(options: Stored) -> AbstractAsyncContextManager[str]:
-    from .._store.embedded import Embedded
+    from .._store.embedded.server import Embedded
 
     return nullcontext(options.redis) if options.redis else Embedded(options.data_dir).serving()
 
 
 @asynccontextmanager
 async def _connected(options: Stored) -> AsyncIterator["Link"]:
-    from .._store.link import Link
+    from .._store.redis.link import Link
 
     async with store_url(options) as url:
         link = Link(url)

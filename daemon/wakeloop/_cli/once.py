@@ -9,8 +9,9 @@ from cyclopts import Parameter
 
 from .._agent.compiled import AppSettings
 from .._config import Limits
-from .._core.errors import SetupError, suggest
+from .._core.errors import SetupError
 from .._core.messages import ToolCall
+from .._core.spelling import suggest
 from .._core.state import spelled_out
 from .._core.values import as_text, thaw
 from .._run.run import Options, run_with

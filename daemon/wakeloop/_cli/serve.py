@@ -115,7 +115,7 @@ def url(*, data_dir: DataDir = DATA_DIR, json: Json = False) -> None:
 
     Example: `wakeloop store url`
     """
-    from .._store.embedded import Embedded
+    from .._store.embedded.server import Embedded
 
     store = Embedded(data_dir)
     if not store.folder.is_dir():

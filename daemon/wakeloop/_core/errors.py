@@ -1,13 +1,6 @@
 """The errors that Wakeloop raises on purpose. Each message names the cause and the fix."""
 
-from __future__ import annotations
-
-import difflib
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .state import State
+from .state import State
 
 
 class WakeloopError(Exception):
@@ -61,11 +54,3 @@ class MaxTurnsError(WakeloopError):
 
 class RunTimeoutError(WakeloopError, TimeoutError):
     """A run did not end within its `timeout`."""
-
-
-def suggest(name: object, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else all of them."""
-    names = sorted(known)
-    if nearest := difflib.get_close_matches(str(name), names, n=1):
-        return f"Did you mean {nearest[0]!r}?"
-    return f"Choose from: {', '.join(names)}." if names else "There are none."

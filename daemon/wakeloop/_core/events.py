@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from .errors import suggest
+from .spelling import suggest
 from .values import NO_ITEMS, NO_KEYS, Frozen, FrozenDict, encode, freeze, frozen_list, thaw
 
 INBOX = "inbox"

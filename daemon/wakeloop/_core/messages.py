@@ -8,7 +8,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import force_setattr
 
-from .errors import SetupError, suggest
+from .errors import SetupError
+from .spelling import suggest
 from .values import NO_ITEMS, NO_KEYS, Frozen, FrozenDict, as_json, clean, encode, frozen_list
 
 Role = Literal["user", "assistant", "tool"]

@@ -14,12 +14,12 @@ from .._agent.patches import check_patch
 from .._agent.scope import Scope
 from .._config import mask
 from .._core import records as r
-from .._core.errors import suggest
 from .._core.events import Event, frozen_event
 from .._core.fold import due_in
 from .._core.instance import Instance
 from .._core.messages import Content, ToolCall, as_content, result_of
 from .._core.notices import UNKNOWN_OUTCOME
+from .._core.spelling import suggest
 from .._core.usage import NO_USAGE
 from .._core.values import encode
 from .._store.journal import Journal

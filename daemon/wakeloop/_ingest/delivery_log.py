@@ -20,11 +20,11 @@ from .._core.events import Event
 from .._core.instance import Address
 from .._core.values import encode
 from .._store.base import window_number
-from .._store.deliveries import Batch
+from .._store.redis.deliveries import Batch
 from .._tasks import Bell
 
 if TYPE_CHECKING:  # `import wakeloop` must not import redis
-    from .._store.redis_store import RedisStore
+    from .._store.redis.store import RedisStore
 
 Outcome = Literal["spooled", "stored", "duplicate", "ignored", "refused"]
 

@@ -24,7 +24,7 @@ from .._core.errors import SetupError, WakeloopError
 from .._core.events import Event
 from .._core.instance import Address
 from .._core.values import encode
-from .._store.embedded import make_data_dir
+from .._store.embedded.server import make_data_dir
 
 T = TypeVar("T")
 

@@ -101,7 +101,7 @@ async def run_with(agent: Agent, settings: AppSettings, prompt: object, options:
     async with AsyncExitStack() as stack:
         store: Store = MemoryStore(limits)
         if options.store:
-            from .._store.redis_store import RedisStore
+            from .._store.redis.store import RedisStore
 
             store = await RedisStore.open(options.store, options.namespace, limits)
             stack.push_async_callback(store.close)

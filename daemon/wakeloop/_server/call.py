@@ -9,8 +9,8 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from .._core import records as r
-from .._core.errors import suggest
 from .._core.instance import Address, Instance
+from .._core.spelling import suggest
 from .._core.state import spelled_out
 from .._engine.watch import POLL_SECONDS
 from .._ingest.sources import Rejected

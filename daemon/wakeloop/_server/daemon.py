@@ -22,9 +22,9 @@ from .._ingest.intake import PATIENCE_SECONDS, Intake
 from .._ingest.router import Router
 from .._ingest.sources import PushSource
 from .._ingest.spool import Spool, SpoolError
-from .._store.embedded import Embedded, make_data_dir
-from .._store.link import public_url
-from .._store.reopening import open_store
+from .._store.embedded.server import Embedded, make_data_dir
+from .._store.redis.link import public_url
+from .._store.redis.reopening import open_store
 from .._tasks import background
 from .connections import accepting
 from .deployment import Deployment, checked_agents

@@ -11,9 +11,9 @@ from aiohttp import web
 from .._agent.agent import as_context, as_url
 from .._config import mask, secrets_in
 from .._core import records as r
-from .._core.errors import suggest
 from .._core.events import Event, random_id
 from .._core.messages import Message, as_prompt
+from .._core.spelling import suggest
 from .._engine.removal import remove
 from .._engine.watch import POLL_SECONDS, RunWatch
 from .._ingest.sources import Rejected

@@ -14,11 +14,12 @@ from .._agent.compiled import AppSettings, compile_agents, require_no_problems
 from .._app.app import App
 from .._config import Limits
 from .._core import records as r
-from .._core.errors import WakeloopError, suggest
+from .._core.errors import WakeloopError
 from .._core.events import INBOX, Event, as_event
 from .._core.instance import Address, Instance
 from .._core.messages import Content, ToolCall, as_prompt, result_of
 from .._core.patch import MessageLike
+from .._core.spelling import suggest
 from .._core.state import State
 from .._engine.scheduler import Engine
 from .._engine.subagents import family_of

@@ -10,7 +10,8 @@ from .._agent.compiled import CompiledAgent
 from .._app.app import App
 from .._app.loader import load_for_tests
 from .._config import providing
-from .._core.errors import SetupError, suggest
+from .._core.errors import SetupError
+from .._core.spelling import suggest
 from ..models import Model
 from ..tools import Tool
 from ._scripted import Scripted

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from ..._core.errors import StoreError
+from ...._core.errors import StoreError
 from .node import Node
 from .survey import ALL_SLOTS, View, ask_cluster, ask_sentinel, best, fields
 from .url import Endpoint, parse, public_url

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 
-from .._core.instance import Address
+from ..._core.instance import Address
 
 
 class Roster:

@@ -7,9 +7,9 @@ nothing to say is left out.
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from .._core.instance import Address
-from .._core.usage import Usage
-from .base import HELD, HOURS_KEPT, WINDOW_MS, Lease, Write
+from ..._core.instance import Address
+from ..._core.usage import Usage
+from ..base import HELD, HOURS_KEPT, WINDOW_MS, Lease, Write
 from .keys import Keys
 from .link import Argument
 

@@ -11,17 +11,17 @@ from typing import IO, Any, cast
 import msgspec
 from msgspec import Raw
 
-from .._config import MIB
-from .._core import records
-from .._core.errors import SetupError, StoreError
-from .._core.events import random_id
-from .._core.instance import Address
-from .._store.base import WINDOW_MS, Lane
-from .._store.keys import meta
-from .._store.link import Link, public_url
-from . import lines
+from ..._config import MIB
+from ..._core import records
+from ..._core.errors import SetupError, StoreError
+from ..._core.events import random_id
+from ..._core.instance import Address
+from ..base import WINDOW_MS, Lane
+from ..export import lines
+from ..export.roster import Roster
+from .keys import meta
+from .link import Link, public_url
 from .namespace import Namespace
-from .roster import Roster
 
 Progress = Callable[[int, int], None]
 """Told how much is done, and of how much."""

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from .._core.errors import SetupError, StoreError
-from .._core.records import FORMAT
+from ..._core.errors import SetupError, StoreError
+from ..._core.records import FORMAT
 from . import keys
 from .link import Link, fields
 

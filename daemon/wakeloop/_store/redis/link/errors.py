@@ -2,8 +2,8 @@
 
 from redis import exceptions
 
-from ..._config import mask
-from ..._core.errors import StoreError
+from ...._config import mask
+from ...._core.errors import StoreError
 
 
 class Unreachable(StoreError):

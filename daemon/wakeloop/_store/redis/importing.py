@@ -8,17 +8,17 @@ from itertools import chain
 
 import msgspec
 
-from .._config import MIB
-from .._core.errors import SetupError
-from .._core.instance import Address
-from .._store.base import HELD, Lane
-from .._store.link import Argument, Link
-from .._store.preflight import inspect
-from .._tasks import together
-from . import lines
+from ..._config import MIB
+from ..._core.errors import SetupError
+from ..._core.instance import Address
+from ..._tasks import together
+from ..base import HELD, Lane
+from ..export import lines
+from ..export.reading import Export
 from .exporting import Progress
+from .link import Argument, Link
 from .namespace import Namespace
-from .reading import Export
+from .preflight import inspect
 
 _BATCH_WRITES = 250
 _BATCH_BYTES = MIB

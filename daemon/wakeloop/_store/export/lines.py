@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Raw
 
-from .._store.base import Window
+from ..base import Window
 
 FORMAT = 1
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
-from ..._core.errors import StoreError
+from ...._core.errors import StoreError
 from .node import Node
 from .url import Endpoint
 

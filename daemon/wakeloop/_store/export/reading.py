@@ -8,11 +8,11 @@ from typing import IO, Annotated, NoReturn
 
 import msgspec
 
-from .._config import MIB
-from .._core import records, snapshot
-from .._core.errors import WakeloopError
-from .._core.instance import Address
-from .._core.state import Status
+from ..._config import MIB
+from ..._core import records, snapshot
+from ..._core.errors import WakeloopError
+from ..._core.instance import Address
+from ..._core.state import Status
 from . import lines
 from .roster import Roster
 

@@ -7,8 +7,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 from redis.asyncio.connection import parse_url
 
-from ..._config import keep_secret
-from ..._core.errors import SetupError
+from ...._config import keep_secret
+from ...._core.errors import SetupError
 
 Kind = Literal["server", "sentinel", "cluster"]
 

@@ -26,7 +26,7 @@ def barrier_beside(key: str) -> str:
 @cache
 def assemble(name: str, grows: bool, replicated: bool) -> tuple[str, str]:
     """Source and digest. At Redis's memory limit, only a script that `grows` is refused."""
-    folder = files("wakeloop._store") / "lua"
+    folder = files("wakeloop._store.redis") / "lua"
     parts = (
         "#!lua" if grows else "#!lua flags=allow-oom",
         f"do {_TAKE_BARRIER} {_WRITE_BARRIER if replicated else ''} end",

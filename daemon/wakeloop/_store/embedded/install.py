@@ -12,8 +12,8 @@ from pathlib import Path
 import anyio
 import platformdirs
 
-from .._core.errors import SetupError
-from .preflight import OLDEST_MAJOR_VERSION
+from ..._core.errors import SetupError
+from ..redis.preflight import OLDEST_MAJOR_VERSION
 
 log = logging.getLogger("wakeloop")
 

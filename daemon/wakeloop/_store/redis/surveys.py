@@ -6,8 +6,8 @@ from itertools import chain
 
 import msgspec
 
-from .._core.usage import NO_USAGE, Usage
-from .base import HOURS_KEPT
+from ..._core.usage import NO_USAGE, Usage
+from ..base import HOURS_KEPT
 from .link import Link
 
 Position = tuple[int, str]

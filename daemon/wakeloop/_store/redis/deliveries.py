@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from .base import HOURS_KEPT, WINDOW_MS
+from ..base import HOURS_KEPT, WINDOW_MS
 from .keys import Keys
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import anyio
 from redis import exceptions
 
-from ..._core.errors import StoreError
+from ...._core.errors import StoreError
 from .node import TIMEOUT_SECONDS
 from .topology import Topology
 

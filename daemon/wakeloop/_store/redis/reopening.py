@@ -10,12 +10,12 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from .._config import Limits
-from .._core.errors import SetupError, StoreError
+from ..._config import Limits
+from ..._core.errors import SetupError, StoreError
 from .link import Link, public_url
 from .link.errors import NotNow, Unreachable
 from .preflight import Server, inspect
-from .redis_store import RedisStore
+from .store import RedisStore
 
 
 async def open_store(

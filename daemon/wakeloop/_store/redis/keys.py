@@ -7,7 +7,7 @@ The link adds one key of its own to each script, `barrier`.
 
 import zlib
 
-from .._core.instance import Address
+from ..._core.instance import Address
 
 
 def meta(namespace: str) -> str:

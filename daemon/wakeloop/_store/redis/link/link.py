@@ -7,7 +7,7 @@ from typing import Any
 
 from redis import exceptions
 
-from ..._core.errors import StoreError
+from ...._core.errors import StoreError
 from .errors import NotNow, Unreachable
 from .node import Node
 from .scripts import assemble, barrier_beside

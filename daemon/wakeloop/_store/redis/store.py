@@ -10,13 +10,14 @@ from typing import Any, Self, get_args
 
 import msgspec
 
-from .._config import Limits
-from .._core.errors import StoreError
-from .._core.instance import Address
-from .._core.state import Status
-from .._core.usage import NO_USAGE, Usage
-from . import base, commit_call, surveys
-from .base import Claims, Entry, FeedEntry, Front, Input, Lane, Lease, LeaseLost, Listed, Window
+from ..._config import Limits
+from ..._core.errors import StoreError
+from ..._core.instance import Address
+from ..._core.state import Status
+from ..._core.usage import NO_USAGE, Usage
+from .. import base
+from ..base import Claims, Entry, FeedEntry, Front, Input, Lane, Lease, LeaseLost, Listed, Window
+from . import commit_call, surveys
 from .deliveries import Deliveries
 from .keys import Keys, shard_of
 from .link import TIMEOUT_SECONDS, Argument, Link

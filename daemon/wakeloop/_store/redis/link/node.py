@@ -16,7 +16,7 @@ import msgspec
 from redis import exceptions
 from redis.asyncio import Connection
 
-from ..._core.errors import StoreError
+from ...._core.errors import StoreError
 from .errors import explain, is_demotion
 from .url import Endpoint
 from .wire import Argument, Wire, pack

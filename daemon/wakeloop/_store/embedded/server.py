@@ -20,10 +20,10 @@ from urllib.parse import quote
 
 import anyio
 
-from .._core.errors import SetupError, StoreError
-from .._tasks import background
+from ..._core.errors import SetupError, StoreError
+from ..._tasks import background
+from ..redis.link import Link
 from .install import server_program
-from .link import Link
 from .torn import mend_torn_tail
 
 log = logging.getLogger("wakeloop")

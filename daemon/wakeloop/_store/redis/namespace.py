@@ -3,9 +3,9 @@
 import re
 from collections.abc import AsyncGenerator
 
-from .._core.instance import Address
-from .._store.keys import Keys, meta, shard_of
-from .._store.link import Link
+from ..._core.instance import Address
+from .keys import Keys, meta, shard_of
+from .link import Link
 
 
 class Namespace:

@@ -1,0 +1,1 @@
+"""A Valkey that the daemon installs and runs by itself."""

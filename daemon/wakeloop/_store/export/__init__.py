@@ -1,0 +1,1 @@
+"""The file that `wakeloop export` writes and `wakeloop import` reads."""
