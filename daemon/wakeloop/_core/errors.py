@@ -1,6 +1,11 @@
 """The errors that Wakeloop raises on purpose. Each message names the cause and the fix."""
 
-from .state import State
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .state import State
 
 
 class WakeloopError(Exception):
