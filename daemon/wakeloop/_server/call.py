@@ -9,8 +9,8 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from .._core import records as r
-from .._core.errors import suggest
 from .._core.instance import Address, Instance
+from .._core.spelling import suggest
 from .._core.state import spelled_out
 from .._engine.watch import POLL_SECONDS
 from .._ingest.sources import Rejected
@@ -51,8 +51,8 @@ class Call:
         return self.known_agent(self.request.match_info["agent"])
 
     def known_agent(self, name: str) -> str:
-        if name not in self.engine.kits:
-            raise Rejected(404, f"There is no agent {name!r}. {suggest(name, self.engine.kits)}")
+        if name not in self.engine.agents:
+            raise Rejected(404, f"There is no agent {name!r}. {suggest(name, self.engine.agents)}")
         return name
 
     @property

@@ -1,0 +1,307 @@
+"""Run an agent's hooks and gates on a draft, and begin what comes next."""
+
+import inspect
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from msgspec.structs import replace
+
+from .. import _usercode as usercode
+from .._core import records as r
+from .._core.controls import Controls
+from .._core.draft import Draft, Mark
+from .._core.errors import MaxTurnsError, ModelError, WakeloopError
+from .._core.events import INBOX
+from .._core.instance import Instance
+from .._core.messages import Message, ToolCall
+from .._core.state import Action, Failure, State
+from .._core.values import same
+from .._store.base import Store
+from .compiled import CompiledAgent
+from .hooks import Hook
+from .output import Unusable
+from .patches import InvalidPatch, check_patch
+from .scope import Recorded, Scope
+
+log = logging.getLogger("wakeloop")
+
+SLOW_HOOK_SECONDS = 0.1
+MAX_TOOL_PASSES = 3
+MAX_SWITCHES = 10
+MAX_OWN_RUNS = 100
+OUT_OF_TURNS = "max_turns was reached"
+
+HookRan = Callable[[Instance, str, float], None]
+MayAct = Callable[[Action], Awaitable[bool]]
+
+
+class Failing(Exception):
+    """The hooks of a change cannot go on."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def _over_limit(message: str) -> Failing:
+    return Failing(Failure(kind="limit", message=message))
+
+
+def _gave_out(controls: Controls) -> WakeloopError | None:
+    """Why the model can give no answer, if that is why the run is stopping."""
+    if failure := controls.stopped_by:
+        return ModelError(failure.message, kind=failure.kind)
+    return MaxTurnsError(OUT_OF_TURNS) if controls.stopped == OUT_OF_TURNS else None
+
+
+class Chain:
+    """One commit's worth of hooks."""
+
+    def __init__(
+        self,
+        compiled: CompiledAgent,
+        store: Store,
+        draft: Draft,
+        hook_ran: HookRan | None = None,
+        recorded: Recorded | None = None,
+    ) -> None:
+        self._hook_ran, self._recorded = hook_ran, recorded
+        self._compiled, self._store, self._draft = compiled, store, draft
+        self._output = output = compiled.agent._output
+        self._controls = Controls(draft, stops_on_error=bool(output and output.fallback))
+        self._typed: r.Rested | None = None  # the ending, once its output has been checked
+        self._screened: Sequence[ToolCall] = ()  # the calls as every tool gate saw them
+        self.before_action: Mark = draft.mark()
+        self.has_acted = False  # on the word of `may_act`, and so it can be taken back
+
+    async def run(self, changed: bool, patches: Sequence[r.Patched], may_act: MayAct) -> None:
+        """`patches` came with the change, from a tool. If a hook fails, only those are kept."""
+        draft = self._draft
+        if changed:
+            self._controls.heed_change(getattr(draft.records[0], "reason", None))
+        for patch in patches:
+            self._controls.patch(patch)
+        unpatched = draft.mark()
+        try:
+            if changed:
+                self._check_ext()
+                for hook in self._compiled.hooks(draft.instance, None):
+                    await self._fire(hook)
+                await self._screen_calls()
+            self._resolve()
+            self.before_action = draft.mark()
+            await self._advance(may_act)
+        except Failing as failed:
+            self.has_acted = False
+            draft.rewind(unpatched)
+            draft.add(r.Failed(failed.failure, unfinished=draft.instance.undo is not None))
+
+    async def _advance(self, may_act: MayAct) -> None:
+        draft, controls = self._draft, self._controls
+        for _ in range(MAX_SWITCHES + 1):
+            action, run = self._next(), draft.instance.run_number
+            if action is None or not (controls.stopped or await may_act(action)):
+                return None
+            self.has_acted |= not controls.stopped
+            if action == "rest" and not await self._check_output():
+                continue
+            if action == "model" and not draft.instance.introduced:
+                self._introduce()
+            await self._gate(action)
+            was_paused = draft.instance.paused
+            self._resolve()
+            if action == "model" and self._out_of_turns() and self._next() == action:
+                controls.stop(OUT_OF_TURNS)
+            if action == "rest" and draft.instance.paused != was_paused:
+                self._rest_if_done()
+            elif (self._next(), draft.instance.run_number) == (action, run):
+                return self._begin(action)
+        raise _over_limit(
+            f"The gates changed what comes next {MAX_SWITCHES} times in a row. "
+            "Look for two gates that undo each other."
+        )
+
+    def _next(self) -> Action | None:
+        i = self._draft.instance
+        return "rest" if self._controls.stopped and i.in_run else i.next_action
+
+    def _introduce(self) -> None:
+        if context := self._draft.instance.definition.context:
+            self._draft.add(r.Introduced(Message("user", content=context, hidden=True)))
+
+    async def _check_output(self) -> bool:
+        """Give the ending its data, or send the answer back to the model and return False."""
+        i, controls, self._typed = self._draft.instance, self._controls, None
+        if self._output is None:
+            return True
+        try:
+            verdict = await self._output.conclude(
+                controls.ending(),
+                error=_gave_out(controls),
+                expected=not self._compiled.is_task(i.setup),
+                corrections=i.corrections,
+                timeout=self._compiled.limits.hook_seconds,
+            )
+        except Unusable as unusable:
+            raise Failing(unusable.failure) from None
+        if isinstance(verdict, r.Corrected):
+            self._draft.add(verdict)
+            return False
+        self._typed = verdict
+        return True
+
+    def _ending(self) -> r.Rested:
+        ending = self._controls.ending()
+        vetoed = ending.outcome == "stopped" and not _gave_out(self._controls)
+        return ending if vetoed or self._typed is None else self._typed
+
+    def _out_of_turns(self) -> bool:
+        return self._draft.instance.turn >= self._compiled.agent.max_turns
+
+    def _rest_if_done(self) -> None:
+        """A rest gate that pauses does not undo the ending, or each resume would pause again."""
+        if (
+            self._controls.stopped
+            or replace(self._draft.instance, paused=None).next_action == "rest"
+        ):
+            self._begin("rest")
+
+    def _begin(self, action: Action) -> None:
+        draft = self._draft
+        if action == "model":
+            draft.add(r.ModelCalled(draft.instance.model))
+        elif action == "rest":
+            draft.add(self._ending())
+        else:
+            for call in draft.instance.calls:
+                if call.state != "held":
+                    draft.add(r.ToolStarted(call.id, call.name))
+                    _start_subagent(draft, self._compiled, call.id)
+
+    async def _gate(self, action: Action) -> None:
+        if action == "tool":
+            return await self._screen_calls()
+        for gate in self._compiled.hooks(self._draft.instance, action):
+            await self._fire(gate)
+
+    async def _screen_calls(self) -> None:
+        """Run the tool gates until all have seen each call in the form that it is left in."""
+        if not self._draft.instance.calls:
+            return
+        gates = self._compiled.hooks(self._draft.instance, "tool")
+        for _ in range(MAX_TOOL_PASSES):
+            if not gates or self._all_in(self._screened):
+                return
+            seen = []
+            for gate in gates:
+                seen.append(self._draft.instance.calls)
+                await self._fire(gate)
+            self._screened = seen[0] if all(map(self._all_in, seen)) else ()
+        if not self._all_in(self._screened):
+            raise _over_limit(
+                f"The tool gates ({', '.join(gate.name for gate in gates)}) still rewrote a call "
+                f"on pass {MAX_TOOL_PASSES}. A gate must leave alone a call that it has rewritten."
+            )
+
+    def _all_in(self, seen: Sequence[ToolCall]) -> bool:
+        calls = self._draft.instance.calls
+        if calls is seen:  # as it is unless a gate has ruled
+            return True
+        forms = {call.id: (call.name, call.args) for call in seen}
+        return all(same(forms.get(call.id), (call.name, call.args)) for call in calls)
+
+    def _resolve(self) -> None:
+        self._controls.resolve()
+        if len(self._draft.instance.own_runs) > MAX_OWN_RUNS:
+            raise _over_limit(
+                f"More than {MAX_OWN_RUNS} runs began in a minute with no input from outside. "
+                "Look for a hook or timer that restarts the instance without end."
+            )
+
+    def _check_ext(self) -> None:
+        i, limits = self._draft.instance, self._compiled.limits
+        if i.ext_size > limits.ext_bytes and i.undo and i.ext_size > i.undo.ext_size:
+            raise _over_limit(
+                f"This change takes ext to {i.ext_size} bytes ({limits.cite('ext_bytes')}). "
+                "Raise the limit and resume, or set the change aside with resume --skip."
+            )
+
+    async def _fire(self, hook: Hook) -> None:
+        draft, compiled, began = self._draft, self._compiled, time.perf_counter()
+        state = self._view_at_rest() if hook.before == "rest" else draft.view
+        scope = Scope(hook.name, compiled, self._store, draft.instance, draft.usage, self._recorded)
+        try:
+            try:
+                patch = await patch_of(hook, state, scope)
+            finally:
+                for record in scope.noted:
+                    draft.add(record)
+            if patch:
+                self._controls.patch(patch)
+        except Failing as failed:
+            if not hook.optional:
+                raise
+            log.warning("%s: passed over: %s", draft.instance.address, failed.failure)
+            draft.add(r.HookErred(failed.failure))
+        finally:
+            if self._hook_ran:
+                self._hook_ran(draft.instance, hook.name, time.perf_counter() - began)
+
+    def _view_at_rest(self) -> State:
+        ending = self._ending()
+        return replace(
+            self._draft.view, outcome=ending.outcome, result=ending.result, reason=ending.reason
+        )
+
+
+def _failed(hook: Hook, how: str, traceback: str | None = None) -> Failing:
+    message = f"The hook {hook.name!r} {how}"
+    return Failing(Failure(kind="hook", message=message, hook=hook.name, traceback=traceback))
+
+
+async def patch_of(hook: Hook, state: State, scope: Scope) -> r.Patched | None:
+    compiled, who = scope.compiled, f"The hook {hook.name!r}"
+    timeout = hook.timeout or compiled.limits.hook_seconds
+    try:
+        with scope:
+            began = time.perf_counter()
+            returned = usercode.begin(hook.function, state, name=who)
+            took = time.perf_counter() - began
+            if took > SLOW_HOOK_SECONDS or took > timeout:
+                compiled.note_blocking(hook, took)
+            if returned is not None and inspect.isawaitable(returned):
+                returned = await usercode.finish(returned, timeout, who)
+            elif took > timeout:
+                raise usercode.TimedOut
+        if returned is None:
+            return None
+        return check_patch(returned, hook.name, compiled, scope.instance, hook.before == "model")
+    except usercode.TimedOut:
+        fix = "its timeout=" if hook.timeout else compiled.limits.cite("hook_seconds")
+        raise _failed(hook, f"timed out after {timeout:g} s ({fix}).") from None
+    except usercode.Raised as raised:
+        raise _failed(hook, f"raised {raised}", usercode.users_traceback(raised.error)) from None
+    except InvalidPatch as invalid:
+        raise _failed(hook, f"returned an invalid patch: {invalid}") from None
+
+
+def _start_subagent(draft: Draft, compiled: CompiledAgent, call_id: str) -> None:
+    """If the call that has just started is a sound one to a sub-agent, hand it to a new child."""
+    i = draft.instance
+    call = next(each for each in i.running if each.id == call_id)
+    tool, task = compiled.tool_for(i, call), call.args.get("task")
+    lineage = (*(i.parent.lineage if i.parent else ()), i.agent)
+    if not (tool and tool.spec.agent) or len(lineage) > compiled.limits.subagent_depth:
+        return
+    if not (isinstance(task, str) and task.strip()) or len(call.args) > 1:
+        return
+
+    id = draft.new_id()
+    room = max(0, compiled.limits.key_bytes - len(id) - 1)
+    key = f"{i.key.encode()[:room].decode(errors='ignore')}/{id}"
+    names = {hook.name for hook in compiled.passed_down(lineage)} - {INBOX}
+    parent = r.Parent(*i.address, i.incarnation, replace(call, args={}), lineage)
+    ext = {name: value for name, value in i.ext.items() if name in names}
+    first = r.MessageReceived(Message("user", content=task), id, ext, parent, i.trace)
+    draft.add(r.Spawned(call.id, tool.spec.agent, key))
+    draft.add(r.Posted((r.Outgoing(input=first, id=id, agent=tool.spec.agent, key=key),)))

@@ -1,0 +1,220 @@
+"""Check what a hook or tool returned, and put it in the form that the log takes."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from .._config import mask, secrets_in
+from .._core.events import INBOX, Event, StoredEvent, as_event
+from .._core.instance import Instance
+from .._core.messages import Message, ToolCall, ToolSpec, as_message
+from .._core.patch import Deny, Hold, Patch, Send
+from .._core.records import Outgoing, Patched, Rewrite
+from .._core.spelling import suggest
+from .._core.state import moment
+from .._core.values import as_json, clean
+from ..tools import Tool
+from ..tools._tool import check_tool_schema
+from .compiled import CompiledAgent
+
+T = TypeVar("T")
+_LONGEST_WAIT_SECONDS = 100 * 365 * 86400
+
+
+class InvalidPatch(ValueError):
+    pass
+
+
+def check_patch(
+    value: object, name: str, compiled: CompiledAgent, i: Instance, may_wait: bool = False
+) -> Patched:
+    """The patch with whole values, not yet trimmed to what it changes."""
+    patch = _as_patch(value)
+    reader = _Reader(compiled, i)
+    fields: dict[str, Any] = {}
+    for field in Patch.__struct_fields__:
+        if (given := getattr(patch, field)) is not None:
+            try:
+                fields.update(getattr(reader, field)(given))
+            except (TypeError, ValueError) as error:
+                raise InvalidPatch(f"{field}: {str(error).rstrip('.')}.") from None
+    if "wait" in fields and not may_wait:
+        raise InvalidPatch("wait: only a model gate may wait. Use before('model', hook).")
+    return Patched(clean(name), **fields)
+
+
+def _as_patch(value: object) -> Patch:
+    if isinstance(value, Patch):
+        return value
+    if not isinstance(value, Mapping):
+        raise InvalidPatch(f"it is a {type(value).__name__}. Return a Patch, a dict or None.")
+    for key in value.keys() - Patch.__struct_fields__:
+        raise InvalidPatch(f"a Patch has no {key!r}. {suggest(key, Patch.__struct_fields__)}")
+    return Patch(**value)
+
+
+def _expect(value: object, kind: type[T], wanted: str) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"expected {wanted}, not {type(value).__name__}")
+    return value
+
+
+def _text(value: object) -> str:
+    return clean(str.__str__(_expect(value, str, "a string")))
+
+
+def _seconds(value: Any) -> float:
+    value = value.total_seconds() if hasattr(value, "total_seconds") else value
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise TypeError(f"expected a number of seconds, not {value!r}")
+    return float(min(max(value, 0), _LONGEST_WAIT_SECONDS))
+
+
+def _many(value: object, read: Callable[[Any], T]) -> tuple[T, ...]:
+    """A list of things, or one thing alone."""
+    several = isinstance(value, Sequence) and not isinstance(value, str | bytes)
+    return tuple(map(read, value if several else [value]))  # type: ignore[call-overload]
+
+
+def _by_name(value: object, read: Callable[[Any], T]) -> dict[str, T | None]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"expected a dict, not {type(value).__name__}")
+    return {_text(name): None if item is None else read(item) for name, item in value.items()}
+
+
+def _flag(name: str) -> Callable[[object, object], dict[str, Any]]:
+    return lambda _, value: {name: _expect(value, bool, "True or False")}
+
+
+class _Reader:
+    """One method for each field of `Patch`, giving the fields of `Patched` that it sets."""
+
+    stop, restart = _flag("stop"), _flag("restart")
+    interrupt, pause = _flag("interrupt"), _flag("pause")
+
+    def __init__(self, compiled: CompiledAgent, instance: Instance) -> None:
+        self._compiled, self._instance = compiled, instance
+
+    def reason(self, value: object) -> dict[str, Any]:
+        return {"reason": mask(_text(value))}
+
+    def wait(self, value: object) -> dict[str, Any]:
+        return {"wait": _seconds(value) or None}
+
+    def inject(self, value: object) -> dict[str, Any]:
+        return {"inject": _many(value, as_message)}
+
+    def messages(self, value: object) -> dict[str, Any]:
+        if isinstance(value, str | Message | Mapping):
+            raise TypeError("expected a list of messages. To add one, use inject")
+        return {"rewrite": _many(value, as_message)}
+
+    def system(self, value: object) -> dict[str, Any]:
+        return {"system": _text(value)}
+
+    def sections(self, value: object) -> dict[str, Any]:
+        return {"sections": _by_name(value, _text)}
+
+    def timers(self, value: object) -> dict[str, Any]:
+        return {"timers": _by_name(value, _seconds)}
+
+    def model(self, value: Any) -> dict[str, Any]:
+        return {"model": self._compiled.name_of(value)}
+
+    def aliases(self, value: object) -> dict[str, Any]:
+        return {"aliases": _many(value, self._compiled.limits.check_key)}
+
+    def tools(self, value: object) -> dict[str, Any]:
+        return {"tools": tuple({spec.name: spec for spec in _many(value, self._spec)}.values())}
+
+    def _spec(self, value: Any) -> ToolSpec:
+        known = self._compiled.tools
+        if isinstance(value, Mapping):
+            value = msgspec.convert(value, ToolSpec)
+        elif callable(value) and not isinstance(value, Tool):
+            value = next((t for t in known.values() if t.function is value), None) or Tool(value)
+        if isinstance(value, Tool):
+            if self._compiled.private:
+                known[value.name] = value
+            value = value.spec
+        name = value.name if isinstance(value, ToolSpec) else _text(value)
+        if name not in known:
+            raise ValueError(
+                f"there is no tool {name!r}. {suggest(name, known)} Any daemon must be able to "
+                "find a tool's code, so list it in the tools= of the Agent, the App or the Hook"
+            )
+        if not isinstance(value, ToolSpec):
+            return known[name].spec
+        if value in self._instance.tools:
+            return value
+        return replace(value, schema=check_tool_schema(name, value.schema))
+
+    def ext(self, value: object) -> dict[str, Any]:
+        changes = _by_name(value, lambda item: item)
+        fields: dict[str, Any] = {}
+        if INBOX in changes:
+            fields["inbox"] = _many(changes.pop(INBOX) or [], self._inbox_event)
+        old = self._instance
+        changes = {k: v for k, v in changes.items() if v is None or v is not old.ext.get(k)}
+        fields["ext"] = changes = {name: as_json(item) for name, item in changes.items()}
+
+        limits, size = self._compiled.limits, old.ext_size_with(changes)
+        if size > max(limits.ext_bytes, old.ext_size):
+            raise ValueError(
+                f"it would hold {size} bytes ({limits.cite('ext_bytes')}). "
+                "Remove keys, or keep large data elsewhere"
+            )
+        return fields
+
+    def _inbox_event(self, value: object) -> Event:
+        return value.event if isinstance(value, StoredEvent) else as_event(value)
+
+    def calls(self, value: object) -> dict[str, Any]:
+        rulings = _by_name(value, self._ruling)
+        for call_id in rulings:
+            # A mistyped id must not let the call through.
+            if not self._instance.messages.call(call_id):
+                raise ValueError(f"no call has the id {call_id!r}. Use call.id of state.calls")
+        return {"calls": {id: ruling for id, ruling in rulings.items() if ruling is not None}}
+
+    def _ruling(self, value: object) -> Deny | Hold | Rewrite:
+        if isinstance(value, Deny | Hold):
+            return type(value)(mask(_text(value.why)))
+        call = _expect(value, ToolCall, "Deny(why), Hold(why) or a ToolCall")
+        if call.name not in self._compiled.tools and not any(
+            call.name == each.name for each in self._instance.calls
+        ):
+            raise ValueError(
+                f"there is no tool {call.name!r}. {suggest(call.name, self._compiled.tools)}"
+            )
+        return Rewrite(call.name, as_json(call.args))
+
+    def emit(self, value: object) -> dict[str, Any]:
+        limits = self._compiled.limits
+        sends = _many(value, self._outgoing)
+        if sends and self._instance.hops >= limits.emit_hops:
+            raise ValueError(
+                f"this event has already been passed on {self._instance.hops} times "
+                f"({limits.cite('emit_hops')}). Look for agents that answer each other"
+            )
+        return {"emit": sends}
+
+    def _outgoing(self, value: object) -> Outgoing:
+        send, i, compiled = _expect(value, Send, "a Send"), self._instance, self._compiled
+        event = as_event(send.event)
+        event = replace(event, source=event.source or i.agent, time=event.time or moment(i.now))
+        if send.url is not None:
+            if send.agent or send.key or not _text(send.url).startswith(("http://", "https://")):
+                raise ValueError("a Send takes either an http(s) url, or an agent and a key")
+            return Outgoing(event, url=mask(send.url), secrets=secrets_in(send.url))
+        agent = _text(getattr(send.agent, "name", send.agent) or i.agent)
+        if compiled.peers is not None and agent not in compiled.peers:
+            raise ValueError(f"there is no agent {agent!r}. {suggest(agent, compiled.peers)}")
+        for alias in event.aliases:
+            compiled.limits.check_key(alias)
+        return Outgoing(
+            event, agent=agent, key=compiled.limits.check_key(send.key or event.key or i.key)
+        )
