@@ -47,3 +47,15 @@ async def tab(daemon, open_tab):
     opened = await open_tab(daemon)
     await opened.sign_in()
     return opened
+
+
+@pytest.fixture
+async def console_for(serve, open_tab):
+    """Serve an app of the test's own, and give a tab that is signed in to it."""
+
+    async def start(app, **options):
+        opened = await open_tab(await serve(app), **options)
+        await opened.sign_in()
+        return opened
+
+    return start

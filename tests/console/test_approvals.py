@@ -195,6 +195,18 @@ async def test_a_button_that_has_just_appeared_or_been_uncovered_ignores_a_tap(d
 
 
 @pytest.mark.parametrize("place", ["overview"])
+async def test_a_persons_own_scrolling_is_not_a_move(desk):
+    await desk.hold("first", "second")
+    await desk.show()
+    before = await desk.aim("second")
+    await desk.page.evaluate("scrollBy(0, 100)")
+    after = await desk.centre(desk.approve("second"))
+    assert after != before
+    await desk.tap(after)
+    assert await desk.approved() == ["second"]
+
+
+@pytest.mark.parametrize("place", ["overview"])
 async def test_an_answered_card_keeps_the_focus_and_leaves_after_a_while(desk):
     await desk.hold("first", "second")
     await desk.show()

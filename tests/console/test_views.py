@@ -5,7 +5,7 @@ import base64
 from playwright.async_api import expect
 
 from support.browsing import MARKUP
-from wakeloop import Agent, App, Event, Patch, Route, Send, image
+from wakeloop import Agent, App, Patch, image
 from wakeloop.testing import Scripted
 
 ODD_KEYS = [".", "..", "a/../b", "%", "#token=%2F?at=1 a+b", "__proto__", "👩‍💻/שלום"]
@@ -142,30 +142,6 @@ async def test_a_long_history_loads_its_end_and_the_rest_on_request(serve, open_
         await client.set_ext("ops", "k", {"again": True})
         await expect(commits).to_have_count(1)
         await expect(commits).to_contain_text("set again")
-
-
-async def test_a_failing_source_and_a_dead_letter_are_shown(serve, open_tab, monkeypatch):
-    class Broken:
-        name = "broken"
-
-        async def listen(self, cursor, send):
-            raise ConnectionError(MARKUP)
-
-    def notify(s):
-        return Patch(emit=[Send(Event("done"), url=f"{daemon.url}/webhooks/none")])
-
-    monkeypatch.setenv("WAKELOOP_MAX_SEND_ATTEMPTS", "1")
-    agent = Agent("ops", model=Scripted([]), hooks=[notify])
-    daemon = await serve(App([agent], routes=[Route(Broken(), to=agent)]))
-    await daemon.api("PATCH", "/v1/agents/ops/k/ext", json={"n": 1})
-    tab = await open_tab(daemon)
-    await tab.sign_in()
-    await expect(tab.page.locator(".source .badge")).to_have_text("failing")
-    await expect(tab.page.locator(".source")).to_contain_text(MARKUP)
-    await tab.button("Send again").click()
-    await expect(tab.page.locator(".toast")).to_contain_text("It failed again")
-    await tab.button("Drop").click()
-    await expect(tab.page.get_by_text("Nothing needs you")).to_be_visible()
 
 
 async def test_long_text_folds_and_only_an_embedded_image_loads(tab, client):

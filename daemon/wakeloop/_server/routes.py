@@ -9,8 +9,10 @@ from .._history.event_trace import Whereabouts
 from . import answering, dead_letters, health, history, reading, steering, streaming, webhooks
 from . import schemas as s
 from .call import Call
+from .markdown import ParsedAnswers, show_markdown
 from .overview import Overview, OverviewQuery, show_overview
 from .telemetry.http import metrics
+from .unrouted import Unrouted, list_unrouted
 
 
 class Endpoint(NamedTuple):
@@ -50,12 +52,16 @@ ENDPOINTS = [
         s.EventQuery,
         refusals=(404,),
     ),
+    Endpoint("GET", "/v1/events/unrouted", list_unrouted, {200: Unrouted}),
     Endpoint("GET", "/v1/agents", reading.list_agents, {200: s.Definitions}),
     Endpoint("GET", "/v1/agents/{agent}", reading.list_instances, {200: s.Heads}, s.ListQuery),
     Endpoint("GET", _I, reading.show_state, _STATE, s.StateQuery, refusals=(410,)),
     Endpoint("PUT", _I, steering.start, _STATE, body=s.SetupBody),
     Endpoint("DELETE", _I, steering.delete, {204: None}),
     Endpoint("GET", f"{_I}/log", reading.show_log, {200: s.Log}, s.LogQuery),
+    Endpoint(
+        "GET", f"{_I}/markdown", show_markdown, {200: ParsedAnswers}, s.StateQuery, refusals=(410,)
+    ),
     Endpoint(
         "POST",
         f"{_I}/messages",

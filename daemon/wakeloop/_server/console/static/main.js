@@ -47,7 +47,11 @@ async function run() {
     const signedIn = new AbortController();
     showConsole(signedIn.signal);
     why = await new Promise((resolve) =>
-      session.addEventListener("ended", (event) => resolve(event.detail), { once: true }),
+      session.addEventListener(
+        "ended",
+        (/** @type {CustomEvent} */ event) => resolve(event.detail),
+        { once: true },
+      ),
     );
     signedIn.abort();
   }

@@ -2,19 +2,37 @@
 
 import { about, control, randomId } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { isStopped, oneLine } from "../lib/format.js";
 import { parseTyped } from "../lib/json.js";
 import { instanceLink } from "../lib/routes.js";
 import { ask, checkbox, field } from "../parts/dialog.js";
-import { actionButton } from "../parts/feedback.js";
+import { actionButton, toast } from "../parts/feedback.js";
 import { icon } from "../parts/icons.js";
 
-const isHeld = (state) => state.status === "paused" || state.status === "failed";
+const WATCH_MS = 60_000;
 
 /** Apply a control, and return `said` with a word on when it takes effect. */
-export async function steer(page, action, said, fields) {
+async function steer(page, action, said, fields) {
   const state = await control(page.instance, action, fields).finally(page.refresh);
-  const waits = isHeld(state) && action !== "pause" && action !== "resume";
+  const waits = isStopped(state) && action !== "pause";
   return waits ? "Stored. It applies when the instance is resumed." : said;
+}
+
+/** A resume can fail at once, as a hook does, or some time later, as a model call does. */
+export async function resume(page, said, fields) {
+  const [before, until] = [page.seq, performance.now() + WATCH_MS];
+  const failure = ({ error, seq }) =>
+    error && seq > before && `It failed again. ${oneLine(error.message, 300)}`;
+  const state = await control(page.instance, "resume", fields).finally(page.refresh);
+  if (failure(state)) throw new Error(failure(state));
+  page.onState = (later) => {
+    if (later.seq < state.seq) return;
+    const isOver = later.status === "idle" || performance.now() > until;
+    if (!isOver && failure(later)) toast(failure(later), "failed");
+    if (isOver || failure(later)) page.onState = null;
+  };
+  page.refresh();
+  return said;
 }
 
 function sendEvent(page) {
@@ -71,9 +89,9 @@ export const fork = ({ instance }, at) =>
 
 /** Items for `sync`: only the actions that make sense now. The past can only be forked. */
 export function actions(page, state, isLive) {
-  const item = (id, kind, label, work) => [
+  const item = (id, kind, label, work, data = label) => [
     id,
-    label,
+    data,
     () => actionButton("", [icon(kind), label], work),
   ];
   const now = (action, kind, label, said) =>
@@ -83,12 +101,13 @@ export function actions(page, state, isLive) {
 
   const inRun = state.run_number > 0 && !state.outcome;
   const hasCalls = state.calls.length + state.running.length > 0;
+  const resumed = state.error ? "Trying again…" : "Resumed.";
   return [
     hasCalls && now("cancel-tools", "cancel", "Cancel pending tools", "The calls are cancelled."),
     inRun && now("interrupt", "interrupt", "Interrupt", "Interrupted."),
-    isHeld(state)
-      ? now("resume", "resume", "Resume", "Resumed.")
-      : now("pause", "pause", "Pause", "Paused."),
+    isStopped(state)
+      ? item("hold", "resume", "Resume", () => resume(page, resumed), resumed)
+      : item("hold", "pause", "Pause", () => steer(page, "pause", "Paused.")),
     item("event", "event", "Send event", () => sendEvent(page)),
     item("restart", "restart", "Restart", () => restart(page)),
     forking,

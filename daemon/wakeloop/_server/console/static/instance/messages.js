@@ -2,22 +2,15 @@
 
 import { about } from "../lib/api.js";
 import { h, redraw, sync } from "../lib/dom.js";
-import { argsText, count, oneLine } from "../lib/format.js";
+import { argsText, callText, count, oneLine } from "../lib/format.js";
 import { every, refresher } from "../lib/live.js";
 import { approvalList, heldIn } from "../parts/approvals.js";
-import {
-  badge,
-  empty,
-  fold,
-  instanceName,
-  json,
-  loading,
-  longText,
-  name,
-  problem,
-} from "../parts/basics.js";
+import { badge, empty, instanceName, json, loading, name, problem } from "../parts/basics.js";
+import { isParsed, parseAnswers } from "./answers.js";
+import { confirmEdits, editOf } from "./edits.js";
+import { compacted, content, restarted, spoken } from "./speech.js";
+import { readEnding, readSummary } from "./wording.js";
 
-const SPEAKERS = { user: "User", assistant: "Model" };
 const NESTED_MESSAGES = 40;
 const OPEN_CALLS = {
   proposed: ["proposed", "idle"],
@@ -25,26 +18,7 @@ const OPEN_CALLS = {
   approved: ["approved", "waiting"],
   started: ["running", "running"],
 };
-
-function content({ content }, selector = ".text") {
-  const part = (each) => {
-    if (each.type === "text") return each.text && longText(selector, each.text);
-    if (each.url) return h("p.muted", "An image, not loaded from ", name(each.url));
-    return h("img", {
-      src: `data:${each.media_type};base64,${each.data}`,
-      alt: "An image in the message",
-    });
-  };
-  return (typeof content === "string" ? [{ type: "text", text: content }] : content).map(part);
-}
-
-function spoken(message, note) {
-  const speaker = h("header", SPEAKERS[message.role] ?? "Tool", note && badge(note, "waiting"));
-  const body = message.hidden
-    ? fold(".small.muted", "Hidden context", () => content(message))
-    : content(message);
-  return h(`article.message.${message.role}`, speaker, body);
-}
+const ENDING_TONES = { error: "failed", "timed out": "failed" };
 
 /** A child's own transcript. It is polled, since a feed for each would use up the connections. */
 function subAgent(child, options) {
@@ -57,6 +31,7 @@ function subAgent(child, options) {
 
   async function load() {
     const state = await about(child, "", { query: { messages: NESTED_MESSAGES } });
+    await Promise.all([parseAnswers(state, null, refresh), confirmEdits(state)]);
     const { status, message_offset: before } = state;
     isAtRest = status === "idle";
     const notes = [
@@ -71,7 +46,7 @@ function subAgent(child, options) {
         h("span.muted.small", notes.filter(Boolean).join(", ")),
       ),
     );
-    sync(list, messageItems(state, { ...options, signal }));
+    sync(list, messageItems(state, { isLive: options.isLive, signal }));
     approvals.show(options.isLive ? heldIn(state) : []);
   }
 
@@ -85,27 +60,44 @@ function subAgent(child, options) {
   return element;
 }
 
-function callSummary({ call, open, result, child }) {
-  const done = result?.is_error ? ["error", "failed"] : ["done", "idle"];
+/** The call as it runs or ran, and whether that is other than what the model asked for. */
+function actual({ asked, open, edit }) {
+  const call = open ?? edit?.ran ?? asked;
+  return { call, isEdited: call !== asked && (!asked.args || callText(call) !== callText(asked)) };
+}
+
+function callSummary(use) {
+  const { open, result, edit, child, waits } = use;
+  const { call, isEdited } = actual(use);
+  const text = result?.text.slice(edit?.note.length ?? 0) ?? "";
+  const ending = readEnding(text, result?.is_error);
+  const [label, tone] = open ? OPEN_CALLS[open.state] : [ending, ENDING_TONES[ending] ?? "idle"];
   return h(
     ".call-summary",
     h("strong.mono", name(call.name)),
     child && h("span.tag", "sub-agent"),
+    isEdited && h("span.tag.edited", "edited"),
     h("span.args.mono.muted", name(oneLine(argsText(call.args)))),
-    badge(...(open ? OPEN_CALLS[open.state] : done)),
-    result?.text && h("span.result.muted", name(oneLine(result.text))),
+    waits ? badge("waiting") : badge(label, tone),
+    text && h("span.result.muted", name(oneLine(text))),
   );
 }
 
-const callDetails = ({ call, result }) =>
-  h(
+function callDetails(use) {
+  const { asked, result } = use;
+  const { call, isEdited } = actual(use);
+  const isError = result && readEnding(result.text, result.is_error) === "error";
+  return h(
     ".stack",
-    call.args && [h("h3", "Arguments"), json(call.args)],
-    result && [h("h3", result.is_error ? "Error" : "Result"), content(result, "pre.code")],
+    call.args && [h("h3", isEdited ? "Arguments, as edited" : "Arguments"), json(call.args)],
+    isEdited && asked.args && [h("h3", "The model asked for ", name(asked.name)), json(asked.args)],
+    result && [h("h3", isError ? "Error" : "Result"), content(result, "pre.code")],
   );
+}
 
 // The card outlives changes to its call, so that it stays open, with its sub-agent, as work goes on.
 const cards = new WeakMap();
+const latest = new WeakMap(); // the state on show
 
 function callCard(use, options) {
   const [summary, details, nested] = [h(""), h(""), h("")];
@@ -127,11 +119,13 @@ function callCard(use, options) {
   return { card, update };
 }
 
-/** Items for `sync`. `options` has the `signal` that ends live updates, and `isLive`. */
+/** Items for `sync`. `options` has the `signal` that ends live updates, `isLive`, and perhaps the
+ * texts of messages that are `waiting` for a resume. */
 export function messageItems(state, options) {
   if (!cards.has(options.signal)) cards.set(options.signal, new Map());
   const [known, kept] = [cards.get(options.signal), new Map()];
   cards.set(options.signal, kept);
+  latest.set(options.signal, state);
 
   const byId = (items, field) => new Map(items.map((item) => [item[field], item]));
   const open = byId([...state.calls, ...state.running], "id");
@@ -144,9 +138,11 @@ export function messageItems(state, options) {
   function callItem(call) {
     const child = Object.hasOwn(state.spawned, call.id) ? state.spawned[call.id] : null;
     const use = {
-      call: open.get(call.id) ?? call,
+      asked: call,
+      waits: state.status === "waiting" && open.get(call.id)?.state === "started",
       open: open.get(call.id),
       result: results.get(call.id),
+      edit: editOf(state, results.get(call.id)),
       child,
     };
     const id = `call ${options.isLive} ${call.id}`;
@@ -161,9 +157,13 @@ export function messageItems(state, options) {
       const id = message.tool_call_id; // its call may be above the first message on show
       return asked.has(id) ? [] : [callItem({ id, name: message.tool_name ?? "" })];
     }
+    if (readSummary(message) !== undefined) {
+      const draw = () => compacted(message, () => latest.get(options.signal));
+      return [[`summary ${index + state.message_offset}`, message, draw]];
+    }
     const said = message.content.length > 0 && [
       state.message_offset + index,
-      message,
+      [message, isParsed(message)],
       () => spoken(message),
     ];
     return [said, ...message.tool_calls.map(callItem)];
@@ -171,6 +171,13 @@ export function messageItems(state, options) {
   items.push(
     ...state.queued.map((each, index) => [`queued ${index}`, each, () => spoken(each, "queued")]),
   );
+  const unread = (text) => spoken({ role: "user", content: text }, "queued until resumed");
+  items.push(
+    ...(options.waiting ?? []).map((text, at) => [`sent ${at}`, text, () => unread(text)]),
+  );
+  if (state.restart_seq > 1 && state.message_offset === 0) {
+    items.unshift(["restart", state.restart_seq, () => restarted(state)]);
+  }
   const nothing = () =>
     empty("No messages yet", "Events wait in ext until a hook turns them into a message.");
   return items.length ? items : [["nothing", null, nothing]];

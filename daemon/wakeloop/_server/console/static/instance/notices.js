@@ -3,12 +3,12 @@
 import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
 import { session } from "../lib/session.js";
-import { badge, fold, longText, name } from "../parts/basics.js";
+import { badge, fold, longText, name, notice } from "../parts/basics.js";
 import { actionButton } from "../parts/feedback.js";
-import { steer } from "./actions.js";
+import { resume } from "./actions.js";
 
 function failure(page, { error }, canAct) {
-  const skip = () => steer(page, "resume", "The change is set aside.", { skip: true });
+  const skip = () => resume(page, "The change is set aside.", { skip: true });
   return h(
     "article.notice",
     { "data-tone": "failed" },
@@ -19,14 +19,11 @@ function failure(page, { error }, canAct) {
     canAct &&
       h(
         "footer",
-        actionButton(".primary", "Try again", () => steer(page, "resume", "Resumed.")),
+        actionButton(".primary", "Try again", () => resume(page, "Trying again…")),
         error.kind === "hook" && actionButton("", "Skip this change", skip),
       ),
   );
 }
-
-const brief = (tone, label, text) =>
-  h("article.notice", { "data-tone": tone }, h("header", badge(label, tone), h("span", text)));
 
 /** Items for `sync`. */
 export function notices(page, state, isLive) {
@@ -37,9 +34,9 @@ export function notices(page, state, isLive) {
     status === "paused" && [
       "paused",
       [reason, waiting],
-      () => brief("paused", "paused", [name(reason ?? ""), waiting]),
+      () => notice("paused", "paused", [name(reason ?? ""), waiting]),
     ],
     status === "idle" &&
-      reason && ["rest", [outcome, reason], () => brief("idle", outcome ?? "idle", name(reason))],
+      reason && ["rest", [outcome, reason], () => notice("idle", outcome ?? "idle", name(reason))],
   ];
 }

@@ -1,10 +1,17 @@
 // A commit's records, each in a few words.
 
 import { callText, duration, messageText } from "../lib/format.js";
+import { readEvents } from "./wording.js";
 
 const FOR_MACHINES = new Set(["usage", "reading", "context", "outbox", "sent", "definition"]);
 
 const joined = (separator, ...parts) => parts.flat().filter(Boolean).join(separator);
+
+function injection(message) {
+  const events = readEvents(message)?.filter((each) => typeof each !== "string");
+  if (events) return `deliver ${events.map((event) => event.type).join(", ")}`;
+  return `inject “${messageText(message).slice(0, 200)}”`;
+}
 
 function patchText(patch) {
   const rulings = Object.values(patch.calls ?? {});
@@ -26,7 +33,7 @@ function patchText(patch) {
         : joined(": ", `${each.type} a call`, each.why),
     ),
     patch.rewrite && "rewrite the transcript",
-    injected.map((message) => `inject “${messageText(message).slice(0, 200)}”`),
+    injected.map((message) => injection(message)),
     ["system", "tools", "model", "aliases"]
       .filter((field) => field in patch)
       .map((field) => `set ${field}`),
@@ -51,9 +58,10 @@ const LINES = {
   control: (r) => [
     "control",
     "info",
-    joined(": ", joined(" ", r.name, r.call?.name, r.by && `by ${r.by}`), r.reason),
+    joined(": ", joined(" ", r.name, r.call && callText(r.call), r.by && `by ${r.by}`), r.reason),
   ],
   response: (r) => ["model", "running", messageText(r.message ?? {}) || "(nothing)"],
+  deferred: () => ["deferred", "waiting", "the call's result will come later"],
   tool_result: ({ message }) => [
     "result",
     message.is_error ? "failed" : "waiting",
@@ -69,7 +77,7 @@ const LINES = {
   fork: (r) => ["fork", "info", `copied from ${r.key} at commit ${r.seq}`],
   cancelled: (r) => [
     "cancelled",
-    "failed",
+    "idle",
     joined(
       ", ",
       (r.inject ?? []).map((m) => m.tool_name),

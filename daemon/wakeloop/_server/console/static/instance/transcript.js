@@ -7,13 +7,13 @@ import { messageItems } from "./messages.js";
 const FIRST_WINDOW = 60;
 const NEAR_PX = 40;
 
-export function transcript(page, streaming) {
+export function transcript(page, answer) {
   let wanted = FIRST_WINDOW;
   let isAtEnd = true;
   let keptFromEnd = null; // set while earlier messages load, so that the reader's place holds
 
   const [earlier, list] = [h(".earlier"), h(".messages")];
-  const content = h(".transcript", earlier, list, streaming);
+  const content = h(".transcript", earlier, list, answer.element);
   const element = h(".scroller", { tabindex: 0, role: "log", "aria-label": "Messages" }, content);
 
   const isNearEnd = () => element.scrollHeight - element.scrollTop - element.clientHeight < NEAR_PX;
@@ -22,8 +22,11 @@ export function transcript(page, streaming) {
     if (element.scrollTop < lastTop && !isNearEnd()) isAtEnd = false;
     lastTop = element.scrollTop;
   });
-  // Opening a fold must not scroll it out of sight.
-  list.addEventListener("click", (event) => event.target.closest("summary") && (isAtEnd = false));
+  // Opening a fold, or showing more of a text, must not scroll it out of sight.
+  list.addEventListener(
+    "click",
+    (event) => event.target.closest("summary, .link") && (isAtEnd = false),
+  );
   const resized = new ResizeObserver(() => isAtEnd && element.scrollTo(0, element.scrollHeight));
   for (const box of [content, element]) resized.observe(box);
   page.signal.addEventListener("abort", () => resized.disconnect());
@@ -35,6 +38,21 @@ export function transcript(page, streaming) {
     page.refresh();
   }
 
+  /** How much of a message has been scrolled past, if the top of the view is inside it. */
+  function shareAbove(message) {
+    const { top, height } = message.getBoundingClientRect();
+    const share = (element.getBoundingClientRect().top - top) / height;
+    return share > 0 && share < 1 ? share : null;
+  }
+
+  /** The stored answer has replaced the streamed one, and as Markdown it has another height. */
+  function returnTo(share) {
+    const stored = [...list.querySelectorAll(":scope > .assistant")].at(-1);
+    if (!stored) return;
+    const { top, height } = stored.getBoundingClientRect();
+    element.scrollTop += top + share * height - element.getBoundingClientRect().top;
+  }
+
   let last = null;
   return {
     element,
@@ -42,7 +60,7 @@ export function transcript(page, streaming) {
     /** How many messages to load. */
     wanted: () => wanted,
 
-    show(state, at) {
+    show(state, at, waiting) {
       if (keptFromEnd === null && (isNearEnd() || at !== last?.at)) isAtEnd = true;
       // A reader who has scrolled up keeps the messages on show, while new ones arrive below.
       if (last && !isAtEnd) wanted += Math.max(0, state.message_count - last.count);
@@ -52,7 +70,10 @@ export function transcript(page, streaming) {
       const button = () =>
         h("button.button", { onclick: showMore }, `Show earlier messages (${count(before)})`);
       redraw(earlier, before, () => (before ? button() : h("")));
-      sync(list, messageItems(state, { signal: page.signal, isLive: !at }));
+      const share = isAtEnd ? null : shareAbove(answer.element);
+      answer.show(state, !at);
+      sync(list, messageItems(state, { signal: page.signal, isLive: !at, waiting }));
+      if (share && !shareAbove(answer.element)) returnTo(share);
       if (keptFromEnd !== null) element.scrollTop = element.scrollHeight - keptFromEnd;
       keptFromEnd = null;
     },

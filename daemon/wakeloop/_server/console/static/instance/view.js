@@ -2,13 +2,15 @@
 
 import { about } from "../lib/api.js";
 import { fill, h, redraw, sync } from "../lib/dom.js";
-import { follow, refresher } from "../lib/live.js";
+import { every, follow, refresher } from "../lib/live.js";
 import { agentLink, instanceLink, remember } from "../lib/routes.js";
 import { session } from "../lib/session.js";
 import { approvalList, heldIn } from "../parts/approvals.js";
-import { empty, loading, name, problem, segments } from "../parts/basics.js";
+import { empty, wrappingName, loading, name, problem, segments } from "../parts/basics.js";
 import { actions } from "./actions.js";
+import { parseAnswers } from "./answers.js";
 import { composer } from "./composer.js";
+import { confirmEdits } from "./edits.js";
 import { notices } from "./notices.js";
 import { scrubber } from "./scrubber.js";
 import { stateSections } from "./state.js";
@@ -16,8 +18,9 @@ import { streamedAnswer } from "./streaming.js";
 import { facts, standing } from "./summary.js";
 import { timeline } from "./timeline.js";
 import { transcript } from "./transcript.js";
+import { waitingFor } from "./waiting.js";
 
-const SIDE_BY_SIDE = "(min-width: 1051px)"; // as in instance.css
+const SIDE_BY_SIDE = "(width > 65.625em)"; // as in instance.css
 const PANES = [
   ["transcript", "Transcript"],
   ["timeline", "Timeline"],
@@ -25,25 +28,31 @@ const PANES = [
 ];
 
 export function instanceView({ agent, key, query }, signal) {
-  /** What the parts share. `at` is the commit asked for, or null while live; `seq` is on show. */
+  /** What the parts share. `at` is the commit asked for, or null while live; `seq` is on show.
+   * `onState`, if set, is given each present state that is loaded. */
   const page = {
     instance: { agent, key },
     signal,
     seq: 0,
     at: /^[1-9]\d{0,14}$/.test(query.at) ? Number(query.at) : null,
+    onState: null,
     refresh: () => refresh(),
     goTo(seq) {
       page.at = seq;
+      loaded.classList.toggle("loading-state", seq !== shownAt);
       remember(instanceLink(page.instance, { at: seq }));
       refresh();
     },
   };
 
   const answer = streamedAnswer();
-  const talk = transcript(page, answer.element);
+  const talk = transcript(page, answer);
   const commits = timeline(page);
   const slider = scrubber(page);
-  const message = session.canSteer && composer(page);
+  const message = session.canSteer ? composer(page) : null;
+  const waitItems = waitingFor(page);
+  let shownAt = null;
+  let hasChildren = false;
   const [status, buttons, figures, trouble, tabs] = [
     h(""),
     h(".actions"),
@@ -57,7 +66,7 @@ export function instanceView({ agent, key, query }, signal) {
   const panes = h(
     ".panes",
     tabs,
-    h("section.pane.talk", { "aria-label": "Transcript" }, talk.element, alerts, message),
+    h("section.pane.talk", { "aria-label": "Transcript" }, talk.element, alerts, message?.element),
     commits.element,
     sections,
   );
@@ -72,8 +81,28 @@ export function instanceView({ agent, key, query }, signal) {
 
   async function load() {
     const { at } = page;
+    try {
+      await loadAt(at);
+    } catch (error) {
+      if (at !== shownAt) showNoState(at, error);
+      throw error;
+    }
+  }
+
+  /** What is on show is another commit's state, which must not pass for this one's. */
+  function showNoState(at, error) {
+    for (const part of [status, buttons, figures]) sync(part, []);
+    const which = at ? `The state at commit ${at}` : "The latest state";
+    fill(trouble, problem(new Error(`${which} cannot be shown. ${error.message}`)));
+    loaded.classList.add("missing");
+    shownAt = undefined;
+  }
+
+  async function loadAt(at) {
     const read = (query) => about(page.instance, "", { query });
     const now = await read({ messages: at ? 0 : talk.wanted() });
+    page.onState?.(now);
+    hasChildren = Object.keys(now.children).length > 0;
     redraw(body, "loaded", () => loaded);
     const first = await commits.show(now.seq, at);
     slider.show(first, now.seq);
@@ -83,20 +112,27 @@ export function instanceView({ agent, key, query }, signal) {
       if (at) state = await read({ at, messages: talk.wanted() });
     } catch (error) {
       if (error.isOutage) throw error;
-      return fill(trouble, problem(error)); // no such commit, or trimmed: the slider leads back
+      return showNoState(at, error); // no such commit, or trimmed: the slider leads back
     }
+    const [waits] = await Promise.all([
+      waitItems(state, !at),
+      parseAnswers(state, at, refresh),
+      confirmEdits(state),
+    ]);
     fill(trouble);
     page.seq = state.seq;
+    shownAt = at;
+    loaded.classList.toggle("loading-state", at !== page.at);
+    loaded.classList.remove("missing");
     loaded.classList.toggle("past", !!at);
     redraw(status, [state.status, state.outcome], () => standing(state));
     redraw(figures, [state.seq, state.pending], () => facts(state));
     sync(buttons, session.canSteer ? actions(page, state, !at) : []);
-    sync(notes, notices(page, state, !at));
+    sync(notes, [...notices(page, state, !at), ...waits]);
     approvals.show(heldIn(now));
     approvals.element.hidden = !!at;
     sync(sections, stateSections(page, state));
-    answer.show(state, !at);
-    talk.show(state, at);
+    talk.show(state, at, at ? [] : message?.waiting(now));
   }
 
   function fail(error) {
@@ -111,6 +147,7 @@ export function instanceView({ agent, key, query }, signal) {
   }
 
   const refresh = refresher(signal, load, fail);
+  every(signal, 2000, () => hasChildren && refresh()); // their commits are not in this feed
   follow(
     signal,
     { agent, key, tokens: true },
@@ -132,7 +169,7 @@ export function instanceView({ agent, key, query }, signal) {
     "h1",
     h("a.muted", { href: agentLink(agent) }, name(agent)),
     h("span.faint", " / "),
-    name(key),
+    wrappingName(key),
   );
   return h(".instance", h("header.title", title, status, buttons), body);
 }

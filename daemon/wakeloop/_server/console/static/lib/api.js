@@ -5,6 +5,7 @@ import { queryString } from "./routes.js";
 import { endSession, session } from "./session.js";
 
 const PATIENCE_MS = 20_000;
+const SLOW = "No answer has come yet, so this may or may not be done. Check before you repeat it.";
 
 /** Sends "up" and "down". */
 export const connection = new EventTarget();
@@ -29,7 +30,7 @@ const unreachable = (method) => failed(new ApiError("The daemon is not answering
 /** The response to a request under /v1, if it is a success. */
 export async function open(path, options = {}) {
   const { method = "GET", query = {}, body, headers, token = session.token } = options;
-  const signal = options.signal ?? AbortSignal.timeout(PATIENCE_MS);
+  const signal = options.signal ?? AbortSignal.timeout(options.patienceMs ?? PATIENCE_MS);
   const reply = await fetch(`v1/${path}${queryString(query)}`, {
     method,
     signal,
@@ -37,7 +38,8 @@ export async function open(path, options = {}) {
     headers: { Authorization: `Bearer ${token}`, "Content-Type": "application/json", ...headers },
     cache: "no-store",
   }).catch((error) => {
-    throw options.signal?.aborted ? error : unreachable(method);
+    if (options.signal?.aborted) throw error;
+    throw signal.aborted && method !== "GET" ? new ApiError(SLOW, 504) : unreachable(method);
   });
   if (reply.ok) {
     connection.dispatchEvent(new Event("up"));

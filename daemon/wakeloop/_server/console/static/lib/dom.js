@@ -55,7 +55,17 @@ export function sync(parent, items) {
     if (node === next) next = next.nextSibling;
     else parent.insertBefore(node, next);
   }
-  if (document.activeElement !== focused) (refocus ?? focused)?.focus({ preventScroll: true });
+  if (document.activeElement === focused) return;
+  focusNear(refocus ?? (focused.isConnected ? focused : parent));
+}
+
+/** Focus the element, or else the nearest thing around it that can be seen, so Tab goes on there. */
+export function focusNear(element) {
+  for (let near = element; near && near !== document.body; near = near.parentElement) {
+    if (!near.checkVisibility() || near.disabled) continue;
+    if (near.tabIndex < 0) near.tabIndex = -1;
+    return near.focus({ preventScroll: true });
+  }
 }
 
 /** `sync` for a parent with one child. */

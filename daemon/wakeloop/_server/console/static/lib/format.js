@@ -40,6 +40,7 @@ export const tokens = (usage) =>
     0,
   );
 
+/** @type {[string, number][]} */
 const UNITS = [
   ["d", 86_400],
   ["h", 3600],
@@ -53,7 +54,7 @@ export function duration(seconds) {
 }
 
 export function relative(time) {
-  const seconds = (new Date(time) - Date.now()) / 1000;
+  const seconds = (Date.parse(time) - Date.now()) / 1000;
   if (Math.abs(seconds) < 5) return "now";
   return seconds > 0 ? `in ${duration(seconds)}` : `${duration(-seconds)} ago`;
 }
@@ -62,9 +63,13 @@ export function relative(time) {
 export function clock(time) {
   const date = new Date(time);
   const today = date.toDateString() === new Date().toDateString();
-  const day = today ? {} : { month: "short", day: "numeric" };
-  const parts = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
-  return date.toLocaleString(undefined, { ...day, ...parts });
+  return date.toLocaleString(undefined, {
+    ...(!today && { month: "short", day: "numeric" }),
+    hour: "2-digit",
+    minute: "2-digit",
+    second: "2-digit",
+    hourCycle: "h23",
+  });
 }
 
 export const argsText = (args = {}) =>
@@ -74,6 +79,7 @@ export const argsText = (args = {}) =>
 
 export const callText = (call) => `${call.name}(${argsText(call.args)})`;
 
+/** @param {{ content?: string | { text?: string }[], tool_calls?: object[] }} message */
 export function messageText({ content = "", tool_calls = [] }) {
   const parts = typeof content === "string" ? [content] : content.map((p) => p.text ?? "[image]");
   return [...parts, ...tool_calls.map(callText)].filter(Boolean).join(" ");

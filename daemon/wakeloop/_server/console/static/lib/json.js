@@ -1,8 +1,11 @@
 // JSON whose big integers survive being shown, edited and sent back.
 
+// @ts-expect-error: TypeScript does not know it yet, and some browsers do not either.
+const { rawJSON } = JSON;
+
 function exact(_name, value, context) {
   const rounded = typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER;
-  return rounded && context?.source && JSON.rawJSON ? JSON.rawJSON(context.source) : value;
+  return rounded && context?.source && rawJSON ? rawJSON(context.source) : value;
 }
 
 export const parse = (text) => JSON.parse(text, /\d{16}/.test(text) ? exact : undefined);

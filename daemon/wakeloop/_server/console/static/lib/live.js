@@ -7,7 +7,7 @@ const RETRY_MS = [250, 500, 1000, 2000, 3000];
 const SILENCE_MS = 25_000; // the feed sends a heartbeat every ten seconds
 const PACE_MS = 80;
 
-const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 export const backOff = (failures) => sleep(RETRY_MS[failures] ?? RETRY_MS.at(-1));
 

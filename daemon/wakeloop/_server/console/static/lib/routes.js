@@ -25,4 +25,7 @@ export function currentRoute() {
 }
 
 /** Keep the address in step with the view, without drawing the view again. */
-export const remember = (link) => history.replaceState(null, "", link);
+export const remember = (link) => history.replaceState(history.state, "", link);
+
+/** Note where in its view the reader is, for Back and a reload to find in `history.state`. */
+export const rememberPlace = (fields) => history.replaceState({ ...history.state, ...fields }, "");

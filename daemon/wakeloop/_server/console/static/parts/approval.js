@@ -14,6 +14,12 @@ import { icon } from "./icons.js";
 const COMMITS_SEARCHED = 200;
 const LATER = "It applies when the instance is resumed.";
 const GONE = { label: "no longer held", tone: "idle", text: "It was answered or cancelled." };
+const TAKEN = {
+  label: "answered",
+  tone: "idle",
+  text: `Answered elsewhere. ${LATER}`,
+  waits: true,
+};
 
 const verdict = (approve, text) =>
   approve ? { label: "approved", tone: "running", text } : { label: "denied", tone: "idle", text };
@@ -44,6 +50,7 @@ export function approval(instance, call, changed, { named = false } = {}) {
   const stored = kept("answer", agent, key, call.id, call.since);
   let outcome = null;
   let isAnswering = false;
+  let willWait = false;
 
   function conclude(latest) {
     outcome = latest;
@@ -69,6 +76,13 @@ export function approval(instance, call, changed, { named = false } = {}) {
       stored.set(waits ? { ...verdict(fields.approve, `${yours} ${LATER}`), waits } : null);
       conclude(stored.get() ?? verdict(fields.approve, yours));
       return `${fields.approve ? "Approved" : "Denied"} ${what} on ${where}.${waits ? ` ${LATER}` : ""}`;
+    } catch (error) {
+      // A stopped instance does not list the answer that waits for it, but refuses a second one.
+      if (willWait && error.status === 409 && error.message.endsWith("already been answered.")) {
+        stored.set(TAKEN);
+        conclude(TAKEN);
+      }
+      throw error;
     } finally {
       isAnswering = false;
       changed();
@@ -123,7 +137,8 @@ export function approval(instance, call, changed, { named = false } = {}) {
 
     /** The call is held, by an instance with this status. */
     showHeld(status) {
-      if (!isStopped({ status })) stored.set(null);
+      willWait = isStopped({ status });
+      if (!willWait) stored.set(null);
       else if (!outcome && stored.get()) conclude(stored.get());
     },
 

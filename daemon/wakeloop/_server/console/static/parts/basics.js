@@ -1,6 +1,6 @@
 // Small pieces that every view uses.
 
-import { h } from "../lib/dom.js";
+import { focusNear, h } from "../lib/dom.js";
 import { clock, count, pretty, relative, visible } from "../lib/format.js";
 import { instanceLink } from "../lib/routes.js";
 
@@ -14,19 +14,34 @@ export const badge = (text, tone = text) => h("span.badge", { "data-tone": tone 
 /** Somebody else's short text, kept from reordering what is around it. */
 export const name = (text) => h("bdi", visible(text));
 
+/** A key or a call, which has few spaces and is never cut short: it wraps after its punctuation. */
+export const wrappingName = (key) =>
+  h(
+    "bdi",
+    visible(key)
+      .split(/(?<=[/_.:@#(=])/)
+      .map((part) => [part, h("wbr")]),
+  );
+
+export const notice = (tone, label, text) =>
+  h("article.notice", { "data-tone": tone }, h("header", badge(label, tone), h("span", text)));
+
 export const instanceName = (instance, query) =>
   h(
     "a.instance-name",
     { href: instanceLink(instance, query) },
     h("span.muted", `${instance.agent} / `),
-    name(instance.key),
+    wrappingName(instance.key),
   );
 
 /** Somebody else's text of any length. Past a few screens, the rest waits behind a button. */
-export function longText(selector, text) {
-  const block = h(selector, { dir: "auto" }, visible(text.slice(0, LONGEST_TEXT)));
-  if (text.length > LONGEST_TEXT) {
-    const onclick = () => block.replaceChildren(visible(text));
+export function longText(selector, text, longest = LONGEST_TEXT) {
+  const block = h(selector, { dir: "auto" }, visible(text.slice(0, longest)));
+  if (text.length > longest) {
+    const onclick = () => {
+      block.replaceChildren(visible(text));
+      focusNear(block);
+    };
     block.append("… ", h("button.link", { onclick }, `Show all ${count(text.length)} characters`));
   }
   return block;
@@ -53,7 +68,7 @@ export const timeOfDay = (time) =>
 
 setInterval(() => {
   for (const time of document.querySelectorAll("time.relative")) {
-    const text = relative(time.dateTime);
+    const text = relative(time.getAttribute("datetime"));
     if (time.textContent !== text) time.textContent = text;
   }
 }, 1000);

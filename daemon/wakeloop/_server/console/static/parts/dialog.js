@@ -1,11 +1,12 @@
 // Modal dialogs. A refusal shows in the form, and what was typed stays.
 
-import { fill, h } from "../lib/dom.js";
+import { fill, focusNear, h } from "../lib/dom.js";
 import { problem } from "./basics.js";
 import { aimed, toast } from "./feedback.js";
 
 /** A labelled input; with `rows`, a text area. */
-export function field(label, name, { value = "", hint, code, ...attributes } = {}) {
+export function field(label, name, options) {
+  const { value = "", hint, code, ...attributes } = options;
   const input = h(`${attributes.rows ? "textarea" : "input"}.input${code ? ".mono" : ""}`, {
     name,
     autocomplete: "off",
@@ -21,9 +22,16 @@ export const checkbox = (label, name) =>
   h("label.checkbox", h("input", { type: "checkbox", name }), label);
 
 function show(title, content) {
+  // The button that opened it may be gone when it closes, so note what was around that.
+  const around = [];
+  for (let each = document.activeElement; each; each = each.parentElement) around.push(each);
+  function onclose() {
+    dialog.remove();
+    if (document.activeElement === document.body) focusNear(around.find((e) => e.isConnected));
+  }
   const dialog = h(
     "dialog",
-    { "aria-labelledby": "dialog-title", onclose: () => dialog.remove() },
+    { "aria-labelledby": "dialog-title", onclose },
     h("h2", { id: "dialog-title" }, title),
     content,
   );
@@ -39,7 +47,7 @@ export const tell = (title, content) => void show(title, [content, h("footer", c
 
 /** `submit` gets the fields' values by name, and may return a text to show. With `isFinal`, the
  * second tap of a double tap cannot confirm what the first one opened. */
-export function ask({ title, about, fields, confirm, danger, isFinal, submit }) {
+export function ask({ title, about, fields, confirm, danger = false, isFinal = false, submit }) {
   const refusal = h("");
   const button = h(`button.button.${danger ? "danger" : "primary"}`, confirm);
 

@@ -1,71 +1,71 @@
-// What waits for a person, besides held calls: failed and paused instances, dead letters.
+// What waits for a person: held calls, failing sources, stopped instances and dead letters.
 
-import { request } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { h, sync } from "../lib/dom.js";
 import { count, oneLine } from "../lib/format.js";
-import { session } from "../lib/session.js";
+import { agentLink } from "../lib/routes.js";
+import { approvalList } from "../parts/approvals.js";
 import { ago, badge, instanceName, name } from "../parts/basics.js";
-import { actionButton } from "../parts/feedback.js";
 import { icon } from "../parts/icons.js";
+import { deadLetters } from "./dead-letters.js";
+import { heldCalls } from "./held.js";
 
 const MOST_SHOWN = 5;
 
-const row = (tone, label, instance, text, ...more) =>
+const row = (tone, label, title, time, text) =>
   h(
     "article.notice.brief",
     { "data-tone": tone },
-    h(
-      "header",
-      badge(label, tone),
-      instanceName(instance),
-      h("span.muted.small", ago(instance.updated ?? instance.time)),
-    ),
+    h("header", badge(label, tone), title, h("span.muted.small", time && ago(time))),
     h("p.muted", name(oneLine(text ?? "", 300))),
-    more,
   );
 
-function deadLetter(letter, changed) {
-  const act = (method, said) => async () => {
-    await request(`dead-letters/${encodeURIComponent(letter.id)}`, { method }).finally(changed);
-    return said;
-  };
-  const buttons = [
-    actionButton("", "Send again", act("POST", "Delivered.")),
-    actionButton("", "Drop", act("DELETE", "Dropped.")),
-  ];
-  const text = `To ${letter.to}: ${letter.why}`;
-  return row("failed", "dead letter", letter, text, session.canSteer && h("footer", buttons));
+function failingSource({ name: source, last_error: error }) {
+  const title = h("strong", name(source));
+  const draw = () => row("failed", "source down", title, error?.time, error?.cause);
+  return [`source ${source}`, error, draw];
 }
 
-/** Items for `sync`. */
-export function attention({ held, failed, paused, dead_letters: letters }, changed) {
-  const id = (...parts) => JSON.stringify(parts);
-  const rest = (total, shown, what) =>
-    total > shown && [
-      what,
-      total,
-      () => h("p.muted.small", `And ${count(total - shown)} more ${what}.`),
-    ];
-
-  const stopped = ({ total, instances }, status) => [
-    ...instances
-      .slice(0, MOST_SHOWN)
-      .map((head) => [
-        id(status, head.agent, head.key),
-        head,
-        () => row(status, status, head, head.reason),
-      ]),
-    rest(total, MOST_SHOWN, `${status}, under Agents below`),
+function stopped(overview, status) {
+  const { total, instances } = overview[status];
+  const having = overview.agents.filter((agent) => agent.instances[status]).map((a) => a.name);
+  const link = (agent) => [" ", h("a", { href: agentLink(agent, { status }) }, name(agent))];
+  const rest = () =>
+    h("p.muted.small", `And ${count(total - MOST_SHOWN)} more ${status}. See:`, having.map(link));
+  const item = (head) => [
+    JSON.stringify([status, head.agent, head.key]),
+    head,
+    () => row(status, status, instanceName(head), head.updated, head.reason),
   ];
-  const items = [
-    ...stopped(failed, "failed"),
-    ...stopped(paused, "paused"),
-    ...letters.dead_letters
-      .slice(0, MOST_SHOWN)
-      .map((each) => [each.id, each, () => deadLetter(each, changed)]),
-    rest(letters.total, MOST_SHOWN, "dead letters"),
-  ].filter(Boolean);
-  const calm = () =>
-    h("p.card.calm", icon("check"), "Nothing needs you. Held calls and failures appear here.");
-  return items.length || held.total ? items : [["calm", null, calm]];
+  return [
+    ...instances.slice(0, MOST_SHOWN).map(item),
+    total > MOST_SHOWN && [`more ${status}`, [total, having], rest],
+  ];
+}
+
+const calm = () =>
+  h("p.card.calm", icon("check"), "Nothing needs you. Held calls and failures appear here.");
+
+export function attention(signal, changed) {
+  const approvals = approvalList(signal, changed, { named: true });
+  const [loadHeld, loadLetters] = [heldCalls(), deadLetters(changed)];
+  const others = h(".stack");
+
+  return {
+    element: h(".stack", approvals.element, others),
+
+    async show(overview) {
+      const [held, letters] = await Promise.all([
+        loadHeld(overview),
+        loadLetters(overview.dead_letters),
+      ]);
+      approvals.show(held);
+      const items = [
+        ...overview.sources.filter((source) => source.failing).map(failingSource),
+        ...stopped(overview, "failed"),
+        ...stopped(overview, "paused"),
+        ...letters,
+      ].filter(Boolean);
+      sync(others, items.length || held.length ? items : [["calm", null, calm]]);
+    },
+  };
 }

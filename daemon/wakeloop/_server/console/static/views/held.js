@@ -32,7 +32,10 @@ export function heldCalls() {
 
   return async ({ agents, held: newest }) => {
     // Any change to an instance with a held call changes the total or the newest of them.
-    const print = JSON.stringify([newest.total, newest.instances.map((h) => [h.key, h.updated])]);
+    const print = JSON.stringify([
+      newest.total,
+      newest.instances.map((h) => [h.agent, h.key, h.seq]),
+    ]);
     if (print === last?.print) return last.held;
 
     const names = agents.filter((agent) => agent.held).map((agent) => agent.name);

@@ -4,9 +4,19 @@ import { randomId, request, sendMessage } from "../lib/api.js";
 import { h, redraw, sync } from "../lib/dom.js";
 import { count, dollars, oneLine } from "../lib/format.js";
 import { follow, refresher } from "../lib/live.js";
-import { agentLink, instanceLink, remember } from "../lib/routes.js";
+import { agentLink, instanceLink, remember, rememberPlace } from "../lib/routes.js";
 import { session } from "../lib/session.js";
-import { STATUSES, ago, badge, empty, loading, name, problem, segments } from "../parts/basics.js";
+import {
+  STATUSES,
+  ago,
+  badge,
+  empty,
+  wrappingName,
+  loading,
+  name,
+  problem,
+  segments,
+} from "../parts/basics.js";
 import { ask, field } from "../parts/dialog.js";
 import { icon } from "../parts/icons.js";
 
@@ -18,7 +28,7 @@ function row(head) {
   const note = held || head.reason || (head.status === "idle" && head.result?.text) || "";
   return h(
     "tr",
-    h("th.key", { scope: "row" }, h("a", { href: instanceLink(head) }, name(head.key))),
+    h("th.key", { scope: "row" }, h("a", { href: instanceLink(head) }, wrappingName(head.key))),
     h("td.status", held ? badge("needs approval", "waiting") : badge(head.status)),
     h("td.muted.wide.note", name(oneLine(note))),
     h("td.number.wide", count(head.seq)),
@@ -46,7 +56,7 @@ function startInstance(agent) {
 
 export function instancesView({ agent, query }, signal) {
   const filter = { search: query.search ?? "", status: query.status ?? "" };
-  let cursors = []; // one for each page that was turned
+  let cursors = history.state?.cursors ?? []; // one for each page that was turned
 
   const [filters, pager, rows] = [h(".scrolls"), h(""), h("tbody")];
   const list = h(".card", loading());
@@ -93,6 +103,7 @@ export function instancesView({ agent, query }, signal) {
 
   function turnTo(pages) {
     cursors = pages;
+    rememberPlace({ cursors });
     refresh();
   }
 
@@ -105,8 +116,13 @@ export function instancesView({ agent, query }, signal) {
         );
 
   function pageButtons(pages, next) {
-    const turn = (label, to) =>
-      h("button.button", { disabled: !to, onclick: () => turnTo(to) }, label);
+    function turn(label, to) {
+      function onclick() {
+        turnTo(to);
+        element.scrollIntoView();
+      }
+      return h("button.button", { disabled: !to, onclick }, label);
+    }
     return h(
       ".pager",
       h("span.muted", `Page ${count(pages.length + 1)}`),
@@ -149,11 +165,12 @@ export function instancesView({ agent, query }, signal) {
     icon("plus"),
     "New instance",
   );
-  return h(
+  const element = h(
     ".page",
     h("header.title", h("h1", name(agent)), session.canSteer && create),
     h(".toolbar", search, filters),
     list,
     pager,
   );
+  return element;
 }

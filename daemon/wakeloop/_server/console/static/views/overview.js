@@ -5,12 +5,10 @@ import { fill, h, redraw, sync } from "../lib/dom.js";
 import { count, dollars, plural, short } from "../lib/format.js";
 import { every, refresher } from "../lib/live.js";
 import { agentLink, remember, overviewLink, queryString } from "../lib/routes.js";
-import { approvalList } from "../parts/approvals.js";
 import { STATUSES, badge, loading, name, problem, segments } from "../parts/basics.js";
 import { plot } from "../parts/plot.js";
 import { attention } from "./attention.js";
-import { heldCalls } from "./held.js";
-import { eventLookup, sourceRows } from "./sources.js";
+import { eventLookup, sourceRows, unroutedLists } from "./sources.js";
 
 const SPANS = [
   ["24", "24 hours"],
@@ -81,6 +79,7 @@ function agentTable(agents) {
   const cell = (agent, status, number = agent.instances[status]) =>
     h(
       "td.number",
+      { "data-label": status },
       number
         ? h("a", { href: agentLink(agent.name, { status }) }, count(number))
         : h("span.faint", "0"),
@@ -98,24 +97,19 @@ function agentTable(agents) {
     h("th.wide", "Model"),
     ["held", ...STATUSES].map((s) => h("th.number", s)),
   ];
-  return h("table", h("thead", h("tr", titles)), h("tbody", agents.map(row)));
+  return h("table.agents", h("thead", h("tr", titles)), h("tbody", agents.map(row)));
 }
 
 export function overviewView({ query }, signal) {
   let span = SPANS.some(([hours]) => hours === query.hours) ? query.hours : "24";
   const [spans, trouble, counts] = [h(""), h(""), h("")];
-  const [needs, plots, agentList, sources] = [
-    h(".stack"),
-    h(".plots"),
-    h(".card.scrolls"),
-    h(".card"),
-  ];
-  const approvals = approvalList(signal, () => refresh(), { named: true });
-  const loadHeld = heldCalls();
+  const [plots, agentList, sources] = [h(".plots"), h(".card.scrolls"), h(".card")];
+  const needs = attention(signal, () => refresh());
+  const unrouted = unroutedLists();
   const sections = h(
     ".sections",
     counts,
-    h("section", h("h2", "Needs a person"), h(".stack", approvals.element, needs)),
+    h("section", h("h2", "Needs a person"), needs.element),
     plots,
     h("section", h("h2", "Agents"), agentList),
     h("section", h("header", h("h2", "Sources"), eventLookup()), sources),
@@ -132,20 +126,16 @@ export function overviewView({ query }, signal) {
   async function load() {
     const overview = await request("overview", { query: { hours: span } });
     const { agents, hours } = overview;
-    approvals.show(await loadHeld(overview));
+    await needs.show(overview);
     fill(trouble);
     redraw(body, null, () => sections);
     redraw(counts, agents, () => tiles(agents));
-    sync(
-      needs,
-      attention(overview, () => refresh()),
-    );
     sync(plots, [
       ["events", hours.map((x) => [x.start, x.events, x.refused]), () => eventsPlot(hours)],
       ["spend", hours.map((x) => [x.start, x.usd, x.tokens]), () => spendPlot(hours)],
     ]);
     redraw(agentList, agents, () => agentTable(agents));
-    sync(sources, sourceRows(overview.sources));
+    sync(sources, sourceRows(overview.sources, unrouted(overview.sources)));
   }
 
   const refresh = refresher(signal, load, (error) => fill(trouble, problem(error)));

@@ -5,6 +5,7 @@ import { fill, h, sync } from "../lib/dom.js";
 import { short } from "../lib/format.js";
 import { every, refresher } from "../lib/live.js";
 import { agentLink, overviewLink } from "../lib/routes.js";
+import { scrollKeeper } from "../lib/scrolling.js";
 import { endSession, session } from "../lib/session.js";
 import { badge } from "../parts/basics.js";
 import { toasts } from "../parts/feedback.js";
@@ -33,6 +34,7 @@ export function shell(signal) {
   const status = h(".connection", badge("Live", "running"));
   const outage = h(".outage", { role: "status" });
   const main = h("main", { tabindex: -1 });
+  const restoreScroll = scrollKeeper(main, signal);
   let agents = [];
   let route;
   let isDown = false;
@@ -67,6 +69,7 @@ export function shell(signal) {
   const refresh = refresher(signal, load, console.error);
   every(signal, 5000, refresh);
 
+  /** @param {CustomEvent} event */
   function showConnection({ type, detail }) {
     if (isDown === (type === "down")) return;
     isDown = !isDown;
@@ -99,7 +102,7 @@ export function shell(signal) {
       route = next;
       drawLinks();
       fill(main, view);
-      for (const scrolled of [main, window]) scrolled.scrollTo(0, 0);
+      restoreScroll(view);
       if (focus) {
         main.focus({ preventScroll: true });
         refresh();

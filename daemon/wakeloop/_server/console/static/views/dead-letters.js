@@ -1,0 +1,88 @@
+// Sends that were given up on, with what they hold.
+
+import { request } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { count, oneLine } from "../lib/format.js";
+import { session } from "../lib/session.js";
+import { ago, badge, fold, instanceName, json, longText, name } from "../parts/basics.js";
+import { ask } from "../parts/dialog.js";
+import { actionButton, aimed } from "../parts/feedback.js";
+
+const PAGE = 5;
+const RESEND_PATIENCE_MS = 60_000; // the daemon gives a receiver 30 seconds
+
+function card(letter, changed) {
+  const { event, to } = letter;
+  const what = `${event ? `the event ${event.type}` : "the input"} to ${to}`;
+  const act = (options) =>
+    request(`dead-letters/${encodeURIComponent(letter.id)}`, options).finally(changed);
+  const resend = () =>
+    act({ method: "POST", patienceMs: RESEND_PATIENCE_MS }).then(() => `Delivered ${what}.`);
+  const drop = () =>
+    ask({
+      title: ["Drop ", name(what), "?"],
+      about: ["It can then never be sent. Its record stays in the log of ", name(letter.key), "."],
+      fields: event?.text && longText("pre.code", event.text),
+      confirm: "Drop it",
+      danger: true,
+      isFinal: true,
+      submit: () => act({ method: "DELETE" }).then(() => `Dropped ${what}.`),
+    });
+  const contents = () => [h("strong.mono", name(event.type)), " ", name(oneLine(event.text, 120))];
+  return h(
+    "article.notice.brief.dead-letter",
+    { "data-tone": "failed" },
+    h(
+      "header",
+      badge("dead letter", "failed"),
+      instanceName(letter),
+      h("span.muted.small", ago(letter.time)),
+    ),
+    h("p.muted", name(oneLine(`To ${to}: ${letter.why}`, 300))),
+    event
+      ? fold(".small", contents(), () => json(event))
+      : h(
+          "p.small",
+          "It holds a message, a result or a control between a sub-agent and its parent.",
+        ),
+    session.canSteer &&
+      h(
+        "footer",
+        aimed(actionButton("", "Send again", resend)),
+        aimed(h("button.button", { onclick: drop }, "Drop")),
+      ),
+  );
+}
+
+/** Returns a function from the overview's dead letters to items for `sync`, the oldest first. */
+export function deadLetters(refresh) {
+  let wanted = PAGE;
+  let all = null;
+
+  function changed() {
+    all = null;
+    refresh();
+  }
+
+  function onclick() {
+    wanted *= 4;
+    refresh();
+  }
+
+  return async (some) => {
+    // The overview has only a sample of many.
+    if (some.total <= some.dead_letters.length) all = some;
+    else if (all?.total !== some.total) all = await request("dead-letters");
+    const { dead_letters: letters, total } = all;
+    const shown = letters.slice(0, wanted);
+    const rest = total - shown.length;
+    const more = () =>
+      shown.length < letters.length
+        ? h("button.button", { onclick }, `Show more dead letters (${count(rest)})`)
+        : h("p.muted.small", `And ${count(rest)} more, which are listed as these are dealt with.`);
+    return [
+      ...shown.map((each) => [`letter ${each.id}`, each, () => card(each, changed)]),
+      rest > 0 && ["more letters", rest, more],
+    ];
+  };
+}
