@@ -135,6 +135,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     tool_result_characters: Count = 100_000
     hook_seconds: Seconds = 120
     tool_seconds: Seconds = 600
+    model_seconds: Seconds = 3600
     model_silence_seconds: Seconds = 120
     model_retries: Annotated[int, Meta(ge=0)] = 8
     send_attempts: Count = 12

@@ -2,18 +2,32 @@
 
 import asyncio
 import contextvars
-import math
+import errno
+import logging
 import random
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+import time
+from collections import Counter, deque
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import asynccontextmanager
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import anyio
+from anyio.lowlevel import RunVar
 
 T = TypeVar("T")
+log = logging.getLogger("wakeloop")
+
+_RECOVERY_SECONDS = 5
+_TURNS_IN_A_PASS = 2
+_SECONDS_FOR_A_TURN = 0.004  # a long pass lets more through, so that nobody is starved
+
+abandoned: Counter[str] = Counter()
+"""By name, the threads and coroutines of users' code that were given up on and have not ended."""
+
 _open: set[object] = set()
+_handles_signals = contextvars.ContextVar("handles_signals", default=False)
 
 
 class Bell:
@@ -41,38 +55,6 @@ class Bell:
         self._rung = False
 
 
-class Deadline:
-    """`anyio.move_on_after` at a sixth of the cost, for what runs several times in every turn.
-
-    Code that swallows its cancellation gets another each second.
-    """
-
-    __slots__ = ("_alarm", "_cancelling", "_seconds", "_strikes", "_task")
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._strikes = seconds, 0
-        self._alarm: asyncio.TimerHandle | None = None
-
-    def __enter__(self) -> None:
-        if self._seconds != math.inf and (task := asyncio.current_task()):
-            self._task, self._cancelling = task, task.cancelling()
-            self._alarm = task.get_loop().call_later(self._seconds, self._strike)
-
-    def _strike(self) -> None:
-        self._strikes += 1
-        self._task.cancel()
-        self._alarm = self._task.get_loop().call_later(1, self._strike)
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
-        if self._alarm:
-            self._alarm.cancel()
-        if not self._strikes:
-            return False
-        for _strike in range(self._strikes):
-            self._task.uncancel()
-        return kind is asyncio.CancelledError and self._task.cancelling() <= self._cancelling
-
-
 class Background:
     """A task that any other task may stop. Unlike a task group, it wraps nobody's exceptions."""
 
@@ -91,6 +73,79 @@ class Background:
         self.cancel()
         with anyio.CancelScope(shield=True):
             await asyncio.shield(self.task)
+
+    @staticmethod
+    async def stop_all(tasks: Sequence["Background"]) -> None:
+        for each in tasks:
+            each.cancel()
+        for each in tasks:
+            await each.stop()
+
+
+class Supervisor:
+    """Starts a long-lived task again when it dies, and remembers that for the probes."""
+
+    def __init__(self) -> None:
+        self.failures: dict[str, int] = {}  # by name, of tasks that have not recovered yet
+
+    async def run(self, tasks: Mapping[str, Callable[[], Awaitable[object]]]) -> None:
+        async with anyio.create_task_group() as group:
+            for name, work in tasks.items():
+                group.start_soon(self.keep, name, work)
+
+    async def keep(self, name: str, work: Callable[[], Awaitable[object]]) -> None:
+        """Run it until cancelled."""
+        loop = asyncio.get_running_loop()
+        try:
+            while True:
+                recovery = loop.call_later(_RECOVERY_SECONDS, self.failures.pop, name, None)
+                try:
+                    await work()
+                    log.error("The task %r ended, and is started again.", name)
+                except BaseException as error:
+                    if is_ours(error):
+                        raise
+                    log.exception("The task %r died, and is started again.", name)
+                finally:
+                    recovery.cancel()
+                self.failures[name] = self.failures.get(name, 0) + 1
+                await anyio.sleep(backoff(self.failures[name] - 1, first=0.1, longest=5))
+        finally:
+            self.failures.pop(name, None)
+
+
+def is_ours(error: BaseException) -> bool:
+    """Whether it is the running task's cancellation or a real Ctrl-C, and so must not be caught."""
+    if isinstance(error, asyncio.CancelledError):
+        return bool((task := asyncio.current_task()) and task.cancelling())
+    return isinstance(error, GeneratorExit) or (
+        isinstance(error, KeyboardInterrupt) and not _handles_signals.get()
+    )
+
+
+def run_to_the_end(
+    main: Coroutine[Any, Any, T],
+    loop_factory: Callable[[], asyncio.AbstractEventLoop] | None = None,
+    handles_signals: bool = False,
+) -> T:
+    """`asyncio.run`, except that `sys.exit` in a task other than the main one ends only that task.
+
+    asyncio gives that exception to whoever awaits the task, but also stops the loop with it.
+    """
+    context = contextvars.copy_context()
+    context.run(_handles_signals.set, handles_signals)
+    with asyncio.Runner(loop_factory=loop_factory) as runner:
+        task = runner.get_loop().create_task(main, context=context)
+
+        async def wait() -> T:
+            return await task
+
+        while True:
+            try:
+                return runner.run(wait())
+            except (SystemExit, KeyboardInterrupt) as error:
+                if task.done() or (isinstance(error, KeyboardInterrupt) and not handles_signals):
+                    raise
 
 
 @asynccontextmanager
@@ -138,8 +193,52 @@ async def together(jobs: Iterable[Awaitable[object]]) -> None:
             raise outcome
 
 
-async def in_thread(function: Callable[[], T]) -> T:
-    """Call it in a thread that, unlike a pool's, starves nobody and never holds up an exit."""
+class _Turns:
+    def __init__(self) -> None:
+        self.waiting: deque[asyncio.Future[None]] = deque()
+        self.free = _TURNS_IN_A_PASS
+        self.pass_began: float | None = None  # None while nobody has had a turn in this pass
+
+    def use(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.free -= 1
+        if self.pass_began is None:
+            self.pass_began = time.monotonic()
+            loop.call_soon(self._next_pass, loop, self.pass_began)
+
+    def _next_pass(self, loop: asyncio.AbstractEventLoop, began: float) -> None:
+        self.pass_began = None
+        self.free = _TURNS_IN_A_PASS + int((time.monotonic() - began) / _SECONDS_FOR_A_TURN)
+        while self.waiting and self.free:
+            if not (waiter := self.waiting.popleft()).done():
+                waiter.set_result(None)
+                self.use(loop)
+
+
+_turns: RunVar[_Turns] = RunVar("turns")
+
+
+async def take_turn() -> None:
+    """Call this before work that can wait. Only a few callers go on in each pass of the loop.
+
+    A webhook's sender waits for its answer, which takes several passes, and may not try again. So
+    no pass may serve every stored input and every model stream that is ready. A loop with nothing
+    else to do passes at once, so no time is lost.
+    """
+    loop = asyncio.get_running_loop()
+    if (turns := _turns.get(None)) is None:
+        _turns.set(turns := _Turns())
+    if turns.free:
+        turns.use(loop)
+    else:
+        turns.waiting.append(waiter := loop.create_future())
+        await waiter
+
+
+async def in_thread(function: Callable[[], T], name: str = "") -> T:
+    """Call it in a thread that, unlike a pool's, starves nobody and never holds up an exit.
+
+    A thread cannot be stopped. One with a `name` is reported if it outlasts a cancellation.
+    """
     outcome: Future[T] = Future()
 
     def work() -> None:
@@ -147,12 +246,32 @@ async def in_thread(function: Callable[[], T]) -> T:
             try:
                 outcome.set_result(function())
             except BaseException as error:
-                # A future takes neither of these two for an ordinary failure.
-                awkward = isinstance(error, StopIteration | CancelledError)
+                # A future takes none of these for an ordinary failure.
+                awkward = isinstance(error, StopIteration | CancelledError | KeyboardInterrupt)
                 outcome.set_exception(RuntimeError(repr(error)) if awkward else error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    run = contextvars.copy_context().run
+    threading.Thread(target=run, args=[work], name=name or None, daemon=True).start()
+    try:
+        return await asyncio.wrap_future(outcome)
+    finally:
+        if name and outcome.running():
+            note_abandoned(name, "is still running in its thread, which cannot be stopped")
+            outcome.add_done_callback(lambda _: abandoned.subtract([name]))
+
+
+def note_abandoned(name: str, why: str) -> None:
+    abandoned[name] += 1
+    log.warning("%s %s. %d call(s) have been abandoned.", name, why, abandoned.total())
+
+
+def is_out_of_files(error: BaseException | None) -> bool:
+    """Whether it came from the limit on open files, through any number of wrappers."""
+    for _ in range(10):
+        if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
+            return True
+        error = error and (error.__cause__ or error.__context__)
+    return False
 
 
 def backoff(attempt: int, first: float = 0.5, longest: float = 60) -> float:

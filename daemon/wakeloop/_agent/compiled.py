@@ -42,6 +42,7 @@ class CompiledAgent:
         self.version = ".".join(f"{number:020}" for number in settings.version)  # sorts as text
         self.retain_ms = int(agent.retain.total_seconds() * 1000) if agent.retain else None
         self.inheritable: list[Hook] = []  # from any agent that has this one as a sub-agent
+        self.toolset_of: dict[str, str] = {}  # a tool's name -> that of its toolset's first tool
         self.has_blocked = False  # one of its hooks has kept the event loop for long
 
         self._finish = finish_tool(agent._output)
@@ -134,6 +135,7 @@ class CompiledAgent:
             refuse_repeats(f"tools of agent {self.agent.name!r}", (s.name for s in self._offered))
             self._plain_definition = None
             self.tools |= {tool.name: tool for tool in tools}
+            self.toolset_of |= {tool.name: tools[0].name for tool in tools}
 
     def model(self, name: str) -> Model:
         if name not in self._models:

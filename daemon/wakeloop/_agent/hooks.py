@@ -33,6 +33,7 @@ class Hook:
         check: Called with the `Agent` at start-up. Raise `SetupError` to refuse it.
         inherit: Pass the hook, and the `ext` key of its name, on to sub-agents.
         sends_to: The names of agents that it emits to. An app that lacks one is refused.
+        drains_inbox: It empties the inbox in its own time, so events that wait there are no fault.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Hook:
         check: Callable[[Any], object] | None = None,
         inherit: bool = False,
         sends_to: Sequence[str] = (),
+        drains_inbox: bool = False,
     ) -> None:
         self.function = function
         self.name = name or _name_of(function)
@@ -57,6 +59,7 @@ class Hook:
         self.check = check
         self.inherit = inherit
         self.sends_to = (sends_to,) if isinstance(sends_to, str) else tuple(sends_to)
+        self.drains_inbox = drains_inbox
         _check_signature(function, self.name)
         if timeout is not None and not timeout > 0:
             raise SetupError(f"The timeout of hook {self.name!r} must be more than 0 seconds.")

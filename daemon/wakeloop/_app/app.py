@@ -10,7 +10,7 @@ from .._config import Limits
 from .._core.errors import SetupError
 from .._core.events import INBOX
 from .._core.spelling import suggest
-from .._engine.scheduler import UNDRAINED_INBOX
+from .._engine.diagnostics import UNDRAINED_INBOX
 from .._ingest.routes import Route
 from ..models import Model
 from ..models._names import resolve
@@ -90,5 +90,5 @@ def warnings_of(app: App) -> list[str]:
     return [
         f"Agent {agent.name!r}: {UNDRAINED_INBOX}"
         for agent in app.agents
-        if agent.name in filled and all(hook.before for hook in agent.hooks)
+        if agent.name in filled and all(hook.before and not hook.drains_inbox for hook in agent.hooks)
     ]

@@ -15,7 +15,7 @@ from .._core.spelling import suggest
 from .._core.state import spelled_out
 from .._core.values import as_text, thaw
 from .._run.run import Options, run_with
-from .._tasks import in_thread
+from .._tasks import in_thread, run_to_the_end
 from .logs import log_to_stderr
 from .options import Json
 from .render import call_text
@@ -48,7 +48,7 @@ def run(
     settings = AppSettings(Limits.from_env(), loaded.model, loaded.tools, private=True)
     approve = _ask if sys.stdin.isatty() else None
     options = Options(timeout=timeout, approve=approve)
-    result = asyncio.run(run_with(agents[name], settings, text_or_stdin(prompt), options))
+    result = run_to_the_end(run_with(agents[name], settings, text_or_stdin(prompt), options))
     if json:
         say_json({name: value for name, value in spelled_out(result).items() if name != "state"})
     elif result.outcome == "stopped":

@@ -14,11 +14,11 @@ from .._app.loader import file_of, load_app, split_target
 from .._app.reloadable import Reloadable
 from .._core.errors import SetupError
 from .._server.systemd import Systemd
-from .._tasks import Background, background
+from .._tasks import Background, background, run_to_the_end
 from .env_file import load_dotenv
 from .logs import log_to_stderr
 from .options import DATA_DIR, SERVING, DataDir, Json, Serving
-from .signals import hangups
+from .signals import hangups, on_stop_signals
 from .terminal import say, say_json
 
 if TYPE_CHECKING:
@@ -100,14 +100,11 @@ def run_daemon(
             await phase(daemon.drain)
 
     async def supervise() -> None:
-        # Where SIGHUP does not reload, as in the demo, it means that the terminal has gone.
-        hangup = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL else []
-        for number in (signal.SIGTERM, signal.SIGINT, *hangup):
-            asyncio.get_running_loop().add_signal_handler(number, lambda: phases[-1].cancel())
+        on_stop_signals(lambda: phases[-1].cancel())
         async with background(systemd.feed_watchdog):
             await phase(live)
 
-    uvloop.run(supervise())
+    run_to_the_end(supervise(), uvloop.new_event_loop, handles_signals=True)
 
 
 def url(*, data_dir: DataDir = DATA_DIR, json: Json = False) -> None:

@@ -1,6 +1,6 @@
 """The one loop.
 
-The `engine` leases instances that are due and gives each a `worker`. A worker takes one input from
-its `backlog`, runs the hook `chain` on it, commits, and starts the `work` that the commit began:
-`model_calls`, `tool_calls` and `sends`. Their results are stored as inputs, and the loop goes on.
+The `scheduler` leases instances that are due and gives each a `worker`. A worker takes the next
+input from its `queue`, runs the hooks on it, commits, and starts the `jobs` that the commit began:
+a `model_call`, each `tool_call`, and sends from the `outbox`. Their results are inputs too.
 """

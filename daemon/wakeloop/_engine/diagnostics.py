@@ -1,4 +1,4 @@
-"""What the engine tells metrics and tracing. This one listens to nothing."""
+"""What the engine tells the log, metrics and tracing."""
 
 import logging
 import sys
@@ -9,13 +9,22 @@ from types import FrameType
 
 import anyio
 
+from .._agent.compiled import CompiledAgent
 from .._core import records as r
 from .._core.instance import Instance
 from .._core.messages import ToolCall
 from .._usercode import culprit
 
 
+UNDRAINED_INBOX = (
+    "events reach its inbox, but no hook takes them out, so the model never sees them. "
+    "Add deliver() from wakeloop_hooks to its hooks."
+)
+
+
 class Observer:
+    """This one listens to nothing."""
+
     def woke(self, i: Instance, waited_ms: int) -> None:
         """An input from outside is about to be applied."""
 
@@ -36,7 +45,22 @@ _BEAT_SECONDS = 0.25
 _STALL_SECONDS = 0.5
 
 
+def log_commit(compiled: CompiledAgent, i: Instance, commit: r.Commit) -> None:
+    for record in commit.records:
+        if type(record) is r.Failed:
+            trace = f"\n{record.error.traceback.rstrip()}" if record.error.traceback else ""
+            log.error("%s failed. %s%s", i.address, record.error, trace, extra=i.address._asdict())
+        elif type(record) is r.DeadLetter:
+            log.error("%s gave up on a send. %s", i.address, record.why)
+    first = commit.records[0]
+    if type(first) is r.EventReceived and first.fills_inbox and not (i.timers or i.in_run):
+        unheeded = not any(isinstance(record, r.Patched) for record in commit.records)
+        if unheeded and not (i.held or any(hook.drains_inbox for hook in compiled.agent.hooks)):
+            compiled.warn_once("inbox", UNDRAINED_INBOX)
+
+
 async def watch_for_stalls() -> None:
+    """Name the hook or tool that blocks the event loop, while it does."""
     loop_thread, done, beat = threading.get_ident(), threading.Event(), time.monotonic()
 
     def watch() -> None:

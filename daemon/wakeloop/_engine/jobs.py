@@ -1,11 +1,9 @@
 """The tasks that one instance has in flight, kept in step with what its log says is in flight."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 import msgspec
@@ -17,47 +15,37 @@ from .._core.instance import Address, Instance
 from .._core.messages import ToolCall
 from .._core.state import Failure
 from .._core.usage import NO_USAGE, Usage
+from .crash_guard import CrashGuard
 from .model_call import ModelCall
-from .outbox import next_sends
+from .queue import InputQueue
+from .services import Services
 from .tool_call import run_tool
-
-if TYPE_CHECKING:
-    from .scheduler import Engine
 
 Run = Callable[[], Awaitable[list[r.Record]]]
 
 
 class _Job(msgspec.Struct):
-    repeatable: bool  # were its result lost, it would be run again
     scope: anyio.CancelScope
-    records: list[r.Record] | None = None
+    has_result: bool = False
     done: bool = False
 
 
-class Work:
-    """`hand_in` takes a job's records, and whether it is repeatable; `ring` says that it ended.
-
-    Jobs are bare tasks, since a task group would make each cost three times as much.
-    """
+class Jobs:
+    """They are bare tasks, since a task group would make each cost three times as much."""
 
     def __init__(
-        self,
-        compiled: CompiledAgent,
-        engine: Engine,
-        hand_in: Callable[[list[r.Record], bool], Awaitable[None]],
-        ring: Callable[[], None],
+        self, services: Services, compiled: CompiledAgent, queue: InputQueue, guard: CrashGuard
     ) -> None:
-        self.compiled, self._engine = compiled, engine
-        self._hand_in, self._ring = hand_in, ring
+        self.compiled = compiled
+        self.crash: Exception | None = None
+        self._services, self._queue, self._guard = services, queue, guard
         self._jobs: dict[Hashable, _Job] = {}  # a job stays until the log has closed its work
         self._tasks: set[Any] = set()
         self._model_call: ModelCall | None = None
-        self.deliveries: list[r.Record] = []  # outcomes of sends, not yet committed
-        self.crash: Exception | None = None
 
     @property
     def busy(self) -> bool:
-        return any(not job.done for job in self._jobs.values())
+        return bool(self._tasks) and any(not job.done for job in self._jobs.values())
 
     def has_all_of(self, i: Instance) -> bool:
         """Whether something is in flight, and none of it is an earlier holder's."""
@@ -76,80 +64,77 @@ class Work:
 
     def follow(self, i: Instance, records: Sequence[r.Record]) -> None:
         """Cancel what a commit closed, and start what it began."""
-        in_flight = {call.id: call for call in i.in_flight}
-        wanted: set[Hashable] = {i.model_call, *((c.id, c.since) for c in in_flight.values())}
-        wanted.update((send.id, send.attempts) for send in i.outbox)
-        for key in self._jobs.keys() - wanted:
-            if not (job := self._jobs.pop(key)).done:
+        in_flight = {(call.id, call.since): call for call in i.in_flight}
+        sends = {(send.id, send.attempts) for send in i.outbox} if i.outbox else ()
+        for key in list(self._jobs):
+            is_wanted = key == i.model_call or key in in_flight or key in sends
+            if not is_wanted and not (job := self._jobs.pop(key)).done:
                 job.scope.cancel()
         for record in records:
-            if isinstance(record, r.ModelCalled):
-                self._call_model(i)
-            elif isinstance(record, r.ToolStarted) and (call := in_flight.get(record.id)):
-                self._call_tool(i, call)
+            if type(record) is r.ModelCalled:
+                services = self._services
+                self._model_call = ModelCall(self.compiled, services.store, services.throttles, i)
+                self._start(i.model_call, self._work, self._model_call.run, i, None)
+            elif type(record) is r.ToolStarted:
+                for key, call in in_flight.items():
+                    if call.id == record.id:
+                        run = partial(run_tool, self.compiled, self._services, i, call)
+                        self._start(key, self._work, run, i, call)
 
-    def _call_model(self, i: Instance) -> None:
-        self._model_call = ModelCall(self.compiled, self._engine.store, self._engine.throttles, i)
-        run = partial(self._observed, self._model_call.run, i, None)
-        self._start(i.model_call, run, repeatable=True)
+    def is_sending(self, send: r.Outgoing) -> bool:
+        return (send.id, send.attempts) in self._jobs
 
-    def _call_tool(self, i: Instance, call: ToolCall) -> None:
-        run = partial(run_tool, self.compiled, self._engine.journal, i, call)
-        repeatable = self._is_idempotent(call)
-        self._start((call.id, call.since), partial(self._observed, run, i, call), repeatable)
+    def send(self, sender: Address, send: r.Outgoing) -> None:
+        self._start((send.id, send.attempts), self._send, sender, send)
 
-    def _is_idempotent(self, call: ToolCall) -> bool:
-        return call.name in self.compiled.tools and self.compiled.tools[call.name].idempotent
+    def _start(self, key: Hashable, work: Callable[..., Awaitable[None]], *args: object) -> None:
+        self._jobs[key] = job = _Job(anyio.CancelScope())
+        self._tasks.add(asyncio.create_task(self._run(job, partial(work, job, *args))))
 
-    async def _observed(self, run: Run, i: Instance, call: ToolCall | None) -> list[r.Record]:
-        records: list[r.Record] = []
-        with self._engine.observer.work(i, call, records):
-            records += await run()
-        return records
-
-    def send_due(self, i: Instance, now: int) -> None:
-        for send in next_sends(i):
-            if send.until <= now and (send.id, send.attempts) not in self._jobs:
-                self._start((send.id, send.attempts), partial(self._send, i.address, send))
-
-    async def _send(self, sender: Address, send: r.Outgoing) -> list[r.Record]:
-        outcome = await self._engine.courier.deliver(sender, send)
-        self.deliveries.append(outcome)  # losing this costs only a second delivery
-        return []
-
-    def _start(self, key: Hashable, run: Run, repeatable: bool = False) -> None:
-        self._jobs[key] = job = _Job(repeatable, anyio.CancelScope())
-        self._tasks.add(asyncio.create_task(self._run(job, run)))
-
-    async def _run(self, job: _Job, run: Run) -> None:
+    async def _run(self, job: _Job, work: Callable[[], Awaitable[None]]) -> None:
         try:
-            with job.scope:
-                job.records = await run()
-            if job.records:  # outside the scope: a result is stored even if it has become late
-                await self._hand_in(job.records, job.repeatable)
+            await work()
         except Exception as error:
             self.crash = error
         finally:
             job.done = True
             self._tasks.discard(asyncio.current_task())
-            self._ring()
+            self._queue.wake()
+
+    async def _work(self, job: _Job, run: Run, i: Instance, call: ToolCall | None) -> None:
+        compiled, records = self.compiled, list[r.Record]()
+        with job.scope, self._services.observer.work(i, call, records):
+            records += await run()
+        if records:  # outside the scope: a result is stored even if it has become late
+            job.has_result = True
+            is_repeatable = call is None or _is_idempotent(compiled, call)
+            is_safe = not (self._guard.is_open or self.compiled.has_blocked)
+            await self._queue.add_result(records, is_repeatable and is_safe)
+
+    async def _send(self, job: _Job, sender: Address, send: r.Outgoing) -> None:
+        with job.scope:
+            self._queue.add_send_outcome(await self._services.courier.deliver(sender, send))
 
     def unreported_usage(self, i: Instance) -> Usage | None:
         """What the model call in flight has used, should it be cancelled now."""
         job = self._jobs.get(i.model_call)
-        if job is None or job.records or self._model_call is None:
+        if job is None or job.has_result or self._model_call is None:
             return None
         usage = self._model_call.stream.usage
         return None if usage == NO_USAGE else usage
 
-    def orphan(self, i: Instance, may_rerun: bool) -> r.Record | None:
+    def orphan(self, i: Instance) -> r.Record | None:
         """The record that settles one piece of work which an earlier holder left in flight."""
         if i.model_call and i.model_call not in self._jobs:
             lost = Failure(kind="lost", message="The process stopped during the model call.")
             return r.Retrying(i.model_call, NO_USAGE, lost)
         for call in i.in_flight:
             if (call.id, call.since) not in self._jobs:
-                if may_rerun and self._is_idempotent(call):
+                if _is_idempotent(self.compiled, call) and not self._guard.is_poison:
                     return r.ToolStarted(call.id, call.name, rerun=True)
                 return r.ToolAnswered(call.since, notices.lost(call))
         return None
+
+
+def _is_idempotent(compiled: CompiledAgent, call: ToolCall) -> bool:
+    return call.name in compiled.tools and compiled.tools[call.name].idempotent

@@ -1,6 +1,7 @@
 """One attempt at a model call, and the record that it leaves."""
 
 import asyncio
+import logging
 import math
 from contextlib import suppress
 
@@ -12,17 +13,24 @@ from .._config import mask
 from .._core import records as r
 from .._core.errors import ModelError, SetupError, StoreError
 from .._core.instance import Instance
-from .._core.messages import is_blank, result_of
+from .._core.messages import Message, ToolCall, is_blank, result_of
 from .._core.state import Failure
 from .._core.transcript import with_sound_ids
 from .._core.usage import NO_USAGE
 from .._core.values import clean, encode
 from .._store.base import Store
-from .._tasks import backoff
+from .._tasks import backoff, is_out_of_files
 from ..models import Model, ModelReply, ModelRequest, ModelStream
 from .throttle import Throttle, Throttles
 
 MAX_CUTOFFS = 2
+_MAX_OVERRUNS = 1  # retries of a call that ran into its deadline, since each is paid in full
+_LONGEST_RETRY_AFTER_SECONDS = 3600
+_ASK_AGAIN = Message(
+    "user",
+    content="Your answer was empty. Give it now, or say in a few words that none is needed.",
+    hidden=True,
+)
 
 
 class ModelCall:
@@ -64,9 +72,21 @@ class ModelCall:
         async def respond() -> r.Responded:
             return self._responded(await model.respond(request, self.stream))
 
+        limits = self._compiled.limits
         try:
-            responded: r.Responded = await usercode.call(respond, math.inf)
+            responded: r.Responded = await usercode.call(
+                respond, limits.model_seconds, f"The model {model.name!r}"
+            )
+        except usercode.TimedOut:
+            late = ModelError(
+                f"{model.name} had not finished its answer in time ({limits.cite('model_seconds')}).",
+                kind="timeout",
+                retryable=self._instance.attempts.retries < _MAX_OVERRUNS,
+            )
+            return self._failed(usercode.Raised(late))
         except usercode.Raised as raised:
+            if is_out_of_files(raised.error):
+                return self._wait_for_files()
             failed = self._failed(raised)
             if isinstance(raised.error, ModelError):
                 throttle.failed(raised.error, getattr(failed, "until", 0))
@@ -74,8 +94,20 @@ class ModelCall:
         throttle.answered()
         return responded
 
+    def _wait_for_files(self) -> r.Retrying:
+        why = "model calls wait, since the process has all the files open that `ulimit -n` allows."
+        self._compiled.warn_once("files", f"{why} Raise that, or lower WAKELOOP_MAX_MODEL_CALLS.")
+        failure = Failure(kind=r.HELD_BACK, message="The process is out of file descriptors.")
+        until = self._store.now() + int(1000 * backoff(2))
+        return r.Retrying(self._instance.model_call, self.stream.usage, failure, until)
+
     def _responded(self, reply: ModelReply) -> r.Responded:
         i, usage = self._instance, replace(self.stream.usage, turns=1)
+        if is_blank(reply.message):
+            if i.messages and i.messages[-1] == _ASK_AGAIN:
+                why = f"{i.model} gave an empty answer twice. Resume to ask again."
+                raise ModelError(why, kind="empty_answer")
+            return r.Responded(i.model_call, usage, reply.stop_reason, None, (_ASK_AGAIN,))
         queued = {call.id for message in i.queued for call in message.tool_calls}
         ids = (f"call_{i.incarnation}_{i.seq}_m{n}" for n in range(len(reply.message.tool_calls)))
         (message,) = with_sound_ids(
@@ -89,8 +121,7 @@ class ModelCall:
             )
             for position, raw in reply.unreadable.items()
         )
-        answer = None if is_blank(message) else message
-        return r.Responded(i.model_call, usage, reply.stop_reason, answer, complaints)
+        return r.Responded(i.model_call, usage, reply.stop_reason, message, complaints)
 
     def _failed(self, raised: usercode.Raised) -> r.Retrying | r.ModelErred:
         i, error, usage = self._instance, raised.error, self.stream.usage
@@ -107,6 +138,7 @@ class ModelCall:
             exhausted, wait = exhausted or i.attempts.cutoffs >= MAX_CUTOFFS, 0.0
         else:
             wait = backoff(i.attempts.retries) if error.retry_after is None else error.retry_after
+            wait = min(wait, _LONGEST_RETRY_AFTER_SECONDS)
         if exhausted or not error.retryable:
             return r.ModelErred(i.model_call, usage, failure)
         until = self._store.now() + math.ceil(wait * 1000) + 1 if wait else 0
@@ -114,6 +146,8 @@ class ModelCall:
 
 
 class Tokens:
+    """Publishes an answer as it is written. Tokens are not stored, and may be lost."""
+
     def __init__(self, store: Store, instance: Instance) -> None:
         self.sender: asyncio.Task[None] | None = None
         self._store, self._instance = store, instance

@@ -78,7 +78,7 @@ class Courier:
             if failure.final or (send.attempts + 1 >= limits.send_attempts and not send.input):
                 return r.DeadLetter(send, why)
             longest = 5 if send.input else _LONGEST_BACKOFF_SECONDS
-            wait = failure.wait or backoff(send.attempts, first=1, longest=longest)
+            wait = min(failure.wait or backoff(send.attempts, first=1, longest=longest), longest)
             return r.SendFailed(send.id, why, self._mailbox.store.now() + int(wait * 1000))
         return r.Sent(send.id)
 
@@ -119,6 +119,7 @@ class Courier:
 
 
 def notifications(draft: Draft, compiled: CompiledAgent) -> Iterator[r.Outgoing]:
+    """What an agent's `notify` URL is told about a commit."""
     i = draft.instance
     if i.setup.notify is None and compiled.agent.notify:
         url, secrets = mask(compiled.agent.notify), secrets_in(compiled.agent.notify)

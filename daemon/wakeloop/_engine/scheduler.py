@@ -1,12 +1,12 @@
-"""Lease the instances that are due, give each a worker, and keep their leases alive."""
+"""Lease the instances that are due, and give each a worker."""
 
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import anyio
 
@@ -15,95 +15,91 @@ from .._config import Limits, env
 from .._core import records as r
 from .._core.errors import StoreError
 from .._core.instance import Address, Instance
-from .._store.base import Lease, Store
+from .._store.base import Claim, Store
 from .._store.journal import Journal
+from .._store.leases import LeaseKeeper
 from .._store.mailbox import Mailbox
-from .._tasks import Background, Bell, backoff
-from .diagnostics import Observer, watch_for_stalls
+from .._tasks import Background, Bell, Supervisor
+from .capacity import Capacity, Party
+from .diagnostics import log_commit, watch_for_stalls
 from .outbox import NOTIFY_SECRET, Courier, new_signing_secret
-from .removal import keep_sweeping
+from .retention import Retention
+from .services import Services
 from .throttle import Throttles
-from .turnstile import Turnstile
 from .worker import Worker
 
-T = TypeVar("T")
+S = TypeVar("S", bound=Store)
 log = logging.getLogger("wakeloop")
 
 DEFAULT_LEASE_SECONDS = 10.0
 POLL_SECONDS = 1.0  # hints can be lost, and other daemons' leases and timers send none
-_RENEWALS_PER_LEASE = 4
-_QUIET_SECONDS = 10
 
 
 @dataclass
 class _Slot:
     worker: Worker
     task: Background
-    expires: float  # on the monotonic clock
+    commits: int | None = None  # the worker's, at the last poll
 
 
-class Engine:
+class Engine(Generic[S]):
     """`only` confines it to one instance and its sub-agents."""
 
     def __init__(
         self,
-        store: Store,
-        compiled_agents: Sequence[CompiledAgent],
+        store: S,
+        agents: Sequence[CompiledAgent],
         limits: Limits,
         lease_seconds: float = DEFAULT_LEASE_SECONDS,
         only: Address | None = None,
         signing_secret: str | None = None,
     ) -> None:
-        self.store = store
-        self.limits = limits
+        self.store, self.limits, self.lease_seconds = store, limits, lease_seconds
         self.journal = Journal(store)
         self.mailbox = Mailbox(store, limits)
         secret = signing_secret or env(NOTIFY_SECRET, None) or new_signing_secret()
         self.courier = Courier(self.mailbox, secret)
-        self.throttles = Throttles(limits.model_calls)
-        self.turnstile = Turnstile()
-        self.observer = Observer()
-        self.dock = anyio.Semaphore(1)  # see `trial`
-        self.outlived: set[Address] = set()  # leases that this daemon lost without dying
-        self._take(compiled_agents)
-        self.lease_seconds = lease_seconds
-        self.crowded = self.draining = self.closed = False
-        self._lease_ms = int(lease_seconds * 1000)
+        self.capacity = Capacity(limits.active_instances)
+        throttles = Throttles(limits.model_calls)
+        self.services = Services(store, self.journal, self.courier, throttles, self.capacity)
+        self.agents = self.services.agents
+        self.watching = self.services.watchers.watching
+        self.retention = Retention(self.services, self.mailbox)
+        self.supervisor = Supervisor()
+        self._leases = LeaseKeeper(lease_seconds)
         self._only = only and {only}
         self._slots: dict[Address, _Slot] = {}
-        self._due: dict[str, int | None] = dict.fromkeys(self.agents, 0)
+        self._due: dict[str, int | None] = {}
+        self._hinted: set[Address] = set()  # since the claim that is under way was sent
         self._bell = Bell()
-        self._watchers: dict[Address | None, set[Bell]] = {}
-        self._complained_at = -float(_QUIET_SECONDS)
+        self.replace_agents(agents)
 
     async def run(self) -> None:
         """Work until cancelled."""
+        tasks = {
+            "scheduling": self._keep_dispatching,
+            "hints": partial(self.store.hints, self.hint),
+            "lease renewal": self._leases.run,
+            "crash counts": self._keep_clearing_crash_counts,
+            "stall detection": watch_for_stalls,
+            **({} if self._only else {"retention": self.retention.run}),
+        }
         try:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self.store.hints, self.hint)
-                tasks.start_soon(self._keep_leases)
-                tasks.start_soon(watch_for_stalls)
-                if not self._only:
-                    tasks.start_soon(keep_sweeping, self)
-                await self._keep_dispatching()
+            await self.supervisor.run(tasks)
         finally:
             await self.close()
 
     async def drain(self) -> None:
         """Start nothing new, and wait until what is in flight has been committed."""
-        self.draining = True
+        self.capacity.draining = True
         self.hint(None)
         with self.watching(None) as bell:
             while self._slots:
                 await bell.wait()
 
     async def close(self) -> None:
-        self.closed = True
-        slots = list(self._slots.values())
-        for slot in slots:
-            slot.task.cancel()
-        for slot in slots:
-            await slot.task.stop()
+        self.services.closed = True
+        await Background.stop_all([slot.task for slot in self._slots.values()])
 
     @property
     def workers(self) -> list[Worker]:
@@ -119,22 +115,24 @@ class Engine:
             self.poll()
             self._bell.ring()
             for worker in self.workers:
-                worker.hint()
+                worker.queue.hint()
         elif slot := self._slots.get(address):
-            slot.worker.hint()
+            slot.worker.queue.hint()
         elif address.agent in self.agents:
+            self._hinted.add(address)
             self._expect(address.agent, 0)
 
-    def replace_agents(self, compiled_agents: Sequence[CompiledAgent]) -> None:
+    def replace_agents(self, agents: Sequence[CompiledAgent]) -> None:
         """Run these from now on. An agent that is gone is not claimed again."""
-        self._take(compiled_agents)
+        self.agents.clear()
+        self.agents.update({each.agent.name: each for each in agents})
+        self.mailbox.max_instances = {each.agent.name: each.agent.max_instances for each in agents}
         self.hint(None)
 
-    def _take(self, compiled_agents: Sequence[CompiledAgent]) -> None:
-        self.agents = {compiled.agent.name: compiled for compiled in compiled_agents}
-        self.mailbox.max_instances = {
-            compiled.agent.name: compiled.agent.max_instances for compiled in compiled_agents
-        }
+    def adopt(self, i: Instance) -> None:
+        """Let a confined engine run this instance's sub-agents."""
+        if self._only:
+            self._only.update(Address(child.agent, child.key) for child in i.children.values())
 
     def poll(self) -> None:
         """Have the next `dispatch` ask the store about every agent."""
@@ -151,167 +149,104 @@ class Engine:
         while True:
             if time.monotonic() >= poll_at:
                 poll_at = time.monotonic() + POLL_SECONDS
+                self._review_capacity()
                 self.poll()
             wait = poll_at - time.monotonic()
             try:
                 if await self.dispatch() and (due := self.next_due) is not None:
                     wait = min(wait, (due - self.store.now()) / 1000)
             except StoreError as error:
-                self.trouble(error)
+                self.services.report(error)
             await self._bell.wait(wait)
+
+    def _review_capacity(self) -> None:
+        waiting = [slot.worker for slot in self._slots.values() if slot.commits == slot.worker.commits]
+        self.capacity.review(len(self._slots), (worker.waits_for for worker in waiting))
+        for slot in self._slots.values():
+            slot.commits = slot.worker.commits
 
     async def dispatch(self) -> bool:
         """Claim what is due, and say whether there is room for more."""
-        if self.draining or self.closed:
-            return False
+        self._hinted.clear()
         # After a stall our own leases look expired; renewing them spares the work in flight.
-        if any(slot.expires < time.monotonic() for slot in self._slots.values()):
+        if self.capacity.draining or self.services.closed or self._leases.is_late:
             return False
         crowded = False
         for agent, due in sorted(self._due.items(), key=lambda item: item[1] or 0):
             if due is None or due > self.store.now() or agent not in self.agents:
                 continue
             self._due[agent] = None
+            if Party("the hooks of", agent) in self.capacity.full:
+                continue
             keys = [a.key for a in self._only if a.agent == agent] if self._only else [""]
             for key in keys:
                 crowded |= await self._claim(agent, key)
-        self.crowded = crowded
+        self.capacity.crowded = crowded
         return not crowded
 
     async def _claim(self, agent: str, key: str) -> bool:
         """Says whether instances that are due had to be left for want of room."""
-        room, asked_at = max(0, self.limits.active_instances - len(self._slots)), time.monotonic()
-        compiled = self.agents[agent]
-        claims = await self.store.claim(agent, room, self._lease_ms, key, compiled.version)
-        for lease in claims.leases:
-            self._start(lease, compiled, asked_at)
+        room, asked_at = max(0, self.capacity.room - len(self._slots)), time.monotonic()
+        compiled, lease_ms = self.agents[agent], int(self.lease_seconds * 1000)
+        claims = await self.store.claim(agent, room, lease_ms, key, compiled.version)
+        for claim in claims.taken:
+            self._start(claim, compiled, asked_at)
         if claims.next_due is None or agent not in self.agents:
             return False
         known = self._due[agent]  # a hint may have come meanwhile
         self._due[agent] = claims.next_due if known is None else min(known, claims.next_due)
-        return len(claims.leases) == room and claims.next_due <= self.store.now()
+        return len(claims.taken) == room and claims.next_due <= self.store.now()
 
-    def adopt(self, i: Instance) -> None:
-        """Let a confined engine run this instance's sub-agents."""
-        if self._only:
-            self._only.update(Address(child.agent, child.key) for child in i.children.values())
+    def _start(self, claim: Claim, compiled: CompiledAgent, asked_at: float) -> None:
+        address, previous = claim.lease.address, self._slots.get(claim.lease.address)
+        worker = Worker(self.services, compiled, claim, self._committed)
+        worker.queue.stale = bool(previous) or address in self._hinted
+        task = Background(partial(self._run_worker, worker, previous, asked_at))
+        self._slots[address] = _Slot(worker, task)
 
-    def _start(self, lease: Lease, compiled: CompiledAgent, asked_at: float) -> None:
-        worker = Worker(self, compiled, lease)
-        task = Background(partial(self._employ, worker, self._slots.get(lease.address)))
-        self._slots[lease.address] = _Slot(worker, task, asked_at + self.lease_seconds)
-
-    async def _employ(self, worker: Worker, previous: _Slot | None) -> None:
+    async def _run_worker(self, worker: Worker, previous: _Slot | None, asked_at: float) -> None:
         address, due = worker.lease.address, None
+        held = self._leases.hold(partial(self._renew, worker), partial(self._lost, worker), asked_at)
         try:
             if previous:  # it may still be storing a result, which this worker must find
                 await previous.task.stop()
             due = await worker.run()
         except Exception:
-            if not self.closed:
+            if not self.services.closed:
                 log.exception("%s: its worker crashed; it is retried when its lease ends.", address)
         finally:
+            self._leases.drop(held)
             if (slot := self._slots.get(address)) and slot.worker is worker:
                 del self._slots[address]
             self._expect(address.agent, due)
-            if self.crowded:
+            if self.capacity.crowded:
                 self._bell.ring()
-            self.notify(address)
+            self.services.watchers.notify(address)
 
-    async def _keep_leases(self) -> None:
-        interval = self.lease_seconds / _RENEWALS_PER_LEASE
-        while True:
-            await anyio.sleep(interval)
-            async with anyio.create_task_group() as tasks:
-                for slot in list(self._slots.values()):
-                    tasks.start_soon(self._renew, slot, interval)
-                with anyio.move_on_after(interval), suppress(StoreError):
-                    await self._clear_the_outlived()
+    async def _renew(self, worker: Worker) -> None:
+        await self.store.renew(worker.lease, int(self.lease_seconds * 1000))
+        worker.queue.hint()  # in case a real one was lost
 
-    async def _renew(self, slot: _Slot, seconds: float) -> None:
-        asked_at, held = time.monotonic(), None
-        with anyio.move_on_after(seconds):
-            try:
-                held = await self.store.renew(slot.worker.lease, self._lease_ms)
-            except StoreError as error:
-                self.trouble(error)
-        if slot.task.task.done():
-            return
-        if held:
-            slot.expires = asked_at + self.lease_seconds
-            slot.worker.hint()  # in case a real one was lost
-        elif held is False or slot.expires < time.monotonic() + seconds:
+    def _lost(self, worker: Worker) -> None:
+        address = worker.lease.address
+        if (slot := self._slots.get(address)) and slot.worker is worker:
             slot.task.cancel()
-            slot.expires = float("inf")
-            self.outlived.add(slot.worker.lease.address)
+            self.services.outlived.add(address)
 
-    async def _clear_the_outlived(self) -> None:
-        """Whoever took these over took them for the leases of a daemon that had died."""
-        while self.outlived:
-            address = next(iter(self.outlived))
-            await self.store.note_retries(address, 0)
-            self.outlived.discard(address)
-
-    async def persist(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
-        """Retry until the store answers. A worker whose lease runs out meanwhile is cancelled."""
-        attempt = 0
+    async def _keep_clearing_crash_counts(self) -> None:
+        """Whoever took over a lease that this daemon lost has counted that as a crash."""
+        outlived = self.services.outlived
         while True:
-            try:
-                return await operation(*args)
-            except StoreError as error:
-                if self.closed:
-                    raise
-                self.trouble(error)
-                await anyio.sleep(backoff(attempt, first=0.05, longest=1))
-                attempt += 1
+            await anyio.sleep(self._leases.interval)
+            with suppress(StoreError):
+                for address in list(outlived):
+                    await self.store.note_retries(address, 0)
+                    outlived.discard(address)
 
-    def trouble(self, error: StoreError) -> None:
-        if time.monotonic() - self._complained_at > _QUIET_SECONDS:
-            self._complained_at = time.monotonic()
-            log.warning("%s Retrying.", error)
-
-    @contextmanager
-    def watching(self, address: Address | None) -> Iterator[Bell]:
-        """A bell for when the instance (None for any) has got as far as it can for now."""
-        bell = Bell()
-        self._watchers.setdefault(address, set()).add(bell)
-        try:
-            yield bell
-        finally:
-            self._watchers[address].discard(bell)
-            if not self._watchers[address]:
-                del self._watchers[address]
-
-    def notify(self, address: Address) -> None:
-        if self._watchers:
-            for bell in (*self._watchers.get(address, ()), *self._watchers.get(None, ())):
-                bell.ring()
-
-    def committed(self, compiled: CompiledAgent, i: Instance, commit: r.Commit) -> None:
+    def _committed(self, compiled: CompiledAgent, i: Instance, commit: r.Commit) -> None:
         if i.children:
             self.adopt(i)
-        self.observer.committed(i, commit)
+        self.services.observer.committed(i, commit)
         if i.status != "running":
-            self.notify(i.address)
-        for record in commit.records:
-            if isinstance(record, r.Failed):
-                trace = f"\n{record.error.traceback.rstrip()}" if record.error.traceback else ""
-                log.error(
-                    "%s failed. %s%s", i.address, record.error, trace, extra=i.address._asdict()
-                )
-            elif isinstance(record, r.DeadLetter):
-                log.error("%s gave up on a send. %s", i.address, record.why)
-        first = commit.records[0]
-        if isinstance(first, r.EventReceived) and first.fills_inbox and not i.timers:
-            unheeded = not any(isinstance(record, r.Patched) for record in commit.records)
-            delivers = any(
-                hook.name == "deliver" for hook in compiled.agent.hooks
-            )  # in its own time
-            if unheeded and i.status == "idle" and not delivers:
-                compiled.warn_once("inbox", UNDRAINED_INBOX)
-
-
-UNDRAINED_INBOX = (
-    "events reach its inbox, but no hook takes them out, so the model never sees them. "
-    "Add deliver() from wakeloop_hooks to its hooks."
-)
+            self.services.watchers.notify(i.address)
+        log_commit(compiled, i, commit)

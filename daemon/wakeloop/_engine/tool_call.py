@@ -25,22 +25,23 @@ from .._core.values import encode
 from .._store.journal import Journal
 from .._tasks import in_thread
 from ..tools import Deferred, Tool, ToolContext, ToolError
+from .services import Services
 
 log = logging.getLogger("wakeloop")
 
 
 async def run_tool(
-    compiled: CompiledAgent, journal: Journal, i: Instance, call: ToolCall
+    compiled: CompiledAgent, services: Services, i: Instance, call: ToolCall
 ) -> list[r.Record]:
     name = f"tool:{call.name}"
-    scope = Scope(name, compiled, journal.store, i, NO_USAGE)
+    scope = Scope(name, compiled, services.store, i, NO_USAGE)
     patches: list[r.Patched] = []
 
     def context() -> ToolContext:
         return ToolContext(
             i.view(),
             call.id,
-            events=partial(_past_events, journal, i),
+            events=partial(_past_events, services.journal, i),
             patch=lambda patch: patches.append(check_patch(patch, name, compiled, i)),
         )
 
@@ -59,7 +60,7 @@ async def run_tool(
             returned,
         ]
     if isinstance(returned, Deferred):
-        now = replace(i, now=journal.store.now())
+        now = replace(i, now=services.store.now())
         until = None if returned.timeout is None else due_in(now, returned.timeout)
         return [r.ToolDeferred(call.since, call.id, until), *scope.noted, *patches]
     message = result_of(call, as_result(returned, limit))
@@ -94,7 +95,7 @@ async def _invoke(
 async def _off_the_loop(bound: Callable[[], Any], tool: Tool) -> Any:
     if inspect.iscoroutinefunction(tool.function):
         return await bound()
-    result = await in_thread(bound)
+    result = await in_thread(bound, f"The tool {tool.name!r}")
     return await result if inspect.isawaitable(result) else result
 
 

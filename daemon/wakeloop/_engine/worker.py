@@ -1,11 +1,11 @@
 """Drive one leased instance, a commit at a time, until it has nothing in flight and nothing due."""
 
-from __future__ import annotations
-
 import asyncio
+import logging
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 import anyio
 
@@ -14,173 +14,170 @@ from .._agent.compiled import CompiledAgent
 from .._core import records as r
 from .._core.draft import Draft
 from .._core.errors import StoreError
-from .._core.events import random_id
 from .._core.inputs import next_alarm, receive
 from .._core.instance import Instance
+from .._core.messages import ToolCall
 from .._core.state import Action
-from .._core.values import encode
-from .._store.base import Input, Lane, Lease, LeaseLost, Overtaken, Pending, Receipt
-from .._store.journal import Loaded, prepare
-from .._tasks import Bell
-from .crash_guard import POISON, Trial
-from .jobs import Work
+from .._store.base import Claim, Lane, LeaseLost, Overtaken, Pending, Release
+from .._store.journal import Loaded, Step, Trimmed, Unreadable, prepare, trims_at
+from .capacity import Party
+from .crash_guard import POISON, CrashGuard
+from .jobs import Jobs
 from .outbox import next_sends, notifications
-from .queue import Backlog
-from .results import ALONE, InHand
+from .queue import InputQueue
+from .services import Services
 from .subagents import tell_family
 
-if TYPE_CHECKING:
-    from .scheduler import Engine
+log = logging.getLogger("wakeloop")
+
+OnCommit = Callable[[CompiledAgent, Instance, r.Commit], None]
 
 _COMMITS_WORTH_AN_ACTION = 100
+_UNREADABLE_RETRY_MS = 300_000
 
 
 class Worker:
-    _loaded: Loaded
+    _loaded: Loaded  # as it is stored
+    _instance: Instance  # after the commits that are not stored yet
 
-    def __init__(self, engine: Engine, compiled: CompiledAgent, lease: Lease) -> None:
-        self.lease = lease
-        self.asleep = False
-        self._engine, self._compiled, self._store = engine, compiled, engine.store
-        self._backlog = Backlog(partial(engine.persist, self._store.peek, lease), compiled.limits)
-        self._trial = Trial(
-            partial(engine.persist, self._store.note_retries, lease.address), engine.dock
-        )
-        self._bell = Bell()
-        self._work = Work(compiled, engine, self._hand_in, self._bell.ring)
-        self._in_hand: InHand | None = None
+    def __init__(
+        self, services: Services, compiled: CompiledAgent, claim: Claim, on_commit: OnCommit
+    ) -> None:
+        self.lease = claim.lease
+        self.queue = InputQueue(services, claim, compiled.limits)
+        self.commits = 0
+        self._services, self._store, self._capacity = services, services.store, services.capacity
+        self._compiled, self._claim, self._on_commit = compiled, claim, on_commit
+        self._guard = CrashGuard(services, claim.lease.address)
+        self._jobs = Jobs(services, compiled, self.queue, self._guard)
+        self._unstored: list[Step] = []
+        self._store_alarm: asyncio.Handle | None = None
+        self._storing: asyncio.Task[None] | None = None
+        self._released: Release | None = None
         self._share = 0  # of the daemon's time, in commits
-        self._due_since: int | None = None
         self._looked_at = 0  # the time up to which all that was due has been seen to
-
-    def _follow_reload(self) -> None:
-        """A reload takes effect between commits. Work in flight keeps the code it began with."""
-        self._compiled = self._work.compiled = self._engine.agents.get(
-            self._compiled.agent.name, self._compiled
-        )
+        self._put_off: int | None = None  # until when, if work has to wait for a busy party
 
     @property
-    def _instance(self) -> Instance:
-        return self._loaded.instance
+    def asleep(self) -> bool:
+        return self.queue.asleep
 
-    def hint(self) -> None:
-        """An input may have been stored, or time may have jumped."""
-        self._backlog.stale, self.asleep = True, False
-        self._bell.ring()
+    @property
+    def waits_for(self) -> Party:
+        if not self.asleep:
+            return Party("the hooks of", self.lease.address.agent)
+        i = self._instance
+        sends = filter(self._jobs.is_sending, i.outbox)
+        parties = [*self._parties(i, bool(i.model_call), i.in_flight), *map(_receiver, sends)]
+        return parties[0] if parties else Party("the hooks of", i.agent)
+
+    def _parties(self, i: Instance, model: bool, calls: Iterable[ToolCall]) -> list[Party]:
+        if model:
+            return [Party("the model", i.model)]
+        return [Party("the tool", self._compiled.toolset_of.get(c.name, c.name)) for c in calls]
 
     async def run(self) -> int | None:
         """Returns when the instance is next due, as far as this worker knows."""
-        released = False
         try:
-            await self._stand_trial()
-            if loaded := await self._load():
-                self._loaded = loaded
-                try:
-                    due = await self._drive()
-                    released = True
-                finally:
-                    await self._wind_up()
-                return 0 if self._backlog.stale else due
+            try:
+                await self._drive()
+            except (Unreadable, Trimmed) as error:
+                await self._set_aside(error)
+            finally:
+                await self._wind_up()
+        except LeaseLost:
+            self._services.outlived.add(self.lease.address)
         except anyio.get_cancelled_exc_class():
-            if not released:  # let the next daemon in at once
+            if not self._released:  # let the next daemon in at once
                 with anyio.move_on_after(1, shield=True), suppress(StoreError, LeaseLost):
-                    await self._trial.close()
-                    await self._store.release(self.lease, self._store.now(), None)
+                    await self._guard.close()
+                    await self._store.release(self.lease, Release(self._store.now()))
             raise
         finally:
-            self._trial.leave()
-            del self._work  # it refers back to us, and a cycle would keep the instance in memory
-        return None
+            self._guard.unlock()
+        return self._released and (0 if self.queue.stale else self._released.due)
 
-    async def _stand_trial(self) -> None:
-        address = self.lease.address
-        if self.lease.abandoned and address not in self._engine.outlived:
-            origin = await self._engine.persist(self._store.origin, address)
-            await self._trial.open(origin.retries if origin else 0)
+    async def _drive(self) -> None:
+        services, claim, queue, jobs = self._services, self._claim, self.queue, self._jobs
+        if claim.abandoned and self.lease.address not in services.outlived:
+            await self._guard.open(claim.retries)
+        if not (loaded := await services.persist(services.journal.load_claimed, claim)):
+            return
+        self._loaded, self._instance = loaded, loaded.instance
+        if claim.unreadable:
+            await self._set_status(loaded.instance.status, loaded.instance.status_reason, False)
 
-    async def _load(self) -> Loaded | None:
-        """The first look at the inputs shares a round trip with it."""
-        peeking = asyncio.create_task(self._peek_early())
-        try:
-            loaded = await self._engine.persist(self._engine.journal.load, self.lease.address)
-            await peeking
-            return loaded
-        finally:
-            peeking.cancel()
-
-    async def _peek_early(self) -> None:
-        try:
-            await self._backlog.refresh()
-        except (LeaseLost, StoreError):
-            self._backlog.stale = True  # the first step asks again, and deals with it
+        while not self._released:
+            if jobs.crash:
+                raise jobs.crash
+            if (await self._step() and not self._only_waits) or queue.has_send_outcomes:
+                continue
+            if self._unstored:
+                await self._store_commits()
+            elif jobs.busy:
+                await queue.sleep(self._next_due(self._instance))
+            elif not self._released:
+                await self._release()
 
     async def _wind_up(self) -> None:
         """Leave no job running, and no result unsaved."""
-        self.asleep = False
-        if self._work.has_tasks or self._in_hand:
+        self.queue.asleep = False
+        for waiting in (self._store_alarm, self._storing):
+            if waiting:
+                waiting.cancel()
+        if self._jobs.has_tasks or self.queue.has_result_in_hand:
             with anyio.CancelScope(shield=True):
-                await self._work.close()
-                if self._in_hand:
-                    log = partial(self._engine.persist, self._store.log, self.lease.address)
-                    await self._in_hand.rescue(log)
+                await self._jobs.close()
+                await self.queue.close()
 
-    async def _drive(self) -> int | None:
-        try:
-            while True:
-                if self._work.crash:
-                    raise self._work.crash
-                if (await self._step() and not self._only_waits) or self._work.deliveries:
-                    continue
-                due = self._next_due()
-                if self._work.busy:
-                    await self._sleep_until(due)
-                elif await self._release(due):
-                    return 0 if self._yielding else due
-        except LeaseLost:
-            self._engine.outlived.add(self.lease.address)
-            return None
+    async def _set_aside(self, error: Exception) -> None:
+        """No commit can say that it has failed. A daemon that can read it takes this back."""
+        if not self._claim.unreadable:
+            log.error("%s failed. %s", self.lease.address, error)
+        await self._set_status("failed", str(error), True)
+        await self._guard.close()
+        release = Release(self._store.now() + _UNREADABLE_RETRY_MS)
+        await self._services.persist(self._store.release, self.lease, release)
+        self._released, self.queue.stale = release, False
+
+    async def _set_status(self, status: str, reason: str | None, unreadable: bool) -> None:
+        set_status = self._store.set_status
+        await self._services.persist(set_status, self.lease, status, reason or "", unreadable)
 
     @property
     def _only_waits(self) -> bool:
         """Whether another step is sure to find nothing, as it is after most commits of a run."""
-        i, backlog = self._instance, self._backlog
-        if backlog.front or backlog.stale or i.outbox or i.timers or i.deferred or i.calls:
+        i = self._instance
+        if not self.queue.is_empty or i.outbox or i.timers or i.deferred or i.calls:
             return False
-        return self._work.has_all_of(i)
-
-    async def _sleep_until(self, due: int | None) -> None:
-        self.asleep = not self._backlog.stale
-        if self.asleep:
-            self._engine.notify(self.lease.address)
-            await self._bell.wait(None if due is None else (due - self._store.now()) / 1000)
-        self.asleep = False
-
-    async def _release(self, due: int | None) -> bool:
-        unless: Lane | None = self._backlog.last_lane(self._instance)
-        if self._yielding:
-            due, unless = self._store.now(), None
-        await self._trial.close()
-        self._backlog.stale = False
-        released = await self._engine.persist(
-            self._store.release, self.lease, due, unless, self._instance.seq
-        )
-        self._backlog.stale |= not released
-        return released
+        return self._jobs.has_all_of(i)
 
     @property
     def _yielding(self) -> bool:
         """Whether to start nothing more, because the daemon is stopping or others wait."""
-        if self._engine.crowded and self._share >= _COMMITS_WORTH_AN_ACTION and not self._work.busy:
-            return True
-        return self._engine.draining
+        if self._capacity.crowded and self._share >= _COMMITS_WORTH_AN_ACTION:
+            return self._capacity.draining or not self._jobs.busy
+        return self._capacity.draining
 
-    def _next_due(self) -> int | None:
+    async def _release(self) -> None:
+        i, queue = self._instance, self.queue
+        await self._guard.close()
+        release = Release(self._next_due(i), queue.last_lane(i))
+        if self._yielding:
+            release = Release(self._store.now())
+        queue.stale = False
+        if await self._services.persist(self._store.release, self.lease, release, i.seq):
+            self._released = release
+        else:
+            queue.stale = True
+
+    def _next_due(self, i: Instance) -> int | None:
         """When the passing of time will next give this instance something to do."""
-        i = self._instance
-        if not (i.outbox or i.timers or i.deferred or i.attempts.until):
+        if not (i.outbox or i.timers or i.deferred or i.attempts.until or self._put_off):
             return None
         times = [send.until for send in next_sends(i) if send.until > self._looked_at]
-        if self._engine.draining:
+        times += [self._put_off] if self._put_off else []
+        if self._capacity.draining:
             return min(times, default=None)
         if alarm := next_alarm(i):
             times.append(alarm[0])
@@ -190,131 +187,168 @@ class Worker:
 
     async def _step(self) -> bool:
         """Make the next commit, and say whether there was one to make."""
-        i, pending = self._instance, self._in_hand.pending if self._in_hand else None
-        if not pending and (self._backlog.front or self._backlog.stale):
-            pending = await self._backlog.next(i, Lane.RESULT if self._yielding else Lane.OTHER)
-            if pending and pending.lane == Lane.OTHER:
-                await self._engine.turnstile.enter()
-        self._follow_reload()
+        i, queue, services = self._instance, self.queue, self._services
+        await queue.fetch(i, self._yielding)
+        # A reload takes effect between commits. Work in flight keeps the code it began with.
+        compiled = services.agents.get(i.agent, self._compiled)
+        self._compiled = self._jobs.compiled = compiled
         self._looked_at = now = max(self._store.now(), i.now)
+        self._put_off = None
         if i.outbox:
-            self._work.send_due(i, now)
-        pending, records = self._choose(i, now, pending)
+            self._send_due(i, now)
+        pending, records = queue.take(i, now, self._yielding, self._jobs.orphan)
         if not records and not i.action_at(now):
             return False
 
         draft = Draft(i, now)
         changed, patches = self._take_in(draft, records)
-        if self._trial.guilty:
+        if self._guard.is_poison:
             draft.add(r.Failed(POISON, unfinished=changed))
             await self._commit(draft, pending)
-            await self._trial.close()
+            await self._guard.close()
             return True
         if pending and pending.lane == Lane.OTHER:
-            self._engine.observer.woke(draft.instance, draft.instance.now - pending.time)
-        chain = Chain(self._compiled, self._store, draft, self._engine.observer.hook_ran)
+            services.observer.woke(draft.instance, now - pending.time)
+        chain = Chain(compiled, self._store, draft, services.observer.hook_ran)
         await chain.run(changed, patches, partial(self._may_act, draft, pending))
 
         try:
             return await self._commit(draft, pending, chain.has_acted)
-        except Overtaken:
+        except Overtaken:  # store the change without the action that followed it
+            self._unstored.pop()
+            self._instance = i
             draft.rewind(chain.before_action)
             if draft.starts_work:  # a rerun, which can wait for the resume
-                draft = Draft(self._instance, self._store.now())
-            self._backlog.front, self._backlog.stale, self._due_since = [], True, None
-            await self._commit(draft, pending)
+                draft = Draft(i, self._store.now())
+            queue.overtaken()
+            await self._commit(draft, None)
             return True
+
+    def _send_due(self, i: Instance, now: int) -> None:
+        for send in next_sends(i):
+            is_due = send.until <= now and not self._jobs.is_sending(send)
+            if is_due and not (self._capacity.full and self._puts_off([_receiver(send)])):
+                self._jobs.send(i.address, send)
+
+    def _puts_off(self, parties: list[Party]) -> bool:
+        until = self._capacity.put_off(parties, self._store.now())
+        self._put_off = self._put_off or until
+        return until is not None
 
     def _take_in(self, draft: Draft, records: list[r.Record]) -> tuple[bool, list[r.Patched]]:
         """Add an input. Returns whether it fires the hooks, and a tool's patches."""
-        changed = bool(records) and receive(draft, records[0])
-        extras = records[1:]
-        if extras and isinstance(draft.records[0], r.Ignored):
-            extras = list(filter(r.usage_of, extras))  # too late, but the money is spent
-        for record in extras:
-            if not isinstance(record, r.Patched):
+        changed, patches = bool(records) and receive(draft, records[0]), []
+        for record in records[1:]:
+            if isinstance(draft.records[0], r.Ignored) and not r.usage_of(record):
+                continue  # it came too late, and only the money that it spent still counts
+            if isinstance(record, r.Patched):
+                patches.append(record)
+            else:
                 draft.add(record)
-        if draft.instance.definition != (
-            definition := self._compiled.definition(draft.instance.setup)
-        ):
+        definition = self._compiled.definition(draft.instance.setup)
+        if draft.instance.definition is not definition and draft.instance.definition != definition:
             draft.add(definition)
-        return changed, [record for record in extras if isinstance(record, r.Patched)]
-
-    def _choose(
-        self, i: Instance, now: int, pending: Pending | None
-    ) -> tuple[Pending | None, list[r.Record]]:
-        """What goes first: controls and results, recovery, then the oldest of timers and inputs."""
-        if self._work.deliveries and not self._in_hand:
-            return None, [self._work.deliveries.pop(0)]
-        if pending and pending.lane < Lane.OTHER:
-            return pending, r.decode(pending.body)
-        if i.held or self._yielding:
-            return None, []
-        if orphan := self._work.orphan(i, may_rerun=not self._trial.guilty):
-            return None, [orphan]
-        if (alarm := next_alarm(i)) and alarm[0] <= min(now, pending.time if pending else now):
-            return None, [alarm[1]]
-        return pending, r.decode(pending.body) if pending else []
+        return changed, patches
 
     async def _may_act(self, draft: Draft, current: Pending | None, action: Action) -> bool:
-        """Inputs stored before the action fell due go first; later ones cannot starve it."""
+        i = draft.instance
         if action != "rest" and self._yielding:
             return False
-        following = await self._backlog.after(current, draft.instance)
-        if self._due_since is None:
-            self._due_since = self._store.now()
-        if following and (following.lane < Lane.OTHER or following.time <= self._due_since):
+        if self._capacity.full and self._puts_off(self._parties(i, action == "model", i.calls)):
             return False
-        alarm = next_alarm(draft.instance)
-        return not (alarm and alarm[0] <= min(self._due_since, draft.instance.now))
+        return await self.queue.lets_act(i, current)
 
     async def _commit(self, draft: Draft, pending: Pending | None, acts: bool = False) -> bool:
-        old, new = self._instance, draft.instance
-        usage = old.model_call != new.model_call and self._work.unreported_usage(old)
+        """Store the draft, or keep it to store with the next commits of a backlog."""
+        old, new = draft.base, draft.instance
+        usage = old.model_call != new.model_call and self._jobs.unreported_usage(old)
         if usage and r.Spent(usage) not in draft.records:  # as it is after an overtaken try
             draft.add(r.Spent(usage))
         if news := (*tell_family(draft, self._compiled), *notifications(draft, self._compiled)):
             draft.add(r.Posted(news))
-        commit, instance = draft.seal()
+        commit, i = draft.seal()
         if not commit.records:
             return False
-        write, loaded = prepare(self._loaded, commit, instance, self._compiled.agent.max_log)
-        write.version, write.starts_work = self._compiled.version, draft.starts_work
-        write.input_id = pending.id if pending else ""
-        if self._in_hand:
-            await self._in_hand.entrust(write, acts)
+        if self._store_alarm:
+            await self._settle_early_store()
 
-        self._backlog.stale = False
-        self._backlog.front = await self._engine.persist(self._store.commit, self.lease, write)
-        self._loaded, self._in_hand = loaded, None
-        self._engine.journal.remember(loaded)
-        self._share += _COMMITS_WORTH_AN_ACTION if write.starts_work else 1
-        if write.starts_work or not instance.next_action:
-            self._due_since = None
-        # It is past what it died at once a result is in, or an input with nothing in flight.
-        if pending and (pending.lane == Lane.RESULT or not (old.model_call or old.in_flight)):
-            await self._trial.close()
-        self._work.follow(instance, commit.records)
-        self._engine.committed(self._compiled, instance, commit)
+        starts_work = draft.starts_work
+        self._unstored.append(Step(old, commit, i))
+        self._instance = i
+        self.queue.applied(pending, not starts_work and bool(i.next_action))
+        is_outside = bool(pending and pending.lane == Lane.OTHER)
+        if is_outside and not starts_work and self._can_wait(draft, i):
+            self._store_alarm = asyncio.get_running_loop().call_soon(self._store_early)
+            return True
+
+        await self._store_commits(starts_work, acts, may_release=True)
+        # A stored result, or an input with nothing in flight, shows that the step which crashed
+        # the process has passed.
+        if self._guard.is_open and pending:
+            if pending.lane == Lane.RESULT or not (old.model_call or old.in_flight):
+                await self._guard.close()
         return True
 
-    async def _hand_in(self, records: list[r.Record], repeatable: bool) -> None:
-        """Take a job's result. See `results` for the two ways."""
-        i = self._instance
-        input = Input(random_id(), Lane.RESULT, encode(records), 0, (), i.incarnation, quiet=True)
-        is_next = self.asleep and not (self._backlog.front or i.held)
-        if repeatable and is_next and not (self._trial.is_open or self._compiled.has_blocked):
-            self.asleep = False
-            self._bell.ring()
-            self._in_hand = InHand(input, self._save)
-        elif await self._save(input) == ALONE and self.asleep:
-            self._backlog.front = [Pending(input.id, input.lane, 0, input.body)]  # no need to ask
-            self.asleep = False
-        else:
-            self.hint()
+    def _can_wait(self, draft: Draft, i: Instance) -> bool:
+        """Whether nothing depends on this commit being stored before the next input is applied."""
+        old, compiled = draft.base, self._compiled
+        return (
+            self.queue.has_backlog(i)
+            and not (i.outbox or draft.usage.tokens or draft.usage.usd)
+            and (i.model_call, i.running) == (old.model_call, old.running)
+            and not (self._guard.is_open or compiled.has_blocked)
+            and not trims_at(i.seq, compiled.agent.max_log)
+        )
 
-    async def _save(self, input: Input) -> Receipt | None:
-        try:
-            return await self._engine.persist(self._store.put, self.lease.address, input)
-        except StoreError:  # raised only once the daemon is shutting down
+    def _store_early(self) -> None:
+        """A hook is waiting for something, and the commits before it should not."""
+        self._storing = asyncio.create_task(self._write(False, False, None))
+
+    async def _settle_early_store(self) -> None:
+        alarm, self._store_alarm = self._store_alarm, None
+        if alarm:
+            alarm.cancel()
+        if self._storing:
+            await self._storing
+            self._storing = None
+
+    async def _store_commits(
+        self, starts_work: bool = False, acts: bool = False, may_release: bool = False
+    ) -> None:
+        if self._store_alarm:
+            await self._settle_early_store()
+        if self._unstored:
+            release = self._release_with_commit() if may_release and not starts_work else None
+            await self._write(starts_work, acts, release)
+
+    def _release_with_commit(self) -> Release | None:
+        i = self._instance
+        if i.model_call or i.in_flight or i.outbox or i.next_action or self._guard.is_open:
             return None
+        due = self._next_due(i)
+        if self._jobs.busy or self._capacity.draining or (due and due <= self._store.now()):
+            return None
+        return Release(due, Lane.HOLD if i.held else Lane.OTHER)
+
+    async def _write(self, starts_work: bool, acts: bool, release: Release | None) -> None:
+        services, compiled, steps = self._services, self._compiled, self._unstored
+        write, loaded = prepare(self._loaded, steps, compiled.agent.max_log)
+        write.version, write.release = compiled.version, release
+        write.unless = "pause" if starts_work else ""
+        await self.queue.acknowledge(write, acts)
+        front = await services.persist(self._store.commit, self.lease, write)
+
+        self._loaded, self._unstored = loaded, []
+        self._released = release if front is None else None
+        self.queue.stored(front or [])
+        services.journal.remember(loaded)
+        self.commits += len(steps)
+        self._share += _COMMITS_WORTH_AN_ACTION if starts_work else len(steps)
+        self._jobs.follow(loaded.instance, steps[-1].commit.records)
+        for step in steps:
+            self._on_commit(compiled, step.after, step.commit)
+
+
+def _receiver(send: r.Outgoing) -> Party:
+    host = urlsplit(send.url or "").netloc.rpartition("@")[2]
+    return Party("the receiver", host or send.agent or "")

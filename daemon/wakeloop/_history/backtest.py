@@ -21,10 +21,9 @@ from .._core.inputs import fires_hooks
 from .._core.instance import Address, Instance
 from .._core.state import Action, moment
 from .._core.values import merged, same
-from .._store.journal import Journal
+from .._store.journal import Journal, Step
 from ..tools import Tool
 from .acts import Kind, acts_of
-from .replay import Step, steps
 
 _FROM_INPUT = (r.Finished, r.Defined)
 
@@ -53,7 +52,7 @@ async def backtest(
     tested, diverged = Tested(), False
     own: Instance | None = None  # as today's hooks left it
     stopped: Difference | None = None  # while the recorded run goes on spending
-    async for step in steps(journal, address):
+    async for step in journal.history(address):
         if stopped:
             stopped.usd_saved = round(
                 stopped.usd_saved + step.after.usage.usd - step.before.usage.usd, 10

@@ -13,10 +13,9 @@ from .._core.state import moment
 from .._core.values import encode
 from .._engine.queue import inbox_is_full
 from .._ingest.delivery_log import DeliveryLog, Note
-from .._store.base import Entry
+from .._store.base import Entry, Inputs
 from .._store.journal import Journal
 from .._store.mailbox import event_id
-from .replay import backwards
 from .viewer import Viewer
 from .why import Cause, why
 
@@ -47,9 +46,9 @@ class Search:
     """For the events with one id, from any source or from the given one."""
 
     def __init__(
-        self, id: str, source: str | None, journal: Journal, viewer: Viewer, limits: Limits
+        self, id: str, source: str | None, store: Inputs, journal: Journal, viewer: Viewer, limits: Limits
     ) -> None:
-        self._id, self._source = id, source
+        self._id, self._source, self._store = id, source, store
         self._journal, self._viewer, self._limits = journal, viewer, limits
 
     async def run(
@@ -77,7 +76,7 @@ class Search:
 
     async def _follow(self, address: Address, note: Note) -> Finding:
         # In this order, since an input that stops being pending is in the log from then on.
-        ahead = await self._journal.store.place(address, event_id(address, note.source, self._id))
+        ahead = await self._store.place(address, event_id(address, note.source, self._id))
         if ahead is None and (found := await self._applied(address, note.source)):
             return found
         instance = await self._viewer.state(address)
@@ -107,7 +106,7 @@ class Search:
 
     async def _applied(self, address: Address, source: str | None) -> Finding | None:
         written = b'"id":' + encode(self._id)
-        async for entry in backwards(self._journal.store, address):
+        async for entry in self._journal.backwards(address):
             match r.decode(entry.records)[0] if written in entry.records else None:
                 case r.EventReceived(event=event) as record if event.id == self._id:
                     if source in (None, event.source):

@@ -14,7 +14,7 @@ from .._core import snapshot
 from .._core.fold import fold
 from .._core.instance import Address, Instance
 from .._core.state import Relative
-from .._store.journal import Journal
+from .._store.journal import Journal, read_snapshot
 
 INTERVAL = 500
 _MOST_INSTANCES = 16
@@ -72,27 +72,22 @@ class Viewer:
         """None if the log was trimmed or deleted, or a failover has changed it."""
         store = self._journal.store
         instance = viewed.nearest(seq) or Instance(*address, viewed.incarnation)
-        if seq - instance.seq > INTERVAL:
-            origin = await store.origin(address, (viewed.incarnation, instance.seq, instance.now))
-            if origin and origin.snapshot:
-                taken = snapshot.load(origin.snapshot)
-                self._keep(viewed, taken, len(origin.snapshot))
-                instance = taken if instance.seq < taken.seq <= seq else instance
+        origin = await store.origin(address, (viewed.incarnation, instance.seq, instance.now))
+        if origin is None or (instance.seq and not origin.is_known):
+            return None
+        if origin.snapshot and seq - instance.seq > INTERVAL:
+            taken = read_snapshot(address, origin.snapshot)
+            self._keep(viewed, taken, len(origin.snapshot))
+            instance = taken if instance.seq < taken.seq <= seq else instance
 
-        start, size = instance.seq, 0
-        async for entry in self._journal.entries(address, max(0, start - 1), seq):
-            if (entry.seq, entry.time) == (start, instance.now):
-                start = 0  # the log still has the commit that the checkpoint ends in
-                continue
-            if start or entry.seq != instance.seq + 1:
-                return None
-            instance = fold(instance, entry.decoded())
-            size += len(entry.records)
-            if entry.seq % INTERVAL == 0:
+        size = 0
+        async for step in self._journal.replay(instance, seq):
+            instance, size = step.after, size + step.size
+            if instance.seq % INTERVAL == 0:
                 self._keep(viewed, instance, size)
                 size = 0
         origin = await store.origin(address)
-        if start or instance.seq != seq or not origin or origin.incarnation != instance.incarnation:
+        if instance.seq != seq or not origin or origin.incarnation != instance.incarnation:
             return None
         viewed.latest = instance
         return instance

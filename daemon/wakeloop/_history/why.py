@@ -13,7 +13,6 @@ from .._core.messages import Message, ToolCall
 from .._core.state import moment
 from .._core.values import encode
 from .._store.journal import Journal
-from .replay import steps
 
 _MOST_CAUSES = 50
 _LONGEST_QUOTE = 120
@@ -44,7 +43,7 @@ class _Past:
         self.taken: dict[int, list[Event]] = {}
 
     async def read(self, journal: Journal, last: int) -> "_Past":
-        async for before, commit, after in steps(journal, self.address, last):
+        async for before, commit, after, _ in journal.history(self.address, last):
             self.commits[commit.seq] = commit
             if any(isinstance(x, r.Patched) and x.inbox is not None for x in commit.records):
                 had = [each.event for each in before.inbox]

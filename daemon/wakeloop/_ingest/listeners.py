@@ -2,18 +2,21 @@
 
 import asyncio
 import logging
+import math
 import time
+from functools import partial
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 
 import anyio
 
+from .. import _usercode as usercode
 from .._core.errors import StoreError, WakeloopError
 from .._core.events import Event, random_id
 from .._store.base import LeaseLost, Store
+from .._store.leases import LeaseKeeper
 from .._tasks import backoff
-from .._usercode import describe
 from .router import Router
 from .sources import PullSource
 
@@ -31,38 +34,34 @@ class Listener:
         self.source = source
         self.problem: str | None = None
         self._name, self._router, self._store = name, router, store
-        self._lease_seconds = lease_seconds
+        self._leases, self._lease_ms = LeaseKeeper(lease_seconds), int(lease_seconds * 1000)
+        self._leading = anyio.CancelScope()
         self._token = random_id()
         self._failures = 0
 
     async def run(self) -> None:
         try:
-            while True:
-                if await self._lead():
-                    async with anyio.create_task_group() as tasks:
-                        tasks.start_soon(self._keep_listening)
-                        await self._keep_lead()
-                        tasks.cancel_scope.cancel()
-                await anyio.sleep(self._lease_seconds / 4)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._leases.run)
+                while True:
+                    await self._listen_while_leading()
+                    await anyio.sleep(self._leases.interval)
         finally:
-            with anyio.move_on_after(1, shield=True), suppress(StoreError):
+            with anyio.move_on_after(1, shield=True), suppress(StoreError, LeaseLost):
                 await self._store.lead(self._name, self._token, 0)
 
-    async def _lead(self) -> bool | None:
-        """Whether this daemon has the source, or None if the store did not say."""
-        with anyio.move_on_after(self._lease_seconds / 4), suppress(StoreError):
-            return await self._store.lead(self._name, self._token, int(self._lease_seconds * 1000))
-        return None
-
-    async def _keep_lead(self) -> None:
-        renewed = time.monotonic()
-        while time.monotonic() - renewed < self._lease_seconds / 2:
-            await anyio.sleep(self._lease_seconds / 4)
-            match await self._lead():
-                case True:
-                    renewed = time.monotonic()
-                case False:
-                    return
+    async def _listen_while_leading(self) -> None:
+        lead, asked_at = partial(self._store.lead, self._name, self._token, self._lease_ms), time.monotonic()
+        try:
+            await lead()
+        except (StoreError, LeaseLost):
+            return
+        with anyio.CancelScope() as self._leading:
+            held = self._leases.hold(lead, self._leading.cancel, asked_at)
+            try:
+                await self._keep_listening()
+            finally:
+                self._leases.drop(held)
 
     async def _keep_listening(self) -> None:
         while True:
@@ -71,11 +70,10 @@ class Listener:
             recovery = asyncio.get_running_loop().call_later(_RECOVERY_SECONDS, self._report, None)
             try:
                 cursor = await self._store.cursor(self._name)
-                await self.source.listen(cursor, self._send)
-            except LeaseLost:
-                return
-            except Exception as error:
-                self._report(describe(error))
+                listen = partial(self.source.listen, cursor, self._send)
+                await usercode.call(listen, math.inf, f"The source {self.source.name!r}")
+            except (StoreError, usercode.Raised) as error:
+                self._report(str(error))
                 log.warning(
                     "The source %r failed, and will retry: %s", self.source.name, self.problem
                 )
@@ -98,6 +96,9 @@ class Listener:
                 if cursor is not None:  # after the events: a crash between them repeats, not loses
                     await self._store.save_cursor(self._name, self._token, str(cursor))
                 break
+            except LeaseLost:  # the source might catch an exception, and go on
+                self._leading.cancel()
+                await anyio.sleep_forever()
             except WakeloopError as error:
                 if self.problem != str(error):
                     log.warning("The source %r is waiting: %s", self.source.name, error)

@@ -13,6 +13,7 @@ from .._core.events import Event, frozen_event
 from .._core.instance import Address
 from .._core.values import clean, encode
 from .._store.mailbox import BacklogFull, Mailbox
+from .._tasks import is_ours
 from .._usercode import describe, users_traceback
 from .delivery_log import DeliveryLog
 from .rationed_log import RationedLog
@@ -123,13 +124,15 @@ class Router:
                     passes.append(f"{route!r}: {reason}")
                     continue
                 keys = None if route.key is None else given_keys(route, event)
-            except Exception as error:
+            except BaseException as error:
+                if is_ours(error):
+                    raise
                 message, trace = "%r raised on a %r event.\n%s", users_traceback(error)
                 self._failures.log(logging.ERROR, message, route, event.type, trace)
                 errors.append(
                     RouteError(
                         f"{route!r} raised {describe(error)}. "
-                        "Mend its when= or key=, then send the event again."
+                        "Fix its when= or key=, then send the event again."
                     )
                 )
                 continue

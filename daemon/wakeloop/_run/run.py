@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 from .._agent.agent import Agent
@@ -23,7 +24,7 @@ from .._ingest.routes import Route
 from .._ingest.sources import PullSource
 from .._store.base import Store
 from .._store.memory import MemoryStore
-from .._tasks import background
+from .._tasks import background, run_to_the_end
 from ..models import Model
 from ..tools import Toolset
 from .session import Approver, Result, Session
@@ -118,7 +119,7 @@ async def run_with(agent: Agent, settings: AppSettings, prompt: object, options:
             name = f"{source.name}:{address.agent}:{address.key}"
             listener = Listener(source, name, router, store, engine.lease_seconds)
             with providing(WAKELOOP_REDIS_URL=options.store or ""):
-                await stack.enter_async_context(background(listener.run))
+                await stack.enter_async_context(background(partial(engine.supervisor.keep, name, listener.run)))
         return await session.finish(options.timeout)
 
 
@@ -130,4 +131,4 @@ def run_sync(prompt: MessageLike | Content | None = None, **options: Any) -> Res
         pass
     else:
         raise SetupError("run_sync() would block the running event loop. Use `await run(...)`.")
-    return asyncio.run(run(prompt, **options))
+    return run_to_the_end(run(prompt, **options))

@@ -31,6 +31,7 @@ from .._engine.outbox import next_sends
 from .._engine.scheduler import Engine
 from .._engine.subagents import family_of
 from .._engine.watch import POLL_SECONDS, RunWatch
+from .._store.base import Store
 from .._store.mailbox import message_id
 from .._tasks import Bell
 
@@ -54,7 +55,7 @@ class Session:
     _watch: RunWatch
 
     def __init__(
-        self, engine: Engine, address: Address, approve: Approver | None, durable: bool
+        self, engine: Engine[Store], address: Address, approve: Approver | None, durable: bool
     ) -> None:
         self._engine, self._address = engine, address
         self._approve, self._durable = approve, durable
@@ -105,7 +106,7 @@ class Session:
                     ended = ended or await self._watch.ended()
                     current, *children = await self._family()
                 except StoreError as error:
-                    self._engine.trouble(error)
+                    self._engine.services.report(error)
                 else:
                     # What the run emitted gets one try before the engine goes away.
                     if (ended or current.held) and not _sending(current):

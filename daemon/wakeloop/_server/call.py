@@ -14,7 +14,7 @@ from .._core.spelling import suggest
 from .._core.state import spelled_out
 from .._engine.watch import POLL_SECONDS
 from .._ingest.sources import Rejected
-from .._store.journal import Trimmed
+from .._store.journal import Trimmed, Unreadable
 from .bodies import read_request
 from .replies import json_reply
 from .schemas import WindowQuery
@@ -80,6 +80,8 @@ class Call:
         try:
             instance = await self.service.viewer.state(self.address, at)
         except Trimmed as error:
+            if at is None:
+                raise Unreadable(f"{error} Restore it from a backup, or `wakeloop rm` it.") from None
             raise Rejected(410, f"{error} Its agent has max_log=.") from None
         if instance is None:
             raise Rejected(

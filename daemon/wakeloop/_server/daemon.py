@@ -3,10 +3,12 @@
 import errno
 import logging
 import os
+import resource
 import secrets
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +27,7 @@ from .._ingest.spool import Spool, SpoolError
 from .._store.embedded.server import Embedded, make_data_dir
 from .._store.redis.link import public_url
 from .._store.redis.reopening import open_store
+from .._store.redis.store import RedisStore
 from .._tasks import background
 from .connections import accepting
 from .deployment import Deployment, checked_agents
@@ -34,6 +37,8 @@ from .service import Role, Service
 
 log = logging.getLogger("wakeloop")
 
+_FIT_FEED_SECONDS = 10
+_FILES = 10_240  # the most that macOS allows
 _LEFT_OUT = {"ingest": "it runs no agent", "worker": "it takes no webhook and runs no pull source"}
 
 
@@ -123,8 +128,30 @@ async def _say_spooled(spool: Spool, fate: str) -> None:
         log.warning("%d event(s) from %r in %s %s.", count, source, spool.path, fate)
 
 
+async def _fit_feed(store: RedisStore) -> None:
+    with suppress(StoreError):
+        if await store.feed.fit():
+            log.info("The feed keeps %d bytes for each shard, to fit maxmemory.", store.feed.cap)
+
+
+async def _keep_feed_fitting(store: RedisStore) -> None:
+    while True:
+        await anyio.sleep(_FIT_FEED_SECONDS)
+        await _fit_feed(store)
+
+
+def _allow_more_files() -> None:
+    """Each model call, webhook and follower takes one, and the usual soft limit is 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _FILES if hard == resource.RLIM_INFINITY else min(hard, _FILES)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 @asynccontextmanager
 async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
+    _allow_more_files()
     limits = Limits.from_env()
     compiled_agents = checked_agents(app, limits, settings.role)
 
@@ -152,17 +179,23 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
             store, compiled_agents, limits, settings.lease, signing_secret=signing_secret
         )
         delivery_log = DeliveryLog(store)
-        await stack.enter_async_context(background(delivery_log.keep_writing))
+
+        async def keep(name: str, work: Callable[[], Awaitable[object]]) -> None:
+            await stack.enter_async_context(background(partial(engine.supervisor.keep, name, work)))
+
+        await keep("delivery log", delivery_log.keep_writing)
+        await _fit_feed(store)
+        await keep("feed cap", partial(_keep_feed_fitting, store))
         intake = Intake(Router(app.routes, engine.mailbox, delivery_log), engine.mailbox, spool)
         review_token = env("WAKELOOP_REVIEW_TOKEN", None)
-        feed = Feed(store, limits)
+        feed = Feed(store, limits, engine.supervisor)
         service = Service(engine, intake, delivery_log, feed, token, review_token, settings.role)
         deployment = Deployment(service, redis_url)
         stack.push_async_callback(deployment.disconnect)
         stack.push_async_callback(deployment.stop_listening)
         await deployment.deploy(app, compiled_agents)
 
-        await stack.enter_async_context(background(intake.keep_forwarding))
+        await keep("spool", intake.keep_forwarding)
         await stack.enter_async_context(accepting(make_http_app(service), listening, limits))
         stack.push_async_callback(service.feed.close)
         if settings.role != "ingest":

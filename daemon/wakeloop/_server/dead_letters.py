@@ -9,29 +9,28 @@ from .._core import records as r
 from .._core.instance import Address
 from .._core.state import moment
 from .._ingest.sources import Rejected
+from .._store.redis.store import RedisStore
 from .._store.base import Store
 from .._store.journal import StoredDeadLetter
 from .call import Call
 from .replies import json_reply
-from .schemas import DeadLetter, DeadLetters
+from .schemas import DeadLetter, DeadLetters, OffsetQuery
 
 _LISTED = 1000
 
 
 async def list_dead_letters(call: Call) -> web.Response:
-    """Up to 1,000 of the sends that were given up on, oldest first."""
-    return json_reply(await some_dead_letters(call.engine.store, _LISTED))
+    """The sends that were given up on, oldest first: up to 1,000, after the first `offset`."""
+    offset = call.query(OffsetQuery).offset
+    return json_reply(await some_dead_letters(call.engine.store, _LISTED, offset))
 
 
-async def some_dead_letters(store: Store, count: int) -> DeadLetters:
-    stored = (
-        msgspec.json.decode(each, type=StoredDeadLetter) for each in await store.dead_letters(count)
-    )
+async def some_dead_letters(store: RedisStore, count: int, offset: int = 0) -> DeadLetters:
     letters = [
-        DeadLetter(b.send.id, b.agent, b.key, moment(b.time), _to(b.send), b.send.event, b.why)
-        for b in sorted(stored, key=lambda letter: letter.time)
+        DeadLetter(d.send.id, d.agent, d.key, moment(d.time), _to(d.send), d.send.event, d.why)
+        for d in await store.dead_letters.oldest(count, offset)
     ]
-    return DeadLetters(letters, await store.count_dead_letters())
+    return DeadLetters(letters, await store.dead_letters.count())
 
 
 def _to(send: r.Outgoing) -> str:
@@ -52,12 +51,12 @@ async def resend_dead_letter(call: Call) -> web.Response:
 
 async def drop_dead_letter(call: Call) -> web.Response:
     """Forget a dead letter. Its record stays in the sender's log."""
-    await call.engine.store.drop_dead_letter((await _find(call)).send.id)
+    await call.engine.store.dead_letters.drop((await _find(call)).send.id)
     return web.Response(status=204)
 
 
 async def _find(call: Call) -> StoredDeadLetter:
     id = call.request.match_info["id"]
-    if (stored := await call.engine.store.dead_letter(id)) is None:
+    if (stored := await call.engine.store.dead_letters.get(id)) is None:
         raise Rejected(404, f"There is no dead letter {id!r}. `wakeloop dead-letters` lists them.")
-    return msgspec.json.decode(stored, type=StoredDeadLetter)
+    return stored

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 
 import anyio
 
@@ -100,14 +101,14 @@ class Deployment:
             if isinstance(source, PullSource)
         ]
         with providing(WAKELOOP_REDIS_URL=self._redis_url):  # a source's default server
-            self._listening = [Background(each.run) for each in self._service.listeners]
+            self._listening = [
+                Background(partial(engine.supervisor.keep, f"source {each.source.name}", each.run))
+                for each in self._service.listeners
+            ]
 
     async def stop_listening(self) -> None:
         listening, self._listening = self._listening, []
-        for each in listening:
-            each.cancel()
-        for each in listening:
-            await each.stop()
+        await Background.stop_all(listening)
 
     async def _retire(self, toolsets: _Toolsets) -> None:
         """Close them once no worker is left that may have begun something with the old code."""

@@ -1,7 +1,7 @@
 """One reader of the store's feed for each daemon, however many clients follow it."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -11,8 +11,9 @@ import msgspec
 from .._config import Limits
 from .._core.errors import StoreError
 from .._core.instance import Address
+from .._store.redis.store import RedisStore
 from .._store.base import FeedEntry, Store
-from .._tasks import Background, Bell
+from .._tasks import Background, Bell, Supervisor
 
 PAGE = 64
 
@@ -47,10 +48,11 @@ def _size(item: FeedEntry | bytes) -> int:
 class Feed:
     """Reads only while somebody follows."""
 
-    def __init__(self, store: Store, limits: Limits) -> None:
-        self._store, self._limits = store, limits
+    def __init__(self, store: RedisStore, limits: Limits, supervisor: Supervisor) -> None:
+        self._store, self._limits, self._supervisor = store, limits, supervisor
         self._followers: set[Follower] = set()
         self._readers: list[Background] = []
+        self._positions: list[str] = []
         self._token_reader: Background | None = None
         self._hears_tokens = anyio.Event()
         self._starting = anyio.Lock()
@@ -71,21 +73,21 @@ class Feed:
     async def _start(self, tokens: bool) -> None:
         if not self._readers:
             shards = range(self._store.shards)
-            newest = [(await self._store.feed_bounds(shard))[1] for shard in shards]
-            self._readers = [Background(partial(self._read, *each)) for each in enumerate(newest)]
+            self._positions = [(await self._store.feed.bounds(shard))[1] for shard in shards]
+            self._readers = [self._keep(f"feed {n}", partial(self._read, n)) for n in shards]
         if tokens and not self._token_reader:
             self._hears_tokens = anyio.Event()
-            self._token_reader = Background(partial(self._store.tokens, self._heard))
+            self._token_reader = self._keep("tokens", partial(self._store.feed.tokens, self._heard))
             with anyio.move_on_after(2):
                 await self._hears_tokens.wait()
+
+    def _keep(self, name: str, work: Callable[[], Awaitable[None]]) -> Background:
+        return Background(partial(self._supervisor.keep, name, work))
 
     async def _stop(self) -> None:
         readers = [*self._readers, *filter(None, [self._token_reader])]
         self._readers, self._token_reader = [], None
-        for reader in readers:
-            reader.cancel()
-        for reader in readers:
-            await reader.stop()
+        await Background.stop_all(readers)
 
     async def close(self) -> None:
         for follower in self._followers:
@@ -93,11 +95,12 @@ class Feed:
             follower.bell.ring()
         await self._stop()
 
-    async def _read(self, shard: int, after: str) -> None:
+    async def _read(self, shard: int) -> None:
         while True:
             try:
-                for entry in await self._store.feed(shard, after, PAGE, wait=True):
-                    after = entry.id
+                after = self._positions[shard]
+                for entry in await self._store.feed.read(shard, after, PAGE, wait=True):
+                    self._positions[shard] = entry.id
                     self._offer(entry.address, entry)
             except StoreError:
                 await anyio.sleep(0.5)

@@ -12,10 +12,18 @@ from .replies import json_reply
 from .schemas import Health
 
 _PING_SECONDS = 0.5  # Kubernetes waits one second for a probe
+_HOPELESS_FAILURES = 5  # in a row
+
+
+def _refuse_if_failing(call: Call, times: int) -> None:
+    for name, count in call.engine.supervisor.failures.items():
+        if count >= times:
+            raise Rejected(503, f"The task {name!r} died {count} time(s). The log has the cause.")
 
 
 async def alive(call: Call) -> web.Response:
-    """200 while the process is up."""
+    """200 while the process is up, unless one of its own tasks keeps dying."""
+    _refuse_if_failing(call, _HOPELESS_FAILURES)
     return json_reply(Health("ok"))
 
 
@@ -24,7 +32,8 @@ async def ready(call: Call) -> web.Response:
 
     With `--role ingest` it is 200 while Redis is down, so that deliveries still reach the spool.
     """
-    if call.engine.draining:
+    _refuse_if_failing(call, 1)
+    if call.engine.capacity.draining:
         raise Rejected(503, "The daemon is shutting down.")
     spools = call.service.role == "ingest" and call.service.intake.spool.is_usable
     reachable = False

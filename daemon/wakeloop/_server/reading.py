@@ -12,6 +12,7 @@ from .._core.state import RunResult, Status, moment, spelled_out
 from .._core.usage import Usage
 from .._core.values import clean
 from .._ingest.sources import Rejected
+from .._store.redis.store import RedisStore
 from .._store.base import Listed, Store
 from . import schemas as s
 from .call import Call
@@ -23,7 +24,7 @@ async def show_token(call: Call) -> web.Response:
     return json_reply(s.Token("review" if call.is_reviewer else "full"))
 
 
-async def count_by_status(store: Store, agent: str) -> dict[Status, int]:
+async def count_by_status(store: RedisStore, agent: str) -> dict[Status, int]:
     statuses = get_args(Status)
     counts = await asyncio.gather(*(store.count(agent, each) for each in statuses))
     return dict(zip(statuses, counts, strict=True))

@@ -14,12 +14,13 @@ from .._core.values import encode
 from .._ingest.router import RouteError
 from .._ingest.sources import Rejected
 from .._ingest.spool import SpoolError
+from .._store.journal import Unreadable
 from .._store.mailbox import BacklogFull, TooLarge
 
 log = logging.getLogger("wakeloop")
 
 RETRY_AFTER_SECONDS = "5"
-EXPECTED = (Rejected, StoreError, SpoolError, BacklogFull, RouteError, TooLarge)
+EXPECTED = (Rejected, StoreError, SpoolError, BacklogFull, RouteError, TooLarge, Unreadable)
 
 
 def json_reply(body: object, status: int = 200) -> web.Response:
@@ -49,6 +50,8 @@ def raw_problem(status: int, detail: str) -> bytes:
 def status_of(error: Exception) -> int:
     if isinstance(error, Rejected):
         return error.status
+    if isinstance(error, Unreadable):
+        return 409
     return 413 if isinstance(error, TooLarge) else 503
 
 

@@ -16,6 +16,7 @@ from .._ingest.intake import Intake
 from .._ingest.listeners import Listener
 from .._ingest.rationed_log import RationedLog
 from .._ingest.router import Router
+from .._store.redis.store import RedisStore
 from .feed import Feed
 
 Role = Literal["ingest", "worker", "all"]
@@ -25,7 +26,7 @@ Role = Literal["ingest", "worker", "all"]
 class Service:
     """A reload replaces `router`, `listeners` and the engine's agents."""
 
-    engine: Engine
+    engine: Engine[RedisStore]
     intake: Intake
     delivery_log: DeliveryLog
     feed: Feed

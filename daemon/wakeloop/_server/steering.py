@@ -14,7 +14,8 @@ from .._core import records as r
 from .._core.events import Event, random_id
 from .._core.messages import Message, as_prompt
 from .._core.spelling import suggest
-from .._engine.removal import remove
+from .._store.journal import Trimmed, Unreadable
+from .._core.instance import Instance
 from .._engine.watch import POLL_SECONDS, RunWatch
 from .._ingest.sources import Rejected
 from .._store.mailbox import TooLarge, message_id
@@ -56,7 +57,7 @@ async def send_message(call: Call) -> web.Response:
 
     watch = RunWatch(call.engine.journal, address, after if stored else 0, id)
     with anyio.move_on_after(wait), call.engine.watching(address) as bell:
-        while not call.engine.closed and call.request.transport:
+        while not call.engine.services.closed and call.request.transport:
             current = await call.instance()
             if ended := await watch.ended():
                 return await call.state_reply(ended)
@@ -174,5 +175,9 @@ async def delete(call: Call) -> web.Response:
 
     Its sub-agents are stopped, and its parent gets an error.
     """
-    await remove(call.engine, await call.instance())
+    try:
+        instance = await call.instance()
+    except Unreadable:
+        instance = Instance(*call.address, "")
+    await call.engine.retention.remove(instance)
     return web.Response(status=204)

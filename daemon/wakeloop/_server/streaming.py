@@ -42,7 +42,7 @@ async def follow_feed(call: Call) -> web.StreamResponse:
 
     follower = Follower(wants, query.tokens, drop)
     async with call.service.feed.following(follower):
-        bounds = [await store.feed_bounds(shard) for shard in range(store.shards)]
+        bounds = [await store.feed.bounds(shard) for shard in range(store.shards)]
         stream = _Stream(call, follower, given or [newest for _, newest in bounds])
         with suppress(ConnectionError, StoreError):  # the client resumes from its last id
             await stream.open()
@@ -80,7 +80,7 @@ class _Stream:
         if (0, 0) < position < stream_order(trimmed):
             await self.response.write(b"event: gap\ndata: %b\n\n" % encode(FeedGap(shard)))
         while stream_order(self._positions[shard]) < stream_order(newest):
-            if not (page := await store.feed(shard, self._positions[shard], PAGE, wait=False)):
+            if not (page := await store.feed.read(shard, self._positions[shard], PAGE, wait=False)):
                 break
             for entry in page:
                 await self._send(entry)

@@ -1,4 +1,4 @@
-"""The contract that every store keeps. Payloads are opaque bytes; times are the store's, in ms."""
+"""What the engine asks of a store. Payloads are opaque bytes; times are the store's, in ms."""
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
@@ -34,7 +34,6 @@ class Input(NamedTuple):
     remember_ms: int = 0  # for how long the id is a duplicate, besides while it is pending
     aliases: Sequence[str] = ()
     incarnation: str = ""  # if set, the input is for that incarnation or for nobody
-    quiet: bool = False  # the lease's holder is the sender, and needs no hint
     max_instances: int | None = None  # of its agent, if not the general limit
 
 
@@ -51,42 +50,39 @@ class Pending(NamedTuple):
 
 
 Front = list[Pending]
-"""The next two inputs, at most. Only the first has its body."""
+"""The next inputs, in order. The first has its body; a later one's may be left empty."""
+
+FRONT_LENGTH = 9
 
 
 class Lease(NamedTuple):
     address: Address
     token: str
-    abandoned: bool = False  # the one before it ran out, so its holder may have died
+
+
+class Claim(NamedTuple):
+    """A new lease, and all that its holder needs to begin if it has the instance cached."""
+
+    lease: Lease
+    incarnation: str
+    seq: int
+    write_id: str  # of the last write
+    front: Front
+    abandoned: bool = False  # the lease before it ran out, so its holder may have died
+    retries: int = 0  # since a holder died
+    unreadable: bool = False  # the last holder could not read its log
 
 
 class Claims(NamedTuple):
-    leases: list[Lease]
+    taken: list[Claim]
     next_due: int | None  # when the next unclaimed instance, timer or lease is due
 
 
-class Write(msgspec.Struct):
-    """All that one commit stores."""
+class Release(NamedTuple):
+    """Give up a lease until `due`, unless an input waits in the lane `unless` or one before it."""
 
-    id: str
-    seq: int
-    time: int
-    records: bytes
-    status: str
-    old_status: str
-    head: Mapping[str, str | bytes | int] = {}
-    ext: Mapping[str, bytes | None] = {}
-    aliases: Sequence[str] = ()
-    usage: Usage | None = None
-    input_id: str = ""
-    starts_work: bool = False
-    assumes_quiet: bool = False  # it is sound only if no other input is pending
-    has_effects: bool = False  # a tool or a send follows, so a failover must not lose this
-    snapshot: bytes = b""
-    log_start: int = 0  # with a snapshot: drop the commits before this one
-    version: str = ""
-    dead_letters: Mapping[str, bytes] = {}
-    holds: bool | None = None  # if its held calls have changed: whether any are left
+    due: int | None
+    unless: Lane | None = None
 
 
 class Entry(NamedTuple):
@@ -99,6 +95,28 @@ class Entry(NamedTuple):
 
     def decoded(self) -> Commit:
         return Commit(self.seq, self.time, decode(self.records))
+
+
+class Write(msgspec.Struct):
+    """One or more commits of an instance, and what they change outside its log."""
+
+    id: str
+    entries: Sequence[Entry]
+    old_status: str
+    input_ids: Sequence[str] = ()
+    head: Mapping[str, str | bytes | int] = {}
+    ext: Mapping[str, bytes | None] = {}
+    aliases: Sequence[str] = ()
+    usage: Usage | None = None
+    unless: Literal["", "pause", "input"] = ""  # what must not be pending, `input_ids` aside
+    has_effects: bool = False  # a tool or a send follows, so a failover must not lose this
+    snapshot: bytes = b""
+    log_start: int = 0  # with a snapshot: drop the commits before this one
+    version: str = ""
+    dead_letters: Mapping[str, bytes] = {}
+    holds: bool | None = None  # if its held calls have changed: whether any are left
+    release: Release | None = None
+    front_length: int = FRONT_LENGTH  # of the reply
 
 
 class FeedEntry(NamedTuple):
@@ -120,7 +138,7 @@ class Origin(NamedTuple):
     seq: int
     pending: int
     snapshot: bytes
-    retries: int = 0
+    write_id: str = ""
     is_known: bool = False  # the log has that very commit
 
 
@@ -138,17 +156,31 @@ class Overtaken(Exception):
     """A commit was not stored, since a pause or an input that it did not expect is pending."""
 
 
-class Store(Protocol):
-    shards: int
+class Inputs(Protocol):
+    """What is waiting for instances, and which instance an input is for."""
 
     def now(self) -> int: ...
 
-    async def ping(self) -> None: ...
-
-    async def close(self) -> None: ...
-
     async def put(self, address: Address, input: Input) -> Receipt:
         """Store an input and mark its instance ready, creating it if need be."""
+
+    async def place(self, address: Address, input_id: str) -> int | None:
+        """How many inputs are ahead of this one, if it is pending."""
+
+    async def hints(self, notify: Callable[[Address | None], None]) -> None:
+        """Until cancelled, report each instance that gets an input; None if some were missed."""
+
+    async def owner(self, agent: str, aliases: Sequence[str]) -> str | None:
+        """The key of the instance that last took the first known one of these aliases."""
+
+    async def link(self, agent: str, aliases: Sequence[str], key: str, for_ms: int) -> None:
+        """Point aliases at a key for a while, whether or not it has an instance."""
+
+    async def linked(self, agent: str, aliases: Sequence[str]) -> str | None: ...
+
+
+class Leases(Protocol):
+    """The right to write an instance. A method that is given a lost lease raises `LeaseLost`."""
 
     async def claim(
         self, agent: str, count: int, lease_ms: int, key: str = "", version: str = ""
@@ -158,32 +190,30 @@ class Store(Protocol):
         With a `version`, pass over those whose last commit had one that sorts after it.
         """
 
-    async def backlog(self, agent: str) -> tuple[int, int]:
-        """How many instances are due and unclaimed, and since when the first of them has been."""
-
-    async def note_retries(self, address: Address, retries: int) -> None: ...
-
-    async def renew(self, lease: Lease, lease_ms: int) -> bool:
-        """Extend a lease, unless it is lost."""
+    async def renew(self, lease: Lease, lease_ms: int) -> None: ...
 
     async def peek(self, lease: Lease) -> Front: ...
 
-    async def place(self, address: Address, input_id: str) -> int | None:
-        """How many inputs are ahead of this one, if it is pending."""
+    async def save_result(self, lease: Lease, id: str, body: bytes) -> int:
+        """Store an input in the lane of results, with no hint. Returns how many are pending."""
 
-    async def commit(self, lease: Lease, write: Write) -> Front:
-        """Store all of a commit or none of it. Sending the last one again is harmless."""
+    async def commit(self, lease: Lease, write: Write) -> Front | None:
+        """Store all of a write or none of it. Sending the last one again is harmless.
 
-    async def release(
-        self, lease: Lease, due: int | None, unless: Lane | None, at: int | None = None
-    ) -> bool:
-        """Let go until `due`, unless an input waits in that lane or one before it.
-
-        The lease counts as lost if the last commit is not `at`.
+        Returns the next inputs, or None if it has released the lease.
         """
 
-    async def hints(self, notify: Callable[[Address | None], None]) -> None:
-        """Until cancelled, report each instance that gets an input; None if some were missed."""
+    async def release(self, lease: Lease, release: Release, at: int | None = None) -> bool:
+        """The lease counts as lost if the last commit is not `at`."""
+
+    async def note_retries(self, address: Address, retries: int) -> None: ...
+
+    async def set_status(self, lease: Lease, status: str, reason: str, unreadable: bool) -> None:
+        """Change what lists say of an instance, without a commit."""
+
+
+class Logs(Protocol):
+    """What has been committed. Read it through a `Journal`."""
 
     async def origin(self, address: Address, known: Known | None = None) -> Origin | None:
         """The instance's position, and a snapshot unless the `known` copy is as good."""
@@ -196,59 +226,33 @@ class Store(Protocol):
         With `only_at`, do so only if that is its last commit and nothing is due for it.
         """
 
-    async def dead_letters(self, count: int) -> list[bytes]: ...
 
-    async def count_dead_letters(self) -> int: ...
-
-    async def dead_letter(self, id: str) -> bytes | None: ...
-
-    async def drop_dead_letter(self, id: str) -> None: ...
+class Queries(Protocol):
+    """Across the instances of an agent."""
 
     async def instances(
-        self,
-        agent: str,
-        status: str | None,
-        before: tuple[int, str] | None,
-        count: int,
-        containing: str = "",
+        self, agent: str, status: str | None, before: tuple[int, str] | None, count: int
     ) -> list[Listed]:
-        """Newest first, starting after the `(updated, key)` of an earlier page.
-
-        Only keys `containing` a text are listed, whatever the case of its ASCII letters.
-        """
-
-    async def count(self, agent: str, status: str) -> int: ...
-
-    async def owner(self, agent: str, aliases: Sequence[str]) -> str | None:
-        """The key of the instance that last took the first known one of these aliases."""
-
-    async def link(self, agent: str, aliases: Sequence[str], key: str, for_ms: int) -> None:
-        """Point aliases at a key for a while, whether or not it has an instance."""
-
-    async def linked(self, agent: str, aliases: Sequence[str]) -> str | None: ...
+        """Newest first, starting after the `(updated, key)` of an earlier page."""
 
     async def usage(self, agent: str, window: Window) -> Usage: ...
 
-    async def hourly_usage(self, agent: str) -> dict[int, Usage]:
-        """By the hour's number, for those of the last `HOURS_KEPT` that had any."""
 
-    async def feed_bounds(self, shard: int) -> tuple[str, str]:
-        """The id of the last entry that was trimmed, and of the newest. "0-0" stands for none."""
+class Cursors(Protocol):
+    """Which daemon runs a pull source, and how far that has read."""
 
-    async def feed(self, shard: int, after: str, count: int, wait: bool) -> list[FeedEntry]:
-        """Entries after an id. With `wait`, block for a while if there are none."""
-
-    async def publish_tokens(self, address: Address, payload: bytes) -> None: ...
-
-    async def tokens(self, notify: Callable[[bytes | None], None]) -> None:
-        """Until cancelled, report each published payload, after a None on connecting."""
-
-    async def lead(self, source: str, token: str, lease_ms: int) -> bool:
-        """Take or extend the right to run a pull source. A lease of 0 gives it up."""
+    async def lead(self, source: str, token: str, lease_ms: int) -> None:
+        """Take or extend the right to run it, or raise `LeaseLost`. A lease of 0 gives it up."""
 
     async def cursor(self, source: str) -> str | None: ...
 
     async def save_cursor(self, source: str, token: str, cursor: str) -> None: ...
+
+
+class Store(Inputs, Leases, Logs, Queries, Cursors, Protocol):
+    """A daemon asks more of its Redis than this: the feed, dead letters and statistics."""
+
+    async def publish_tokens(self, address: Address, payload: bytes) -> None: ...
 
 
 def window_number(window: Window, time: int) -> int:

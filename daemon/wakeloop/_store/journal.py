@@ -1,7 +1,9 @@
-"""Instances in and out of a store: replay, snapshots, and a bounded cache."""
+"""The one reader of logs, with a bounded cache of instances; and what to write for commits."""
 
 from collections import OrderedDict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import asdict
@@ -17,16 +19,17 @@ from .._core.messages import ToolCall
 from .._core.state import spelled_out
 from .._core.usage import NO_USAGE
 from .._core.values import encode
-from .base import Entry, Store, Write
+from .base import Entry, Claim, Logs, Write
 
 CACHED_INSTANCES = 1000
 CACHED_BYTES = 64 * MIB
 SMALLEST_SNAPSHOT_GAP = 64 * 1024
-_PAGE = 256
+_PAGE_BYTES, _FIRST_PAGE, _LONGEST_PAGE = MIB, 16, 256
 
 
 class Loaded(msgspec.Struct, frozen=True):
     instance: Instance
+    write_id: str = ""  # of the write that stored its last commit, if that is known
     replay_bytes: int = 0  # what a cold load reads: the last snapshot and the log after it
     next_weighing: int = SMALLEST_SNAPSHOT_GAP  # the `replay_bytes` at which to weigh a snapshot
 
@@ -45,8 +48,37 @@ class Trimmed(WakeloopError):
     """The commits that this needs are no longer in the log."""
 
 
+class Unreadable(WakeloopError):
+    """An instance's log or snapshot is damaged, or was written by a later release."""
+
+
+class Step(NamedTuple):
+    """A commit, and the instance before and after it."""
+
+    before: Instance
+    commit: r.Commit
+    after: Instance
+    size: int = 0  # of its records, if they were read from the log
+
+
+@contextmanager
+def reading(address: Address, part: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise Unreadable(
+            f"Cannot read {part} of {address} ({type(error).__name__}: {error}). If a later "
+            "Wakeloop wrote it, upgrade. Otherwise restore it from a backup, or `wakeloop rm` it."
+        ) from None
+
+
+def read_snapshot(address: Address, stored: bytes) -> Instance:
+    with reading(address, "the snapshot"):
+        return snapshot.load(stored)
+
+
 class Journal:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Logs) -> None:
         self.store = store
         self._cache: OrderedDict[Address, Loaded] = OrderedDict()
         self._cached_bytes = 0
@@ -66,12 +98,21 @@ class Journal:
         if forgotten := self._cache.pop(address, None):
             self._cached_bytes -= forgotten.replay_bytes
 
+    async def load_claimed(self, claim: Claim) -> Loaded | None:
+        """Like `load`, but asks the store nothing if the instance is new or cached."""
+        address = claim.lease.address
+        if claim.incarnation and claim.seq == 0:
+            return Loaded(Instance(*address, claim.incarnation))
+        cached = self._cache.get(address)
+        if cached and claim.write_id and cached.write_id == claim.write_id:
+            return cached
+        return await self.load(address)
+
     async def load(self, address: Address, at: int | None = None) -> Loaded | None:
         """The instance as it is now, or as it was after commit `at`."""
         cached = self._cache.get(address)
         copy = cached.instance if cached else Instance(*address, "")
-        known = (copy.incarnation, copy.seq, copy.now)
-        origin = await self.store.origin(address, known)
+        origin = await self.store.origin(address, (copy.incarnation, copy.seq, copy.now))
         if origin is None:
             return None
 
@@ -79,73 +120,117 @@ class Journal:
         loaded = Loaded(Instance(*address, origin.incarnation))
         if cached and origin.is_known and copy.seq <= last:
             loaded = cached
-        if origin.snapshot and (taken := snapshot.load(origin.snapshot)).seq <= last:
+        if origin.snapshot and (taken := read_snapshot(address, origin.snapshot)).seq <= last:
             loaded = _weighed(taken, len(origin.snapshot), len(origin.snapshot))
-        if loaded.instance.seq == last:
-            return loaded
 
         instance, size = loaded.instance, loaded.replay_bytes
-        async for entry in self.entries(address, instance.seq, last):
-            if entry.seq != instance.seq + 1:
-                break
-            instance = fold(instance, entry.decoded())
-            size += len(entry.records)
-        after = await self.store.origin(address)
-        if after is None or after.incarnation != origin.incarnation:
-            return await self.load(address, at)  # it was deleted while we read
         if instance.seq < last:
-            if at is None and after.seq > origin.seq:
+            async for step in self.replay(instance, last):
+                instance, size = step.after, size + step.size
+            after = await self.store.origin(address)
+            if after is None or after.incarnation != origin.incarnation:
+                return await self.load(address, at)  # it was deleted while we read
+            if instance.seq < last and at is None and after.seq > origin.seq:
                 return await self.load(address)  # it was trimmed while we read
+        if instance.seq < last:
             raise Trimmed(f"The log of {address} no longer has commit {instance.seq + 1}.")
-        return Loaded(instance, size, loaded.next_weighing)
+        return Loaded(instance, origin.write_id * (last == origin.seq), size, loaded.next_weighing)
+
+    async def replay(self, instance: Instance, last: int) -> AsyncIterator[Step]:
+        """The commits after this state, up to `last` or to one that the log no longer has."""
+        async for entry in self.entries(instance.address, instance.seq, last):
+            if entry.seq != instance.seq + 1:
+                return
+            with reading(instance.address, f"commit {entry.seq}"):
+                commit = entry.decoded()
+                step = Step(instance, commit, fold(instance, commit), len(entry.records))
+            yield step
+            instance = step.after
+
+    async def history(self, address: Address, last: int | None = None) -> AsyncIterator[Step]:
+        """From the first commit, or for a capped log from the first after its snapshot."""
+        if origin := await self.store.origin(address, ("", 0, 0)):
+            start = Instance(*address, origin.incarnation)
+            if await self.first_seq(address) > 1:
+                start = read_snapshot(address, origin.snapshot)
+            async for step in self.replay(start, min(last or origin.seq, origin.seq)):
+                yield step
+
+    async def first_seq(self, address: Address) -> int:
+        """The oldest commit that the log still has, or 0."""
+        return next((entry.seq for entry in await self.store.log(address, 0, 1)), 0)
 
     async def entries(
         self, address: Address, after: int, last: int | None = None
     ) -> AsyncIterator[Entry]:
+        count = _FIRST_PAGE
         while last is None or after < last:
-            count = _PAGE if last is None else min(_PAGE, last - after)
+            count = count if last is None else min(count, last - after)
             page = await self.store.log(address, after, count)
             for entry in page:
                 if last is None or entry.seq <= last:
                     yield entry
             if len(page) < count:
                 return
-            after = page[-1].seq
+            after, count = page[-1].seq, _next_page(page)
+
+    async def backwards(self, address: Address) -> AsyncIterator[Entry]:
+        origin = await self.store.origin(address)
+        last, count = origin.seq if origin else 0, _FIRST_PAGE
+        while last > 0:
+            page = await self.store.log(address, max(0, last - count), min(last, count))
+            if not (page := [entry for entry in page if entry.seq <= last]):
+                return  # the rest was trimmed
+            for entry in reversed(page):
+                yield entry
+            last, count = page[0].seq - 1, _next_page(page)
+
+
+def _next_page(page: Sequence[Entry]) -> int:
+    """How many commits of this size fit in a page."""
+    size = sum(len(entry.records) for entry in page)
+    return max(1, min(_LONGEST_PAGE, len(page) * _PAGE_BYTES // (size + 1)))
 
 
 def _weighed(instance: Instance, replay_bytes: int, state_bytes: int) -> Loaded:
-    return Loaded(instance, replay_bytes, replay_bytes + max(state_bytes, SMALLEST_SNAPSHOT_GAP))
+    next_weighing = replay_bytes + max(state_bytes, SMALLEST_SNAPSHOT_GAP)
+    return Loaded(instance, "", replay_bytes, next_weighing)
+
+
+def trims_at(seq: int, max_log: int | None) -> bool:
+    return bool(max_log and seq > max_log and seq % max_log == 0)
 
 
 def prepare(
-    before: Loaded, commit: r.Commit, instance: Instance, max_log: int | None = None
+    before: Loaded, steps: Sequence[Step], max_log: int | None = None
 ) -> tuple[Write, Loaded]:
-    """What to store for a commit, and what will have been loaded once it is stored."""
-    old, records = before.instance, encode(commit.records)
-    after = Loaded(instance, before.replay_bytes + len(records), before.next_weighing)
+    """What to store for these commits, and what will have been loaded once they are stored."""
+    old, instance, size = before.instance, steps[-1].after, before.replay_bytes
+    entries: list[Entry] = []
+    write = Write(random_id(), entries, old.status, (), _head(old, instance), _ext(old, instance))
+    for _, commit, after, _ in steps:
+        entries.append(Entry(commit.seq, commit.time, after.status, encode(commit.records)))
+        size += len(entries[-1].records)
+        for record in commit.records:
+            _note(write, record, after)
+    if "held" in write.head:
+        write.holds = bool(write.head["held"])
 
     # Encoding the state costs as much as the log has grown since the last time, so the cost per
     # commit stays flat. A snapshot is kept only if it halves the cost of waking: one of a
     # transcript that only grows would double the storage for nothing.
-    taken = b""
-    trims = bool(max_log and commit.seq > max_log and commit.seq % max_log == 0)
-    if (trims or after.replay_bytes > after.next_weighing) and instance.undo is None:
+    next_weighing, trims = before.next_weighing, trims_at(instance.seq, max_log)
+    if (trims or size > next_weighing) and instance.undo is None:
         state = snapshot.dump(instance)
-        taken = state if trims or 2 * len(state) < after.replay_bytes else b""
-        after = _weighed(instance, len(taken) or after.replay_bytes, len(state))
-
-    write = Write(random_id(), commit.seq, commit.time, records, instance.status, old.status)
-    write.head, write.ext, write.snapshot = _head(old, instance), _ext(old, instance), taken
-    if "held" in write.head:
-        write.holds = bool(write.head["held"])
-    if max_log and trims:
-        write.log_start = commit.seq - max_log + 1
-    for record in commit.records:
-        _note(write, record, instance.address)
-    return write, after
+        if trims or 2 * len(state) < size:
+            write.snapshot, size = state, len(state)
+        if max_log and trims:
+            write.log_start = instance.seq - max_log + 1
+        next_weighing = _weighed(instance, size, len(state)).next_weighing
+    return write, Loaded(instance, write.id, size, next_weighing)
 
 
-def _note(write: Write, record: r.Record, address: Address) -> None:
+def _note(write: Write, record: r.Record, i: Instance) -> None:
     """Add what a record stores outside the log."""
     if (usage := r.usage_of(record)) and usage != NO_USAGE:
         write.usage = (write.usage or NO_USAGE) + usage
@@ -154,7 +239,7 @@ def _note(write: Write, record: r.Record, address: Address) -> None:
     if isinstance(record, r.Patched):
         write.aliases = [*write.aliases, *record.aliases]
     elif isinstance(record, r.DeadLetter):
-        letter = encode(StoredDeadLetter(*address, write.time, record.send, record.why))
+        letter = encode(StoredDeadLetter(i.agent, i.key, i.now, record.send, record.why))
         write.dead_letters = {**write.dead_letters, record.send.id: letter}
 
 

@@ -108,7 +108,7 @@ def deliver(
         return hand_over(s) if s.outcome == "stopped" or _QUIET not in s.timers else None
 
     return [
-        Hook(on_change, name="deliver", tools=[digest.reader]),
+        Hook(on_change, name="deliver", tools=[digest.reader], drains_inbox=True),
         Hook(before_rest, name="deliver", before="rest"),
         Hook(before_model, name="deliver", before="model"),
     ]

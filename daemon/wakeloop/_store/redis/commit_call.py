@@ -1,64 +1,67 @@
-"""A commit as the keys and arguments of `lua/commit.lua`.
-
-Every turn makes two. So the keys are kept from one to the next, and a part of the commit that has
-nothing to say is left out.
-"""
+"""A write as the keys and arguments of `lua/commit.lua`."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
+
+from msgspec import to_builtins
 
 from ..._core.instance import Address
-from ..._core.usage import Usage
 from ..base import HELD, HOURS_KEPT, WINDOW_MS, Lease, Write
 from .keys import Keys
 from .link import Argument
 
 
 @lru_cache(2048)
-def keys(k: Keys, address: Address, old_status: str, status: str) -> Sequence[str]:
+def keys(k: Keys, address: Address, status: str) -> Sequence[str]:
+    """Those that every commit needs."""
     agent = address.agent
     return (
         *(k.guard(address), k.leases(agent), k.pending(address), k.inputs(address)),
-        *(k.log(address), k.head(address), k.ext(address), k.snapshot(address)),
-        *(k.names(address), k.aliases(agent), k.usage(agent)),
-        *(k.instances(agent, index) for index in (None, old_status, status, HELD)),
-        *(k.feed, k.feed_meter, k.feed_parts, k.dead),
+        *(k.log(address), k.head(address), k.instances(agent), k.instances(agent, status)),
+        *(k.feed, k.feed_meter, k.feed_parts),
     )
 
 
-def arguments(lease: Lease, write: Write, feed_bytes: int) -> list[Argument]:
-    unless = "input" if write.assumes_quiet else "pause" if write.starts_work else ""
-    args: list[Argument] = [*lease.address, lease.token, write.id, write.seq, write.time]
-    args += (write.status, write.records, write.input_id, unless, write.version, feed_bytes)
+def of(k: Keys, lease: Lease, write: Write, feed_cap: int) -> tuple[list[str], list[Argument]]:
+    address, last, head = lease.address, write.entries[-1], _flat(write.head)
+    agent, names = address.agent, list(keys(k, address, last.status))
+    args: list[Argument] = [*address, lease.token, write.id, write.unless, feed_cap]
+    args += (write.front_length, 4 * len(write.entries), *chain(*write.entries))
+    args += (len(write.input_ids), *write.input_ids, len(head), *head)
 
-    def add(part: str, *values: Argument) -> None:
+    def add(part: str, values: Sequence[Argument], *more_keys: str) -> None:
         args.extend((part, len(values), *values))
+        names.extend(more_keys)
 
-    if write.head:
-        add("head", *_flat(write.head))
-    if write.usage:
-        add("usage", write.time // WINDOW_MS["hour"], HOURS_KEPT, *_amounts(write.usage))
     if write.ext:
-        add("ext", *_flat({name: v for name, v in write.ext.items() if v is not None}))
-        add("ext_removed", *(name for name, value in write.ext.items() if value is None))
-    if write.aliases:
-        add("aliases", *write.aliases)
+        add("ext", _flat({n: v for n, v in write.ext.items() if v is not None}), k.ext(address))
+        add("ext_removed", [name for name, value in write.ext.items() if value is None])
+    if write.old_status != last.status:
+        add("old_status", (), k.instances(agent, write.old_status))
+    if write.entries[0].seq == 1:
+        add("first", (), k.uncommitted(agent))
     if write.holds is not None:
-        add("holds" if write.holds else "holds_none")
-    if write.snapshot:
-        add("snapshot", write.snapshot, write.log_start)
+        add("holds" if write.holds else "holds_none", (), k.instances(agent, HELD))
+    if write.aliases:
+        add("aliases", write.aliases, k.aliases(agent), k.names(address))
     if write.dead_letters:
-        add("dead_letters", *_flat(write.dead_letters))
-    return args
+        add("dead_letters", _flat(write.dead_letters), k.dead)
+    if write.snapshot:
+        add("snapshot", (write.snapshot, write.log_start), k.snapshot(address))
+    if write.snapshot or write.version:
+        guard: dict[str, Argument] = {"snapshot": write.snapshot and last.seq, "version": write.version}
+        add("guard", _flat({name: value for name, value in guard.items() if value}))
+    if write.usage and (amounts := _flat(to_builtins(write.usage))):
+        add("usage", (last.time // WINDOW_MS["hour"], HOURS_KEPT, *amounts), k.usage(agent))
+    if write.release:
+        add("release", [*map(optional, write.release)], k.due(agent))
+    return names, args
+
+
+def optional(number: int | None) -> Argument:
+    return "" if number is None else int(number)
 
 
 def _flat(fields: Mapping[str, Argument]) -> list[Argument]:
-    return [each for pair in fields.items() for each in pair]
-
-
-def _amounts(usage: Usage) -> list[Argument]:
-    amounts: list[Argument] = []
-    for name in usage.__struct_fields__:
-        if amount := getattr(usage, name):
-            amounts += (name, amount)
-    return amounts
+    return [*chain(*fields.items())]

@@ -11,7 +11,7 @@ from typing import IO, Any, cast
 import msgspec
 from msgspec import Raw
 
-from ..._config import MIB
+from ..._config import MIB, Limits
 from ..._core import records
 from ..._core.errors import SetupError, StoreError
 from ..._core.events import random_id
@@ -22,6 +22,9 @@ from ..export.roster import Roster
 from .keys import meta
 from .link import Link, public_url
 from .namespace import Namespace
+from .preflight import Server
+from .store import RedisStore
+from ..journal import Journal
 
 Progress = Callable[[int, int], None]
 """Told how much is done, and of how much."""
@@ -52,6 +55,7 @@ class _Output:
 async def export(link: Link, name: str, file: IO[bytes], progress: Progress) -> lines.Tally:
     space, output = await _open(link, name), _Output(file)
     seconds, _ = await link.call("TIME")
+    journal = Journal(RedisStore(link, name, Server("", len(space.shards), 0, []), Limits()))
     output.write(lines.Header(lines.FORMAT, random_id(), name, int(seconds) * 1000))
 
     # Cursors and ids say "we have this already", so they are read before the instances that
@@ -64,7 +68,7 @@ async def export(link: Link, name: str, file: IO[bytes], progress: Progress) -> 
         async for _, agent, key in space.find("guard"):
             roster.add(Address(agent, key))
         for done, address in enumerate(roster, 1):
-            await _copy(space, address, output)
+            await _copy(space, journal, address, output)
             progress(done, len(roster))
 
     for read in (_usage, _dead_letters):
@@ -92,13 +96,13 @@ async def _open(link: Link, name: str) -> Namespace:
     return Namespace(link, name, int(shards))
 
 
-async def _copy(space: Namespace, address: Address, output: _Output) -> None:
+async def _copy(space: Namespace, journal: Journal, address: Address, output: _Output) -> None:
     """An instance goes into the file whole, as it was at one moment, unless it is gone."""
     for _ in range(_TRIES):
         with SpooledTemporaryFile(8 * MIB) as spool:
             draft = _Output(spool)
             try:
-                async for line in _instance(space, address):
+                async for line in _instance(space, journal, address):
                     draft.write(line)
             except _Changed:
                 continue
@@ -109,7 +113,7 @@ async def _copy(space: Namespace, address: Address, output: _Output) -> None:
     )
 
 
-async def _instance(space: Namespace, address: Address) -> AsyncIterator[lines.Line]:
+async def _instance(space: Namespace, journal: Journal, address: Address) -> AsyncIterator[lines.Line]:
     k, agent = space.shard(address), address.agent
     keys = [of(address) for of in (k.guard, k.head, k.ext, k.snapshot, k.pending, k.inputs, k.log)]
     keys += [k.names(address), k.aliases(agent), k.due(agent), k.leases(agent)]
@@ -136,26 +140,17 @@ async def _instance(space: Namespace, address: Address) -> AsyncIterator[lines.L
     if snapshot:
         yield lines.Snapshot(snapshot_seq, Raw(snapshot))
     start = min(first or seq + 1, snapshot_seq + 1 if snapshot else 1)
-    async for commit in _log(space, address, incarnation, start, seq):
-        yield commit
+    async for entry in journal.entries(address, start - 1, seq):
+        if entry.seq != start:
+            break
+        yield lines.Commit(entry.seq, entry.time, entry.status, Raw(entry.records))
+        start += 1
+    origin = await journal.store.origin(address)
+    if start <= seq or origin is None or origin.incarnation != incarnation:
+        raise _Changed
     for id, lane, time, body in inputs:
         lane_name = cast(lines.LaneName, Lane(lane).name.lower())
         yield lines.Input(id.decode(), lane_name, time, Raw(body))
-
-
-async def _log(
-    space: Namespace, address: Address, incarnation: str, seq: int, last: int
-) -> AsyncIterator[lines.Commit]:
-    k = space.shard(address)
-    while seq <= last:
-        _, _, page = await space.link.script(
-            "export_log", [k.guard(address), k.log(address)], [incarnation, seq, last, _PAGE, MIB]
-        )
-        if not page:
-            raise _Changed
-        for fields in map(_texts, page):
-            yield lines.Commit(seq, int(fields["time"]), fields["status"], Raw(fields["records"]))
-            seq += 1
 
 
 async def _cursors(space: Namespace) -> AsyncIterator[lines.Line]:

@@ -31,6 +31,7 @@ class Keys:
         self.feed_meter = f"{prefix}:feed-meter"  # hash: bytes in the feed, and what was trimmed
         self.feed_parts = f"{prefix}:feed-parts"  # list: "last id, bytes" of each run of entries
         self.dead = f"{prefix}:dead"  # hash: a send's id -> its dead letter
+        self.dead_order = f"{prefix}:dead-order"  # sorted set: those ids by time
         self.cursors = f"{prefix}:cursors"  # hash: pull source -> cursor
         self.deliveries = f"{prefix}:deliveries"  # list, capped: notes of verified deliveries
         self.sources = f"{prefix}:sources"  # hash: "SOURCE FACT" -> the latest value
@@ -52,7 +53,7 @@ class Keys:
 
     def guard(self, address: Address) -> str:
         """Hash: `incarnation`, `seq`, the last `commit`'s id, pending `bytes`, the seq of the
-        `snapshot`, the app's `version`, and `retries` since a holder died."""
+        `snapshot`, the app's `version`, `retries` since a holder died, and `unreadable`."""
         return self._of("guard", address)
 
     def pending(self, address: Address) -> str:
@@ -77,6 +78,10 @@ class Keys:
     def instances(self, agent: str, status: str | None = None) -> str:
         """Sorted set: keys by their last commit, or under `HELD` by their held calls' last."""
         return f"{self._prefix}:{status or 'instances'}:{agent}"
+
+    def uncommitted(self, agent: str) -> str:
+        """Set: the keys whose first input is still pending, which `max_instances` counts too."""
+        return f"{self._prefix}:uncommitted:{agent}"
 
     def due(self, agent: str) -> str:
         """Sorted set: keys by when to claim them. Ready is now, and leased is the lease's end."""

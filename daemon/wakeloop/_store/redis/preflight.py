@@ -94,6 +94,11 @@ def _refuse_unfit(where: str, info: dict[str, str]) -> None:
 
 
 def _weaknesses(where: str, info: dict[str, str], sync: str | None, replicas: int) -> Iterator[str]:
+    if "maxmemory_policy" not in info:
+        yield (
+            f"Redis at {where} does not tell its maxmemory-policy. Unless it is noeviction, Redis "
+            "may drop events and leases when it is full. Check it in your provider's settings."
+        )
     if info.get("aof_enabled") == "0":
         yield (
             f"Redis at {where} has no append-only file, so its crash loses accepted events. "

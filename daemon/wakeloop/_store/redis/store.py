@@ -16,9 +16,11 @@ from ..._core.instance import Address
 from ..._core.state import Status
 from ..._core.usage import NO_USAGE, Usage
 from .. import base
-from ..base import Claims, Entry, FeedEntry, Front, Input, Lane, Lease, LeaseLost, Listed, Window
+from ..base import FRONT_LENGTH, Claim, Claims, Entry, Front, Input, Lane, Lease, LeaseLost, Listed, Window
 from . import commit_call, surveys
+from .dead_letters import DeadLetters
 from .deliveries import Deliveries
+from .feed import Feed, as_dict, as_entry
 from .keys import Keys, shard_of
 from .link import TIMEOUT_SECONDS, Argument, Link
 from .preflight import Server, inspect, require_namespace
@@ -28,16 +30,16 @@ from .preflight import Server, inspect, require_namespace
 def _put_keys(k: Keys, address: Address) -> Sequence[str]:
     return (
         *(of(address) for of in (k.guard, k.pending, k.inputs, k.names)),
-        *(of(address.agent) for of in (k.due, k.leases, k.aliases, k.instances)),
+        *(of(address.agent) for of in (k.due, k.leases, k.aliases, k.instances, k.uncommitted)),
     )
 
 
-def _fields(flat: Sequence[bytes]) -> dict[bytes, bytes]:
-    return dict(zip(flat[::2], flat[1::2], strict=True))
-
-
-def _entry(seq: bytes, fields: dict[bytes, bytes]) -> Entry:
-    return Entry(int(seq), int(fields[b"time"]), fields[b"status"].decode(), fields[b"records"])
+def _claim(agent: str, token: str, key: bytes, abandoned: int, guard: Any, front: Any) -> Claim:
+    _, incarnation, seq, write_id, retries, unreadable = (field or b"" for field in guard)
+    lease = Lease(Address(agent, key.decode()), token)
+    position = incarnation.decode(), int(seq or 0), write_id.decode()
+    trouble = bool(abandoned), int(retries or 0), bool(unreadable)
+    return Claim(lease, *position, _front(front), *trouble)
 
 
 def _front(inputs: list[Any]) -> Front:
@@ -51,9 +53,10 @@ class RedisStore:
         self._link = link
         self._limits = limits
         self._keys = [Keys(namespace, shard, link.database) for shard in range(self.shards)]
-        self._feed_links: dict[int, Link] = {}  # a blocking read needs a connection to itself
         self._turn = 0
         self.deliveries = Deliveries(link, self._keys[0])
+        self.dead_letters = DeadLetters(link, self._keys)
+        self.feed = Feed(link, self._keys, limits)
         self._set_clock(server.time)
 
     @classmethod
@@ -76,8 +79,8 @@ class RedisStore:
             raise
 
     async def close(self) -> None:
-        for link in (self._link, *self._feed_links.values()):
-            await link.close()
+        await self.feed.close()
+        await self._link.close()
 
     async def ping(self) -> None:
         await self._link.call("PING")
@@ -112,7 +115,7 @@ class RedisStore:
         keys = [*_put_keys(k, address), k.seen(address, input.id)]
         room = -(-(input.max_instances or limits.instances) // self.shards)
         args: list[Argument] = [*address, k.hints, input.id, int(input.lane), input.body]
-        args += (input.remember_ms, input.incarnation, int(input.quiet), os.urandom(8).hex())
+        args += (input.remember_ms, input.incarnation, os.urandom(8).hex())
         args += (limits.pending_inputs, limits.pending_bytes, room)
         args += (len(input.aliases), *input.aliases)
         grows = input.lane == Lane.OTHER
@@ -124,18 +127,10 @@ class RedisStore:
     ) -> Claims:
         async def from_shard(k: Keys, share: int) -> Claims:
             token = secrets.token_hex(8)
-            args: list[Argument] = [
-                token,
-                share,
-                lease_ms,
-                key,
-                version,
-                k.guard(Address(agent, "")),
-            ]
-            _, (keys, next_due) = await self._run("claim", [k.due(agent), k.leases(agent)], args)
-            leases = [
-                Lease(Address(agent, each.decode()), token, bool(lost)) for each, lost in keys
-            ]
+            prefixes = (of(Address(agent, "")) for of in (k.guard, k.pending, k.inputs))
+            args: list[Argument] = [token, share, lease_ms, key, version, *prefixes, FRONT_LENGTH]
+            _, (found, next_due) = await self._run("claim", [k.due(agent), k.leases(agent)], args)
+            leases = [_claim(agent, token, *each) for each in found]
             return Claims(leases, next_due if next_due >= 0 else None)
 
         if key or self.shards == 1:
@@ -151,9 +146,10 @@ class RedisStore:
             if not (claims and isinstance(error, StoreError)):  # one dead node stops no other
                 raise error
         times = (each.next_due for each in claims if each.next_due is not None)
-        return Claims([lease for each in claims for lease in each.leases], min(times, default=None))
+        return Claims([claim for each in claims for claim in each.taken], min(times, default=None))
 
     async def backlog(self, agent: str) -> tuple[int, int]:
+        """How many instances are due and unclaimed, and since when the first of them has been."""
         now = self.now()
         counts = await self._on_each_shard(lambda k: ["ZCOUNT", k.due(agent), "-inf", now])
         firsts = await self._on_each_shard(lambda k: ["ZRANGE", k.due(agent), 0, 0, "WITHSCORES"])
@@ -162,43 +158,43 @@ class RedisStore:
     async def note_retries(self, address: Address, retries: int) -> None:
         await self._run("retries", [self._shard(address).guard(address)], [retries])
 
-    async def renew(self, lease: Lease, lease_ms: int) -> bool:
+    async def set_status(self, lease: Lease, status: str, reason: str, unreadable: bool) -> None:
         k, (agent, key) = self._shard(lease.address), lease.address
-        keys = [k.due(agent), k.leases(agent)]
-        return await self._keeps("renew", keys, [key, lease.token, lease_ms])
+        keys = [k.guard(lease.address), k.leases(agent), k.head(lease.address)]
+        keys += [k.instances(agent, each) for each in (status, *get_args(Status))]
+        await self._run("set_status", keys, [key, lease.token, status, reason, "1" * unreadable])
 
-    async def _keeps(self, script: str, keys: Sequence[str], args: Sequence[Argument]) -> bool:
-        try:
-            await self._run(script, keys, args)
-        except LeaseLost:
-            return False
-        return True
+    async def renew(self, lease: Lease, lease_ms: int) -> None:
+        k, (agent, key) = self._shard(lease.address), lease.address
+        await self._run("renew", [k.due(agent), k.leases(agent)], [key, lease.token, lease_ms])
+
+    async def save_result(self, lease: Lease, id: str, body: bytes) -> int:
+        keys = commit_call.keys(self._shard(lease.address), lease.address, "running")[:4]
+        args = lease.address.key, lease.token, id, Lane.RESULT.value, body
+        _, (pending,) = await self._run("save_result", keys, args, durable=True)
+        return int(pending)
 
     async def peek(self, lease: Lease) -> Front:
         k, address = self._shard(lease.address), lease.address
         keys = [k.leases(address.agent), k.pending(address), k.inputs(address)]
-        _, (front,) = await self._run("peek", keys, [address.key, lease.token])
+        _, (front,) = await self._run("peek", keys, [address.key, lease.token, FRONT_LENGTH])
         return _front(front)
 
     async def place(self, address: Address, input_id: str) -> int | None:
         rank = await self._link.call("ZRANK", self._shard(address).pending(address), input_id)
         return None if rank is None else int(rank)
 
-    async def commit(self, lease: Lease, write: base.Write) -> Front:
-        address = lease.address
-        keys = commit_call.keys(self._shard(address), address, write.old_status, write.status)
-        args = commit_call.arguments(lease, write, self._limits.feed_bytes)
+    async def commit(self, lease: Lease, write: base.Write) -> Front | None:
+        keys, args = commit_call.of(self._shard(lease.address), lease, write, self.feed.cap)
         outcome, rest = await self._run("commit", keys, args, durable=write.has_effects)
         if outcome == "overtaken":
             raise base.Overtaken
-        return _front(rest[0])
+        return None if outcome == "released" else _front(rest[0])
 
-    async def release(
-        self, lease: Lease, due: int | None, unless: Lane | None, at: int | None = None
-    ) -> bool:
+    async def release(self, lease: Lease, release: base.Release, at: int | None = None) -> bool:
         k, (agent, key) = self._shard(lease.address), lease.address
         keys = [k.due(agent), k.leases(agent), k.pending(lease.address), k.guard(lease.address)]
-        options = ("" if value is None else int(value) for value in (due, unless, at))
+        options = map(commit_call.optional, (*release, at))
         outcome, _ = await self._run("release", keys, [key, lease.token, *options])
         return bool(outcome == "ok")
 
@@ -213,38 +209,30 @@ class RedisStore:
         k = self._shard(address)
         keys = [k.guard(address), k.pending(address), k.snapshot(address), k.log(address)]
         outcome, rest = await self._run("origin", keys, known or ())
-        return None if outcome == "gone" else base.Origin(rest[0].decode(), *rest[1:])
+        if outcome == "gone":
+            return None
+        incarnation, seq, pending, snapshot, write_id, is_known = rest
+        return base.Origin(
+            incarnation.decode(), seq, pending, snapshot, write_id.decode(), bool(is_known)
+        )
 
     async def log(self, address: Address, after: int, count: int) -> list[Entry]:
         log = self._shard(address).log(address)
         entries = await self._link.call("XRANGE", log, f"{after + 1}-0", "+", "COUNT", count)
-        return [_entry(id.partition(b"-")[0], _fields(flat)) for id, flat in entries]
+        return [as_entry(id.partition(b"-")[0], as_dict(flat)) for id, flat in entries]
 
     async def delete(self, address: Address, records: bytes, only_at: int | None = None) -> bool:
         k, agent = self._shard(address), address.agent
         keys = [k.guard(address), k.names(address), k.aliases(agent), k.leases(agent)]
-        keys += [k.feed, k.feed_meter, k.feed_parts]
+        keys += [k.uncommitted(agent), k.feed, k.feed_meter, k.feed_parts]
         keys += [of(address) for of in (k.log, k.head, k.ext, k.pending, k.inputs, k.snapshot)]
         keys += [
             k.due(agent),
             *(k.instances(agent, s) for s in (None, base.HELD, *get_args(Status))),
         ]
-        args: list[Argument] = [*address, k.hints, records, self._limits.feed_bytes]
+        args: list[Argument] = [*address, k.hints, records, self.feed.cap]
         outcome, _ = await self._run("delete", keys, [*args, "" if only_at is None else only_at])
         return bool(outcome == "ok")
-
-    async def dead_letters(self, count: int) -> list[bytes]:
-        some = await self._on_each_shard(lambda k: ["HRANDFIELD", k.dead, count, "WITHVALUES"])
-        return [letter for flat in some for letter in flat[1::2]][:count]
-
-    async def count_dead_letters(self) -> int:
-        return sum(await self._on_each_shard(lambda k: ["HLEN", k.dead]))
-
-    async def dead_letter(self, id: str) -> bytes | None:
-        return next(filter(None, await self._on_each_shard(lambda k: ["HGET", k.dead, id])), None)
-
-    async def drop_dead_letter(self, id: str) -> None:
-        await self._on_each_shard(lambda k: ["HDEL", k.dead, id])
 
     async def instances(
         self,
@@ -254,12 +242,13 @@ class RedisStore:
         count: int,
         containing: str = "",
     ) -> list[Listed]:
+        """Only keys `containing` a text are listed, whatever the case of its ASCII letters."""
         indexes, call = [k.instances(agent, status) for k in self._keys], self._link.call
         page = await surveys.newest(self._link, indexes, before, count, containing)
         addresses = [Address(agent, key) for _, key in page]
         heads = await asyncio.gather(*(call("HGETALL", self._shard(a).head(a)) for a in addresses))
         return [
-            Listed(*each, {name.decode(): value.decode() for name, value in _fields(head).items()})
+            Listed(*each, {name.decode(): value.decode() for name, value in as_dict(head).items()})
             for each, head in zip(page, heads, strict=True)
             if head
         ]
@@ -300,39 +289,15 @@ class RedisStore:
         return total
 
     async def hourly_usage(self, agent: str) -> dict[int, Usage]:
+        """By the hour's number, for those of the last `HOURS_KEPT` that had any."""
         shards = await self._on_each_shard(lambda k: ["HGETALL", k.usage(agent)])
-        return surveys.by_hour(map(_fields, shards), base.window_number("hour", self.now()))
-
-    async def feed_bounds(self, shard: int) -> tuple[str, str]:
-        k = self._keys[shard]
-        trimmed = await self._link.call("HGET", k.feed_meter, "trimmed")
-        newest = await self._link.call("XREVRANGE", k.feed, "+", "-", "COUNT", 1)
-        return (trimmed or b"0-0").decode(), newest[0][0].decode() if newest else "0-0"
-
-    async def feed(self, shard: int, after: str, count: int, wait: bool) -> list[FeedEntry]:
-        link, block = self._link, []
-        if wait:
-            if shard not in self._feed_links:
-                self._feed_links[shard] = Link(self._link.url)
-            link, block = self._feed_links[shard], ["BLOCK", str(TIMEOUT_SECONDS * 250)]
-        stream = self._keys[shard].feed
-        reply = await link.call("XREAD", "COUNT", count, *block, "STREAMS", stream, after)
-        entries = []
-        for id, flat in reply[0][1] if reply else ():
-            fields = _fields(flat)
-            address = Address(fields[b"agent"].decode(), fields[b"key"].decode())
-            incarnation, commit = fields[b"incarnation"].decode(), _entry(fields[b"seq"], fields)
-            entries.append(FeedEntry(shard, id.decode(), address, incarnation, commit))
-        return entries
+        return surveys.by_hour(map(as_dict, shards), base.window_number("hour", self.now()))
 
     async def publish_tokens(self, address: Address, payload: bytes) -> None:
         await self._link.call("PUBLISH", self._shard(address).tokens, payload)
 
-    async def tokens(self, notify: Callable[[bytes | None], None]) -> None:
-        await self._link.subscribe([k.tokens for k in self._keys], notify)
-
-    async def lead(self, source: str, token: str, lease_ms: int) -> bool:
-        return await self._keeps("lead", [self._keys[0].leader(source)], [token, lease_ms])
+    async def lead(self, source: str, token: str, lease_ms: int) -> None:
+        await self._run("lead", [self._keys[0].leader(source)], [token, lease_ms])
 
     async def cursor(self, source: str) -> str | None:
         cursor = await self._link.call("HGET", self._keys[0].cursors, source)

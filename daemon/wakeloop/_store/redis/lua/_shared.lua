@@ -11,7 +11,7 @@ local tick = clock[1] * 1e5 + math.floor(clock[2] / 10)
 local now = math.floor(tick / TICKS_PER_MS)
 
 -- tostring() would round to 14 digits.
-local function digits(number) return string.format('%.0f', number) end
+local function digits(number) return string.format('%d', number) end
 
 local position = 0
 local function arg()
@@ -21,8 +21,9 @@ end
 
 -- A counted run of arguments.
 local function args()
-  local list = {}
-  for i = 1, tonumber(arg()) do list[i] = arg() end
+  local list, first = {}, position + 1
+  position = first + ARGV[first]
+  for i = first + 1, position do list[i - first] = ARGV[i] end
   return list
 end
 
@@ -33,21 +34,27 @@ local function call_with(command, key, list)
   end
 end
 
--- The next two inputs as {id, lane, time, body}; only the first has its body.
-local function front(pending, inputs)
-  local found, list = redis.call('ZRANGE', pending, 0, 1, 'WITHSCORES'), {}
+-- The next `count` inputs as {id, lane, time, body}. The body is empty for the last of them, and
+-- once the bodies before it add up to 256 KiB.
+local function front(pending, inputs, count)
+  local found, list, bytes = redis.call('ZRANGE', pending, 0, count - 1, 'WITHSCORES'), {}, 0
   for i = 1, #found, 2 do
     local score = tonumber(found[i + 1])
-    local body = i == 1 and redis.call('HGET', inputs, found[i]) or ''
+    local body = #list < count - 1 and bytes < 262144 and redis.call('HGET', inputs, found[i]) or ''
     local time = math.floor(score % LANE / TICKS_PER_MS)
-    list[#list + 1] = {found[i], math.floor(score / LANE), time, body}
+    list[#list + 1], bytes = {found[i], math.floor(score / LANE), time, body}, bytes + #body
   end
   return list
 end
 
--- How many inputs wait in lanes up to and including this one.
-local function waiting(pending, lane)
-  return redis.call('ZCOUNT', pending, '-inf', '(' .. digits((lane + 1) * LANE))
+-- Give up a lease until `wake_at` ('' for never), unless an input waits in a lane up to `lane`.
+local function release(due, leases, pending, key, wake_at, lane)
+  if lane ~= '' and redis.call('ZCOUNT', pending, '-inf', '(' .. digits((lane + 1) * LANE)) > 0 then
+    return false
+  end
+  redis.call('HDEL', leases, key)
+  if wake_at == '' then redis.call('ZREM', due, key) else redis.call('ZADD', due, wake_at, key) end
+  return true
 end
 
 local function take_aliases(aliases, names, key, list)
@@ -58,19 +65,24 @@ local function take_aliases(aliases, names, key, list)
 end
 
 -- Streams can be capped by length only. To cap bytes, the feed is measured in parts of a
--- sixteenth of the cap, and the oldest parts are dropped whole. The newest entry always stays.
-local function publish(feed, meter, parts, cap, agent, key, incarnation, seq, time, status, records)
-  local id = redis.call('XADD', feed, '*', 'agent', agent, 'key', key, 'incarnation', incarnation,
-    'seq', seq, 'time', time, 'status', status, 'records', records)
-  local part = redis.call('HINCRBY', meter, 'part', #records + #agent + #key + 80)
-  if part < cap / 16 then return end
-  redis.call('HSET', meter, 'part', 0)
-  local count = redis.call('RPUSH', parts, id .. ' ' .. digits(part))
-  local total = redis.call('HINCRBY', meter, 'parts', digits(part))
+-- sixteenth of the cap, and the oldest parts are dropped whole. The newest part always stays.
+local function trim_feed(feed, meter, parts, cap)
+  local count, total = redis.call('LLEN', parts), tonumber(redis.call('HGET', meter, 'parts') or 0)
   while total > cap * 15 / 16 and count > 1 do
     local ms, number, size = string.match(redis.call('LPOP', parts), '(%d+)-(%d+) (%d+)')
     redis.call('XTRIM', feed, 'MINID', ms .. '-' .. digits(number + 1))
     redis.call('HSET', meter, 'trimmed', ms .. '-' .. number)
     total, count = redis.call('HINCRBY', meter, 'parts', '-' .. size), count - 1
   end
+end
+
+local function publish(feed, meter, parts, cap, agent, key, incarnation, seq, time, status, records)
+  local id = redis.call('XADD', feed, '*', 'agent', agent, 'key', key, 'incarnation', incarnation,
+    'seq', seq, 'time', time, 'status', status, 'records', records)
+  local part = redis.call('HINCRBY', meter, 'part', digits(#records + #agent + #key + 80))
+  if part < cap / 16 then return end
+  redis.call('HSET', meter, 'part', 0)
+  redis.call('RPUSH', parts, id .. ' ' .. digits(part))
+  redis.call('HINCRBY', meter, 'parts', digits(part))
+  trim_feed(feed, meter, parts, cap)
 end

@@ -1,81 +1,97 @@
--- commit: append to the log and the feed, bring head and ext up to date, acknowledge the input.
--- Timers and the outbox are part of the records, so they need no write of their own.
--- After the fixed arguments come the parts that this commit has, each a name and a counted run.
--- Returns: "ok" and the front of the queue, also when this very commit is already stored;
---          "lost" if the lease or the parent is not the caller's, or the input is not pending;
+-- commit: append one or more commits to the log and the feed, acknowledge their inputs, and bring
+-- head and ext up to date. Timers and the outbox are part of the records.
+-- After the fixed arguments come the optional parts, each a name and a counted run. Those that
+-- need more keys take them in the order of this script.
+-- Returns: "ok" and the front of the queue, or "released"; also when this write is already stored;
+--          "lost" if the lease or the parent is not the caller's, or an input is not pending;
 --          "overtaken" if what `unless` names, a "pause" or any other "input", is pending.
--- Emits: a feed entry.
+-- Emits: a feed entry for each commit.
 
-local guard, leases, pending, inputs, log, head, ext, snapshot, names, aliases, usage,
-  instances, old_index, new_index, held_index, feed, meter, parts, dead = unpack(KEYS)
-local agent, key, token, id, seq, time, status, records, input, unless, version, feed_cap =
-  unpack(ARGV, 1, 12)
-local part = {}
-position = 12
+local guard, leases, pending, inputs, log, head, instances, index, feed, meter, parts = unpack(KEYS)
+local agent, key, token, id, unless, feed_cap, ahead = unpack(ARGV, 1, 7)
+position = 7
+local commits, applied, head_fields, part = args(), args(), args(), {}
 while position < #ARGV do
   local name = arg()
   part[name] = args()
 end
+local keys_taken = 11
+local function next_key()
+  keys_taken = keys_taken + 1
+  return KEYS[keys_taken]
+end
 
 local incarnation, parent, last = unpack(redis.call('HMGET', guard, 'incarnation', 'seq', 'commit'))
-if redis.call('HGET', leases, key) ~= token then return {'lost', now} end
-if last == id then return {'ok', now, front(pending, inputs)} end
-if tonumber(parent) ~= seq - 1 then return {'lost', now} end
--- After a failover, the input may have been read from a primary whose replica never got it.
-if input ~= '' and not redis.call('ZSCORE', pending, input) then return {'lost', now} end
+if redis.call('HGET', leases, key) ~= token then
+  return {last == id and part.release and 'released' or 'lost', now}
+end
+if last == id then return {'ok', now, front(pending, inputs, tonumber(ahead))} end
+if tonumber(parent) ~= commits[1] - 1 then return {'lost', now} end
+-- After a failover, an input may have been read from a primary whose replica never got it.
+local is_applied = {}
+for _, input in ipairs(applied) do
+  if redis.call('HEXISTS', inputs, input) == 0 then return {'lost', now} end
+  is_applied[input] = true
+end
 
-local others = redis.call('ZCARD', pending) - (input == '' and 0 or 1)
+local others = redis.call('ZCARD', pending) - #applied
 if others > 0 and unless == 'input' then return {'overtaken', now} end
 if others > 0 and unless == 'pause' then
   for _, hold in ipairs(redis.call('ZRANGEBYSCORE', pending, '-inf', '(' .. digits(LANE))) do
-    if hold ~= input then return {'overtaken', now} end
+    if not is_applied[hold] then return {'overtaken', now} end
   end
 end
 
 -- Other clients know the public keys. If one has been overwritten, fail before the first write.
+local ext = part.ext and next_key()
 local function is_not(kind, name)
   local found = redis.call('TYPE', name).ok
   return found ~= kind and found ~= 'none' and 'WRONGTYPE ' .. name .. ' must be a ' .. kind
 end
 local wrong = is_not('hash', head) or is_not('zset', instances) or is_not('stream', feed)
-  or (part.ext and is_not('hash', ext))
+  or (ext and is_not('hash', ext))
 if wrong then return redis.error_reply(wrong) end
 
-redis.call('XADD', log, seq .. '-0', 'time', time, 'status', status, 'records', records)
-redis.call('HSET', guard, 'seq', seq, 'commit', id)
-redis.call('HSET', head, 'seq', seq, 'status', status, 'updated', time, unpack(part.head or {}))
-if version ~= '' then redis.call('HSET', guard, 'version', version) end
-if part.ext then
+local seq, time, status, records
+for i = 1, #commits, 4 do
+  seq, time, status, records = unpack(commits, i, i + 3)
+  redis.call('XADD', log, seq .. '-0', 'time', time, 'status', status, 'records', records)
+  publish(feed, meter, parts, feed_cap, agent, key, incarnation, seq, time, status, records)
+end
+
+if others == 0 then
+  if #applied > 0 then redis.call('DEL', pending, inputs) end
+  redis.call('HSET', guard, 'seq', seq, 'commit', id, 'bytes', '0', unpack(part.guard or {}))
+else
+  local bytes = redis.call('HGET', guard, 'bytes')
+  for _, input in ipairs(applied) do bytes = bytes - redis.call('HSTRLEN', inputs, input) end
+  call_with('ZREM', pending, applied)
+  call_with('HDEL', inputs, applied)
+  redis.call('HSET', guard, 'seq', seq, 'commit', id, 'bytes', digits(bytes), unpack(part.guard or {}))
+end
+
+redis.call('HSET', head, 'seq', seq, 'status', status, 'updated', time, unpack(head_fields))
+redis.call('ZADD', instances, time, key)
+redis.call('ZADD', index, time, key)
+if ext then
   call_with('HSET', ext, part.ext)
   call_with('HDEL', ext, part.ext_removed)
 end
-if part.dead_letters then call_with('HSET', dead, part.dead_letters) end
-if part.aliases then take_aliases(aliases, names, key, part.aliases) end
-
-redis.call('ZADD', instances, time, key)
-if old_index ~= new_index then redis.call('ZREM', old_index, key) end
-redis.call('ZADD', new_index, time, key)
-if part.holds then redis.call('ZADD', held_index, time, key) end
-if part.holds_none then redis.call('ZREM', held_index, key) end
-
-if input ~= '' and others == 0 then
-  redis.call('DEL', pending, inputs)
-  redis.call('HSET', guard, 'bytes', '0')
-elseif input ~= '' then
-  redis.call('ZREM', pending, input)
-  redis.call('HINCRBY', guard, 'bytes', digits(0 - redis.call('HSTRLEN', inputs, input)))
-  redis.call('HDEL', inputs, input)
-end
+if part.old_status then redis.call('ZREM', next_key(), key) end
+if part.first then redis.call('SREM', next_key(), key) end
+if part.holds then redis.call('ZADD', next_key(), time, key) end
+if part.holds_none then redis.call('ZREM', next_key(), key) end
+if part.aliases then take_aliases(next_key(), next_key(), key, part.aliases) end
+if part.dead_letters then call_with('HSET', next_key(), part.dead_letters) end
 
 if part.snapshot then
   local body, log_start = unpack(part.snapshot)
-  redis.call('SET', snapshot, body)
-  redis.call('HSET', guard, 'snapshot', seq)
+  redis.call('SET', next_key(), body)
   if log_start ~= '0' then redis.call('XTRIM', log, 'MINID', log_start .. '-0') end
 end
 
 -- Empties a window if a later one has begun, and returns its sums by name.
-local function turn_over(window, number)
+local function turn_over(usage, window, number)
   local sums = {[window] = redis.call('HGET', usage, window) or nil}
   if tonumber(sums[window] or -1) >= number then return {} end
   for _, field in ipairs(redis.call('HKEYS', usage)) do
@@ -90,20 +106,28 @@ local function turn_over(window, number)
 end
 
 if part.usage then
-  local hour, hours_kept = tonumber(part.usage[1]), part.usage[2]
-  if tonumber(redis.call('HGET', usage, 'hour') or -1) < hour then
-    local past = turn_over('hour', hour)
-    if past.hour then redis.call('HSET', usage, 'past:' .. past.hour % hours_kept, cjson.encode(past)) end
-    turn_over('day', math.floor(hour / 24))
-    turn_over('lifetime', 0)
-  end
+  local usage, hour, hours_kept = next_key(), tonumber(part.usage[1]), part.usage[2]
+  local fields, sums = {}, {}
   for a = 3, #part.usage, 2 do
-    local name, amount = part.usage[a], part.usage[a + 1]
-    redis.call('HINCRBYFLOAT', usage, 'hour:' .. name, amount)
-    redis.call('HINCRBYFLOAT', usage, 'day:' .. name, amount)
-    redis.call('HINCRBYFLOAT', usage, 'lifetime:' .. name, amount)
+    local name, f = part.usage[a], #fields
+    fields[f + 1], fields[f + 2], fields[f + 3] = 'hour:' .. name, 'day:' .. name, 'lifetime:' .. name
   end
+  local old = redis.call('HMGET', usage, 'hour', unpack(fields))
+  if tonumber(old[1] or -1) < hour then
+    local past = turn_over(usage, 'hour', hour)
+    if past.hour then redis.call('HSET', usage, 'past:' .. past.hour % hours_kept, cjson.encode(past)) end
+    turn_over(usage, 'day', math.floor(hour / 24))
+    turn_over(usage, 'lifetime', 0)
+    old = redis.call('HMGET', usage, 'hour', unpack(fields))
+  end
+  for f, field in ipairs(fields) do
+    local sum = (old[f + 1] or 0) + part.usage[2 + 2 * math.ceil(f / 3)]
+    sums[2 * f - 1], sums[2 * f] = field, sum % 1 == 0 and digits(sum) or string.format('%.10f', sum)
+  end
+  redis.call('HSET', usage, unpack(sums))
 end
 
-publish(feed, meter, parts, tonumber(feed_cap), agent, key, incarnation, seq, time, status, records)
-return {'ok', now, others > 0 and front(pending, inputs) or {}}
+if part.release and release(next_key(), leases, pending, key, unpack(part.release)) then
+  return {'released', now}
+end
+return {'ok', now, others > 0 and front(pending, inputs, tonumber(ahead)) or {}}

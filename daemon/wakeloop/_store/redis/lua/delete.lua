@@ -3,10 +3,10 @@
 -- Returns: "ok" or "gone"; or "busy", if `only_at` is set and the instance has moved on or is due.
 -- Emits: a feed entry, and a hint so that the lease's holder stops.
 
-local guard, names, aliases, leases, feed, meter, parts = unpack(KEYS)
+local guard, names, aliases, leases, uncommitted, feed, meter, parts = unpack(KEYS)
 local agent, key, channel, records, feed_cap = arg(), arg(), arg(), arg(), tonumber(arg())
 local only_at = arg()
-local first_own, first_index = 8, 14
+local first_own, first_index = 9, 15
 
 local incarnation, seq = unpack(redis.call('HMGET', guard, 'incarnation', 'seq'))
 if not incarnation then return {'gone', now} end
@@ -24,5 +24,6 @@ end
 redis.call('UNLINK', guard, names, unpack(KEYS, first_own, first_index - 1))
 for i = first_index, #KEYS do redis.call('ZREM', KEYS[i], key) end
 redis.call('HDEL', leases, key)
+redis.call('SREM', uncommitted, key)
 redis.call('PUBLISH', channel, agent .. ':' .. key)
 return {'ok', now}

@@ -1,14 +1,14 @@
 -- origin: say where an instance stands, with its snapshot unless the caller's copy is as good.
 -- A copy is known by the time of its last commit too: a failover may have lost that commit, and
 -- another may have taken its seq.
--- Returns: "ok", incarnation, seq, pending inputs, snapshot, retries, and 1 if the copy is sound;
+-- Returns: "ok", incarnation, seq, pending inputs, snapshot, the last commit's id, and 1 if the copy is sound;
 --          or "gone".
 
 local guard, pending, snapshot, log = unpack(KEYS)
 local known_incarnation, known_seq, known_time = arg(), arg(), arg() -- none: no snapshot is wanted
 
-local incarnation, seq, taken, retries =
-  unpack(redis.call('HMGET', guard, 'incarnation', 'seq', 'snapshot', 'retries'))
+local incarnation, seq, taken, commit =
+  unpack(redis.call('HMGET', guard, 'incarnation', 'seq', 'snapshot', 'commit'))
 if not incarnation then return {'gone', now} end
 
 local sound, body = false, ''
@@ -24,4 +24,4 @@ if known_seq then
   end
 end
 return {'ok', now, incarnation, tonumber(seq), redis.call('ZCARD', pending), body,
-  tonumber(retries or 0), sound and 1 or 0}
+  commit or '', sound and 1 or 0}

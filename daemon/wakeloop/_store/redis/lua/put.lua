@@ -2,10 +2,10 @@
 -- Returns: "stored" and how many are pending; or "duplicate", "full", "crowded" or "gone", writing nothing.
 -- Emits: a hint.
 
-local guard, pending, inputs, names, due, leases, aliases, instances, seen = unpack(KEYS)
+local guard, pending, inputs, names, due, leases, aliases, instances, uncommitted, seen = unpack(KEYS)
 local agent, key, channel = arg(), arg(), arg()
 local id, lane, body, remember_ms = arg(), tonumber(arg()), arg(), tonumber(arg())
-local only_for, quiet = arg(), arg() == '1'
+local only_for = arg()
 local attempt = arg() -- random: tells a resent call from a duplicate, and names a new incarnation
 local max_inputs, max_bytes, max_instances = tonumber(arg()), tonumber(arg()), tonumber(arg())
 local new_aliases = args()
@@ -22,24 +22,35 @@ if lane == OTHER and (count >= max_inputs or (count > 0 and bytes + #body > max_
   return {'full', now, count}
 end
 
-if lane == OTHER and not incarnation and redis.call('ZCARD', instances) >= max_instances then
-  return {'crowded', now, 0}
+local function is_crowded()
+  local room = max_instances - redis.call('ZCARD', instances)
+  if redis.call('SCARD', uncommitted) < room then return false end
+  -- A daemon of an earlier release leaves a key in this set when it makes the first commit.
+  for _, other in ipairs(redis.call('SRANDMEMBER', uncommitted, 20)) do
+    if redis.call('HGET', string.sub(guard, 1, -#key - 1) .. other, 'seq') ~= '0' then
+      redis.call('SREM', uncommitted, other)
+    end
+  end
+  return redis.call('SCARD', uncommitted) >= room
 end
+if lane == OTHER and not incarnation and is_crowded() then return {'crowded', now, 0} end
 
 -- Later than all before it in its lane, even if the clock has stepped back.
 local last = count > 0 and redis.call('ZREVRANGEBYSCORE', pending,
   '(' .. digits((lane + 1) * LANE), '-inf', 'WITHSCORES', 'LIMIT', 0, 1)[2]
 local score = math.max(lane * LANE + tick, (last or 0) + 1)
 
-if not incarnation then redis.call('HSET', guard, 'incarnation', attempt, 'seq', 0) end
+if not incarnation then
+  redis.call('HSET', guard, 'incarnation', attempt, 'seq', '0')
+  redis.call('SADD', uncommitted, key)
+end
 redis.call('ZADD', pending, digits(score), id)
 redis.call('HSET', inputs, id, body)
-redis.call('HINCRBY', guard, 'bytes', #body)
+redis.call('HINCRBY', guard, 'bytes', digits(#body))
 if remember_ms > 0 then redis.call('SET', seen, attempt, 'PX', digits(remember_ms)) end
 take_aliases(aliases, names, key, new_aliases)
 
 -- A lease's holder cannot let go without seeing the input: see release.lua.
-local leased = redis.call('HEXISTS', leases, key) == 1
-if not leased then redis.call('ZADD', due, 'LT', digits(now), key) end
-if not (leased and quiet) then redis.call('PUBLISH', channel, agent .. ':' .. key) end
+if redis.call('HEXISTS', leases, key) == 0 then redis.call('ZADD', due, 'LT', digits(now), key) end
+redis.call('PUBLISH', channel, agent .. ':' .. key)
 return {'stored', now, count + 1}
