@@ -9,6 +9,8 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from .errors import SetupError, suggest
+from .pdfs import pdf as pdf
+from .pdfs import text_with_pdf
 from .values import NO_ITEMS, NO_KEYS, Frozen, FrozenDict, as_json, clean, encode, frozen_list
 
 Role = Literal["user", "assistant", "tool"]
@@ -74,8 +76,8 @@ class _Spoken(Frozen):
 class Message(_Spoken, kw_only=True):
     """One entry of a transcript.
 
-    `content` is text, or a list of text and image parts. A `hidden` message goes to the model but
-    is left out of chat views. `native` is a provider's own data, such as signed thinking.
+    `content` is text, or a list of text, image and PDF parts. A `hidden` message goes to the model
+    but is left out of chat views. `native` is a provider's own data, such as signed thinking.
     """
 
     content: Content = ""
@@ -128,6 +130,8 @@ def image(source: bytes | str) -> Part:
 def _as_part(part: object) -> Part:
     """A part in our form, from ours, Anthropic's or OpenAI's."""
     match part:
+        case {"type": "text", "text": str(text), "pdf": file}:
+            return text_with_pdf(clean(text), file)
         case str(text) | {"type": "text", "text": str(text)}:
             return FrozenDict(type="text", text=clean(text))
         case {"type": "image", "data": str(data)} | {"source": {"data": str(data)}}:
@@ -136,7 +140,9 @@ def _as_part(part: object) -> Part:
             return image(url)
         case {"image_url": {"url": str(url)}}:
             return image(url)
-    raise ValueError("A content part is {'type': 'text', 'text': ...} or made by image().")
+    raise ValueError(
+        "A content part is {'type': 'text', 'text': ...}, or made by image() or pdf()."
+    )
 
 
 def as_content(content: object) -> Content:
@@ -195,4 +201,6 @@ def message_tokens(message: Message) -> int:
         tokens += text_tokens(encode(message.tool_calls))
     if not isinstance(message.content, str):
         tokens += _TOKENS_PER_IMAGE * sum(part["type"] == "image" for part in message.content)
+        pages = sum(part["pdf"]["pages"] for part in message.content if "pdf" in part)
+        tokens += _TOKENS_PER_IMAGE * pages  # a model that reads the file also sees each page
     return tokens
