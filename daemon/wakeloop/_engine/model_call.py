@@ -1,0 +1,134 @@
+"""One attempt at a model call, and the record that it leaves."""
+
+import asyncio
+import math
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from .. import _usercode as usercode
+from .._agent.compiled import CompiledAgent
+from .._config import mask
+from .._core import records as r
+from .._core.errors import ModelError, SetupError, StoreError
+from .._core.instance import Instance
+from .._core.messages import is_blank, result_of
+from .._core.state import Failure
+from .._core.transcript import with_sound_ids
+from .._core.usage import NO_USAGE
+from .._core.values import clean, encode
+from .._store.base import Store
+from .._tasks import backoff
+from ..models import Model, ModelReply, ModelRequest, ModelStream
+from .throttle import Throttle, Throttles
+
+MAX_CUTOFFS = 2
+
+
+class ModelCall:
+    def __init__(
+        self, compiled: CompiledAgent, store: Store, throttles: Throttles, instance: Instance
+    ) -> None:
+        self._compiled, self._store, self._instance = compiled, store, instance
+        self._throttles = throttles
+        self._tokens = Tokens(store, instance)
+        self.stream = ModelStream(self._tokens.hear)
+
+    async def run(self) -> list[r.Record]:
+        i, compiled = self._instance, self._compiled
+        request = ModelRequest(
+            system=i.full_system,
+            messages=i.messages,
+            tools=i.tools,
+            max_tokens=i.attempts.max_tokens,
+            timeout=compiled.limits.model_silence_seconds,
+        )
+
+        try:
+            model = compiled.model(i.model)
+        except SetupError as error:
+            return [self._failed(usercode.Raised(error))]
+        throttle = self._throttles.of(model)
+        try:
+            async with throttle:
+                return [await self._attempt(model, request, throttle)]
+        finally:
+            if self._tokens.sender:
+                await self._tokens.sender
+
+    async def _attempt(self, model: Model, request: ModelRequest, throttle: Throttle) -> r.Record:
+        if throttle.closed_until > self._store.now():  # wait in Redis, not in a worker
+            why = Failure(kind=r.HELD_BACK, message=f"{model.name} is refusing other calls.")
+            return r.Retrying(self._instance.model_call, NO_USAGE, why, throttle.closed_until)
+
+        async def respond() -> r.Responded:
+            return self._responded(await model.respond(request, self.stream))
+
+        try:
+            responded: r.Responded = await usercode.call(respond, math.inf)
+        except usercode.Raised as raised:
+            failed = self._failed(raised)
+            if isinstance(raised.error, ModelError):
+                throttle.failed(raised.error, getattr(failed, "until", 0))
+            return failed
+        throttle.answered()
+        return responded
+
+    def _responded(self, reply: ModelReply) -> r.Responded:
+        i, usage = self._instance, replace(self.stream.usage, turns=1)
+        queued = {call.id for message in i.queued for call in message.tool_calls}
+        ids = (f"call_{i.incarnation}_{i.seq}_m{n}" for n in range(len(reply.message.tool_calls)))
+        (message,) = with_sound_ids(
+            [reply.message], lambda id: id in queued or i.messages.call(id), lambda: next(ids)
+        )
+        complaints = tuple(
+            result_of(
+                message.tool_calls[position],
+                f"Not run: the arguments are not a JSON object. They were: {clean(raw)[:2000]}",
+                is_error=True,
+            )
+            for position, raw in reply.unreadable.items()
+        )
+        answer = None if is_blank(message) else message
+        return r.Responded(i.model_call, usage, reply.stop_reason, answer, complaints)
+
+    def _failed(self, raised: usercode.Raised) -> r.Retrying | r.ModelErred:
+        i, error, usage = self._instance, raised.error, self.stream.usage
+        if not isinstance(error, ModelError):
+            expected = isinstance(error, SetupError)
+            message = str(error) if expected else f"The model {i.model!r} raised {raised}"
+            traceback = None if expected else usercode.users_traceback(error)
+            failure = Failure(kind="model", message=message, traceback=traceback)
+            return r.ModelErred(i.model_call, usage, failure)
+
+        failure = Failure(kind=error.kind, message=clean(mask(str(error))))
+        exhausted = i.attempts.retries >= self._compiled.limits.model_retries
+        if error.max_tokens:
+            exhausted, wait = exhausted or i.attempts.cutoffs >= MAX_CUTOFFS, 0.0
+        else:
+            wait = backoff(i.attempts.retries) if error.retry_after is None else error.retry_after
+        if exhausted or not error.retryable:
+            return r.ModelErred(i.model_call, usage, failure)
+        until = self._store.now() + math.ceil(wait * 1000) + 1 if wait else 0
+        return r.Retrying(i.model_call, usage, failure, until, error.max_tokens)
+
+
+class Tokens:
+    def __init__(self, store: Store, instance: Instance) -> None:
+        self.sender: asyncio.Task[None] | None = None
+        self._store, self._instance = store, instance
+        self._unsent: list[str] = []
+
+    def hear(self, text: str) -> None:
+        self._unsent.append(text)
+        if self.sender is None or self.sender.done():
+            self.sender = asyncio.create_task(self._send())
+
+    async def _send(self) -> None:
+        """Whatever arrives during one round trip goes out in the next."""
+        i = self._instance
+        while self._unsent:
+            text, self._unsent = "".join(self._unsent), []
+            delta = {"agent": i.agent, "key": i.key, "since": i.model_call, "text": text}
+            with suppress(StoreError):
+                await self._store.publish_tokens(i.address, encode(delta))
