@@ -21,6 +21,7 @@ from ._core.usage import Usage
 from ._engine.agent import Agent
 from ._engine.hooks import Hook, before, optional
 from ._engine.scope import agent_usage, complete
+from ._http import http_session
 from ._ingest.routes import Route
 from ._ingest.sources import PullSource, PushSource, Rejected, Reply, Request, Sender
 from ._run.run import run, run_sync
@@ -71,6 +72,7 @@ __all__ = [
     "before",
     "complete",
     "env",
+    "http_session",
     "image",
     "keep_secret",
     "optional",
