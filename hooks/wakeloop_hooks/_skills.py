@@ -1,19 +1,23 @@
 """Instructions that the model loads only when it needs them."""
 
-import codecs
-import re
+import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from os import PathLike
+from itertools import islice
 from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from wakeloop import Agent, Hook, Patch, SetupError, State, ToolError, tool
+from wakeloop.tools import read_file
 
+from ._front_matter import split_front_matter
 from ._options import called, check_function
 
 _PREAMBLE = "# Skills\nBefore you do what one of these describes, load it with the `skill` tool."
-_FRONT_MATTER = re.compile(r"---\n(.*?)^[ \t]*---$(.*)", re.DOTALL | re.MULTILINE)
-_STRAY_INDENT = re.compile(r"^[ \t]*(name|description)[ \t]*:[ \t]*", re.MULTILINE)
+_MOST_FILES_LISTED = 100
+_NOT_LISTED = ("SKILL.md", "skill.md", "__pycache__", "node_modules")
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Skill:
                 raise SetupError(f"The skill {self.name!r} needs a {field}: give it some text.")
 
 
-Source = str | PathLike[str] | Skill | Mapping[str, str]
+Source = str | os.PathLike[str] | Skill | Mapping[str, str]
 Chosen = Iterable[str | Skill]
 
 
@@ -43,23 +47,40 @@ def skills(
 
     Args:
         source: A folder that holds `SKILL.md` files at any depth, a `Skill`, a dict of its fields,
-            or a list of these. Files are read once, now.
+            or a list of these. Each `SKILL.md` is read once, now, and the files beside it when the
+            model asks for them.
         select: A function of the state, sync or async, that names the skills to list.
     """
     check_function("skills(select=)", select, of="the state")
     known: dict[str, Skill] = {}
-    for each in _gathered(source):
+    folders: dict[str, Path] = {}
+    for each, folder in _gathered(source):
+        if folder:
+            folders.setdefault(each.name, folder)
         if known.setdefault(each.name, each) != each:
             raise SetupError(f"Two skills are named {each.name!r}. Give one another name.")
     if not known:
         raise SetupError("skills() was given none. Pass a folder, or a list of Skill objects.")
 
+    listings = {name: _listing(folder) for name, folder in folders.items()}
+
     @tool(idempotent=True)
-    async def skill(name: str) -> str:
-        """Load the instructions of a skill, by its name."""
+    async def skill(name: str, file: str = "", offset: Annotated[int, Meta(ge=1)] = 1) -> Any:
+        """Load the instructions of a skill, or one of its other files.
+
+        Args:
+            name: The skill.
+            file: A file that its instructions mention, relative to the skill's folder.
+            offset: The first line of that file to show.
+        """
         if name not in known:
             raise ToolError(f"There is no skill {name!r}. Choose from: {', '.join(known)}.")
-        return known[name].body
+        if not file:
+            return known[name].body + listings.get(name, "")
+        if name not in folders:
+            raise ToolError(f"The skill {name!r} has no files. Leave out `file`.")
+        _refuse_hidden(folders[name], file)
+        return await read_file(folders[name])(file, offset)
 
     async def gate(s: State) -> Patch:
         chosen = await called(select, s) if select else known
@@ -87,13 +108,14 @@ def _section(known: Mapping[str, Skill], chosen: Chosen) -> str | None:
     return "\n".join([_PREAMBLE, *lines]) if lines else None
 
 
-def _gathered(source: object) -> Iterator[Skill]:
+def _gathered(source: object) -> Iterator[tuple[Skill, Path | None]]:
     if isinstance(source, Skill):
-        yield source
+        yield source, None
     elif isinstance(source, Mapping) and source.keys() == {"name", "description", "body"}:
-        yield Skill(**source)
-    elif isinstance(source, str | PathLike):
-        yield from map(_read, _files(Path(source).expanduser()))
+        yield Skill(**source), None
+    elif isinstance(source, str | os.PathLike):
+        for path in _files(Path(source).expanduser()):
+            yield _read(path), path.parent.resolve()
     elif isinstance(source, list | tuple):
         for each in source:
             yield from _gathered(each)
@@ -107,40 +129,51 @@ def _gathered(source: object) -> Iterator[Skill]:
 def _files(folder: Path) -> list[Path]:
     # `**` does not enter a linked folder, and skills are often installed as links.
     found = {*folder.glob("**/SKILL.md"), *folder.glob("*/SKILL.md")}
+    homes = {path.parent for path in found}
+    found |= {path for path in folder.glob("*/skill.md") if homes.isdisjoint(path.parents)}
     if not found:
         raise SetupError(f"There is no SKILL.md under {folder.absolute()}. Name a folder of them.")
     return sorted(found)
 
 
 def _read(path: Path) -> Skill:
+    import webencodings
+
     try:
-        raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        lines = re.split(r"\r\n?|\n", raw.decode("utf-16" if wide else "utf-8-sig"))
-        if not (parts := _FRONT_MATTER.match("\n".join(map(str.rstrip, lines)).strip())):
-            raise SetupError("Begin it with name: and description: between two lines of ---.")
-        fields = _fields(parts[1])
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8", "strict")
+        fields, body = split_front_matter(text)
         name = fields.get("name") or path.absolute().parent.name
-        return Skill(name, fields.get("description", ""), parts[2].strip())
+        description = fields.get("description", "")
+        return Skill(name, description, body or description)
     except UnicodeError:
         raise SetupError(f"Cannot read {path}. Save it as UTF-8.") from None
     except (OSError, SetupError) as error:
         raise SetupError(f"Cannot read {path}. {error}") from None
 
 
-def _fields(front_matter: str) -> dict[str, str]:
-    import yaml
+def _listing(folder: Path) -> str:
+    """What follows a skill's body, if it has other files. Its scripts are run by their path."""
+    names = list(islice(_other_files(folder), _MOST_FILES_LISTED + 1))
+    if len(names) > _MOST_FILES_LISTED:
+        names[-1] = "and more: pass a folder as `file` to list it"
+    heading = f"\n\n[This skill's folder is {folder}. To read one of its files, pass it as `file`:"
+    return "\n".join([heading, *names]) + "]" if names else ""
 
-    problem = ""
-    for text in (front_matter, _STRAY_INDENT.sub(r"\1: ", front_matter)):
-        try:
-            # This loader makes only text, lists and dicts, so `name: 404` stays a name.
-            fields = yaml.load(text, yaml.BaseLoader)
-        except yaml.YAMLError as error:
-            problem = f" ({getattr(error, 'problem', None) or str(error).splitlines()[0]})"
-        else:
-            if isinstance(fields, dict):
-                return {k: v.strip() for k, v in fields.items() if isinstance(v, str)}
-    raise SetupError(
-        f"Its front matter is not YAML keys and values{problem}. Quote a value that holds ': '."
-    )
+
+def _other_files(folder: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(filter(_is_listed, folders))
+        for name in sorted(filter(_is_listed, files)):
+            yield str(Path(parent, name).relative_to(folder))
+
+
+def _is_listed(name: str) -> bool:
+    return not name.startswith(".") and name not in _NOT_LISTED
+
+
+def _refuse_hidden(folder: Path, file: str) -> None:
+    """A skill's folder is often a checkout, with its `.env` and `.git`."""
+    real = Path(os.path.realpath(folder / file.replace("\0", "")))
+    inside = real.relative_to(folder).parts if real.is_relative_to(folder) else ()
+    if any(part.startswith(".") for part in inside):
+        raise ToolError(f"{file!r} is hidden, and is no part of the skill. Ask for a listed file.")

@@ -1,6 +1,7 @@
 import pytest
 
 from support.agents import add, call, harness
+from support.files import make_pdf
 from wakeloop import SetupError, Tool, ToolCall
 from wakeloop_hooks import Skill, skills
 
@@ -77,6 +78,82 @@ async def test_an_untidy_file_reads_like_a_clean_one(tmp_path, content):
     assert clean[1] == "Tag,\n\n  then push."
 
 
+@pytest.mark.parametrize(
+    ("written", "listed"),
+    [
+        ("Ships it: tag, build.", None),
+        ("Post to the #ops channel.", None),
+        ("#ops is told.", None),
+        ("[Beta] Ships it.", None),
+        ("`ship` it, *now*", None),
+        ("@team ships it", None),
+        ('"Ship" or "release" starts it', None),
+        ("Use when:", None),
+        ('"Says "go" to it"', 'Says "go" to it'),
+        ("'It's for: shipping'", "It's for: shipping"),
+        (r'"Reads C:\My files"', r"Reads C:\My files"),
+        ('"Ships #1." # a comment', "Ships #1."),
+        ("\n  Pairs with: review", "Pairs with: review"),
+        ("Ships it.\n  Triggers: ship,\n  release", "Ships it. Triggers: ship, release"),
+        ("Ships it,\nand more.\nlicense: MIT", "Ships it, and more."),
+        ("Ships it.\n# a comment\nargument-hint: [a] [b]", "Ships it."),
+        (">-\n  Ships: #1\n  name: x\nargument-hint: [a] [b]", "Ships: #1 name: x"),
+    ],
+)
+async def test_a_description_is_listed_whole_even_if_it_is_not_yaml(tmp_path, written, listed):
+    section, _ = await loaded(saved(tmp_path, CLEAN.replace("Ship a release.", written)))
+    assert section.splitlines()[-1] == f"- deploy: {listed or written}"
+
+
+async def test_a_file_name_in_lower_case_is_a_skill_unless_it_is_within_one(tmp_path):
+    saved(tmp_path, CLEAN)
+    for name, text in (("other", "---\ndescription: Other.\n---"), ("folder/docs", "Notes")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "skill.md").write_text(text)
+    assert (await loaded(tmp_path))[0].endswith("- deploy: Ship a release.\n- other: Other.")
+
+
+@pytest.fixture
+def with_files(tmp_path):
+    folder = saved(tmp_path / "skills", CLEAN) / "folder"
+    (folder / "references").mkdir()
+    (folder / "references/steps.md").write_text("one\ntwo\n")
+    (folder / "form.pdf").write_bytes(make_pdf("Sign here"))
+    for secret in (folder / ".env", tmp_path / "outside"):
+        secret.write_text("hunter2")
+    return folder
+
+
+async def read(folder, **args):
+    asked = ToolCall("skill", args={"name": "deploy", **args})
+    return (await harness([asked, "ok"], skills([folder, REVIEW])).send("go")).messages[2]
+
+
+async def test_a_skills_other_files_are_listed_after_its_body_and_can_be_read(with_files):
+    listing = (await read(with_files)).text.partition("then push.")[2]
+    assert str(with_files) in listing
+    assert listing.endswith(":\nform.pdf\nreferences/steps.md]")
+    assert (await read(with_files, file="./references/steps.md")).text == "one\ntwo\n"
+    assert (await read(with_files, file="references/steps.md", offset=2)).text == "two\n"
+    assert "Sign here" in (await read(with_files, file="form.pdf")).text
+
+
+@pytest.mark.parametrize(
+    ("args", "complaint"),
+    [
+        ({"file": ".env"}, "is hidden"),
+        ({"file": "link"}, "is hidden"),
+        ({"file": "../../outside"}, "leads outside"),
+        ({"file": "nope.md"}, "does not exist"),
+        ({"file": "form.pdf", "name": "review"}, "has no files"),
+    ],
+)
+async def test_what_is_not_one_of_a_skills_files_is_refused(with_files, args, complaint):
+    (with_files / "link").symlink_to(".env")
+    result = await read(with_files, **args)
+    assert (result.is_error, complaint in result.text) == (True, True)
+
+
 async def test_a_skill_without_a_name_takes_its_folders(tmp_path):
     saved(tmp_path, "---\ndescription: 404\n---\nAbove\n---\nBelow", "deep/deploy")
     section, body = await loaded(tmp_path)
@@ -88,7 +165,6 @@ async def test_a_skill_without_a_name_takes_its_folders(tmp_path):
     [
         ("Just text", "two lines of ---"),
         ("---\nname: a\n---\nBody", "needs a description"),
-        ("---\ndescription: when: always\n---\nBody", "Quote a value"),
         (b"---\ndescription: caf\xe9\n---\nBody", "UTF-8"),
     ],
 )

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from support import free_port
 from support.agents import call, harness
+from support.files import make_pdf
 from support.web import serving
 from wakeloop import SetupError, ToolError
 from wakeloop.tools import _download, fetch_url
@@ -209,3 +210,36 @@ async def test_a_page_that_says_latin_1_is_read_as_browsers_read_it(site):
     html = '<meta charset="ISO-8859-1">“5 €”'
     site.pages["/page"] = {"body": html.encode("cp1252"), "content_type": "text/html"}
     assert await fetch(f"{site.url}/page") == "“5 €”"
+
+
+@pytest.mark.parametrize(
+    ("body", "label"),
+    [
+        ("Café".encode("utf-16"), "text/plain"),
+        ("Café".encode("utf-8-sig"), "text/plain; charset=latin-1"),
+        ("Café".encode("latin-1"), "text/plain; charset=ISO-8859-1"),
+        ("Café".encode(), "text/plain; charset=nonsense"),
+        ("Café".encode(), "text/plain; charset=hex"),
+        ('<?xml version="1.0" encoding="ISO-8859-1"?>Café'.encode("latin-1"), "application/xml"),
+    ],
+)
+async def test_text_is_decoded_by_its_mark_or_else_its_label(body, label, site):
+    site.pages["/"] = {"body": body, "headers": {"Content-Type": label}}
+    assert (await fetch(site.url)).rpartition(">")[2] == "Café"
+
+
+async def test_a_pdf_is_read_whatever_its_label_and_has_a_bound_of_its_own(site):
+    site.pages["/a.pdf"] = {"body": make_pdf("Total: 5")}
+    part = await fetch(f"{site.url}/a.pdf", max_bytes=10)
+    assert (part["pdf"]["name"], "Total: 5" in part["text"]) == ("a.pdf", True)
+    with pytest.raises(ToolError, match="over the limit of 10 bytes"):
+        await fetch(f"{site.url}/a.pdf", max_pdf_bytes=10)
+    site.pages["/a.pdf"] = {"body": b"%PDF-1.7 and no more"}
+    with pytest.raises(ToolError, match="cannot be read as a PDF"):
+        await fetch(f"{site.url}/a.pdf")
+
+
+async def test_the_proxy_variables_are_ignored(site, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    assert await fetch(site.url) == "home"

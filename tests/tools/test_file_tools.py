@@ -4,6 +4,7 @@ import os
 import pytest
 
 from support.agents import call, harness
+from support.files import make_pdf
 from wakeloop import SetupError, ToolError
 from wakeloop.tools import edit_file, fetch_url, read_file, run_command, write_file
 
@@ -187,3 +188,20 @@ async def test_a_file_over_the_limit_is_neither_written_nor_edited(root):
 def test_a_root_that_is_missing_is_refused_at_once(root):
     with pytest.raises(SetupError, match=r"no folder. Make it"):
         read_file(root / "missing")
+
+
+async def test_a_pdf_is_read_whole_or_else_in_parts(root):
+    (root / "a.pdf").write_bytes(make_pdf("First page", "Second page"))
+    whole = await read_file(root)("a.pdf")
+    assert (whole["pdf"]["name"], "Second page" in whole["text"]) == ("a.pdf", True)
+    short = read_file(root, max_bytes=45)
+    assert (await short("a.pdf")).endswith("First page\n\n[There is more. Read on with offset=6.]")
+    assert await short("a.pdf", 6) == "[Page 2]\nSecond page"
+
+
+async def test_a_damaged_or_oversized_pdf_gets_a_clear_answer(root):
+    (root / "a.pdf").write_bytes(make_pdf("First page")[:40])
+    with pytest.raises(ToolError, match="cannot be read as a PDF"):
+        await read_file(root)("a.pdf")
+    with pytest.raises(ToolError, match="limit of 39 bytes for a PDF"):
+        await read_file(root, max_pdf_bytes=39)("a.pdf")

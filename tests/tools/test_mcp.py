@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import AsyncExitStack, asynccontextmanager
 
+import anyio
 import pytest
 
 from support import ROOT, free_port, until
@@ -92,6 +93,16 @@ async def test_a_stdio_server_is_started_again_after_it_dies_busy_or_idle(tmp_pa
     assert (tmp_path / "note").read_text() == "started\n"
 
 
+async def test_a_stdio_server_that_hangs_is_killed_and_started_again():
+    async with connected(MCP(command=SERVER, timeout=2)) as tools:
+        first = await tools["mcp_pid"]()
+        os.kill(int(first), signal.SIGSTOP)
+        with anyio.move_on_after(0.1):  # the restart does not depend on a caller's patience
+            await tools["mcp_pid"]()
+        await until(lambda: not is_running(first))
+        assert await tools["mcp_pid"]() != first
+
+
 async def test_an_http_server_is_reached_again_after_it_dies(http_server, tmp_path):
     async with connected(MCP(url=await http_server(), headers={"X-Team": "ci"})) as tools:
         assert await tools["mcp_header"](name="x-team") == "ci"
@@ -154,6 +165,7 @@ async def test_without_the_package_the_error_says_what_to_install(monkeypatch):
         ({"url": "localhost/mcp"}, "not an http"),
         ({"command": ["x"], "headers": {"a": "b"}}, "headers= with url="),
         ({"command": ["x"], "prefix": "a."}, "prefix"),
+        ({"command": ["x"], "include": [1]}, "list of names"),
     ],
 )
 def test_wrong_options_are_refused_at_once(options, complaint):

@@ -1,5 +1,6 @@
 """Read a `.env` file, as editors on any system save it."""
 
+import io
 import os
 from pathlib import Path
 
@@ -10,15 +11,15 @@ from .._core.errors import SetupError
 def load_dotenv(folder: Path) -> None:
     """Variables that are already set win over the file. A blank one sets nothing."""
     import dotenv
+    import webencodings
 
     file = folder / ".env"
     if file.is_file():
         try:
-            wide = file.read_bytes()[:2] in (b"\xff\xfe", b"\xfe\xff")
-            encoding = "utf-16" if wide else "utf-8-sig"
+            text, _ = webencodings.decode(file.read_bytes(), "utf-8", "strict")
             exported = set(os.environ)
-            dotenv.load_dotenv(file, encoding=encoding)
-            for name in dotenv.dotenv_values(file, encoding=encoding):
+            dotenv.load_dotenv(stream=io.StringIO(text, newline=None))
+            for name in dotenv.dotenv_values(stream=io.StringIO(text, newline=None)):
                 if name not in exported and os.environ.get(name) == "":
                     del os.environ[name]
                 env(name, None)  # so that a secret is masked even if only a tool reads it

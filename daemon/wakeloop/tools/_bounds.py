@@ -9,6 +9,8 @@ from .._core.errors import SetupError
 
 Folder = str | os.PathLike[str]
 
+PDF_START = b"%PDF-"  # a PDF has a bound of its own, as a part of one cannot be read
+
 
 def check_amounts(owner: str, **amounts: float) -> None:
     for name, amount in amounts.items():

@@ -8,6 +8,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from ._addresses import Address, Allowed, as_address, resolve
+from ._bounds import PDF_START
 from ._pages import Page
 from ._tool import ToolError
 
@@ -40,7 +41,7 @@ class _Pinned(AbstractResolver):
         """There is nothing to release."""
 
 
-async def download(link: str, allowed: Allowed, max_bytes: int) -> Page:
+async def download(link: str, allowed: Allowed, max_bytes: int, max_pdf_bytes: int) -> Page:
     url = _parse(link, URL())
     cookies = aiohttp.CookieJar()
     for _ in range(_MAX_REDIRECTS + 1):
@@ -56,7 +57,7 @@ async def download(link: str, allowed: Allowed, max_bytes: int) -> Page:
                 session.get(url, allow_redirects=False) as response,
             ):
                 if response.status not in _REDIRECTS or "Location" not in response.headers:
-                    return await _read(response, max_bytes)
+                    return await _read(response, max_bytes, max_pdf_bytes)
                 url = _parse(response.headers["Location"], url)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise ToolError(f"Cannot fetch from {url.host}: {error}") from None
@@ -91,11 +92,16 @@ async def _checked_addresses(url: URL, allowed: Allowed) -> list[Address]:
     )
 
 
-async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> Page:
-    body = bytearray()
-    while len(body) <= max_bytes and (chunk := await response.content.read(65536)):
+async def _read(response: aiohttp.ClientResponse, max_bytes: int, max_pdf_bytes: int) -> Page:
+    body, limit = bytearray(), max_bytes
+    while len(body) <= limit and (chunk := await response.content.read(65536)):
         body += chunk
-    cut = len(body) > max_bytes
+        limit = max_pdf_bytes if body.startswith(PDF_START) else max_bytes
     return Page(
-        response.status, response.content_type, response.charset, bytes(body[:max_bytes]), cut
+        name=response.url.name or "document.pdf",
+        status=response.status,
+        media_type=response.content_type,
+        charset=response.charset,
+        body=bytes(body[:limit]),
+        cut=len(body) > limit,
     )

@@ -1,29 +1,25 @@
 """Tools that read and change text files under one folder."""
 
-import codecs
 import io
 import re
 import stat
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, Any, BinaryIO
 
 import anyio
 from msgspec import Meta
 
 from .._config import MIB
-from ._bounds import Folder, check_amounts, check_folder
+from .._core.messages import Part
+from .._core.pdfs import pdf
+from ._bounds import PDF_START, Folder, check_amounts, check_folder
 from ._root import Place, place_under
 from ._tool import Tool, ToolError
 
 Positive = Annotated[int, Meta(ge=1)]
 
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 _SNIFFED_BYTES = 8192
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
@@ -31,13 +27,15 @@ _LINE_END = re.compile(r"\r\n|\r|\n")
 _changing = threading.Lock()
 
 
-def read_file(root: Folder = ".", *, max_bytes: int = 64 * 1024) -> Tool:
-    """A tool that reads text files and lists folders under `root`, `max_bytes` at a time."""
+def read_file(
+    root: Folder = ".", *, max_bytes: int = 64 * 1024, max_pdf_bytes: int = 32 * MIB
+) -> Tool:
+    """A tool that reads text files, PDFs and folders under `root`, `max_bytes` at a time."""
     folder = check_folder("read_file", root)
-    check_amounts("read_file", max_bytes=max_bytes)
+    check_amounts("read_file", max_bytes=max_bytes, max_pdf_bytes=max_pdf_bytes)
 
-    async def read(path: str, offset: Positive = 1, limit: Positive | None = None) -> str:
-        """Read a text file, or list a folder. A long one comes in parts.
+    async def read(path: str, offset: Positive = 1, limit: Positive | None = None) -> Any:
+        """Read a text file or a PDF, or list a folder. A long one comes in parts.
 
         Args:
             path: The file or folder, relative to the working folder.
@@ -45,7 +43,7 @@ def read_file(root: Folder = ".", *, max_bytes: int = 64 * 1024) -> Tool:
             limit: The most lines to show.
         """
         return await anyio.to_thread.run_sync(
-            _read, folder, path, offset, limit, max_bytes, abandon_on_cancel=True
+            _read, folder, path, offset, limit, max_bytes, max_pdf_bytes, abandon_on_cancel=True
         )
 
     return Tool(read, name="read_file", idempotent=True)
@@ -89,16 +87,34 @@ def edit_file(root: Folder = ".", *, max_bytes: int = 10 * MIB) -> Tool:
     return Tool(edit, name="edit_file")
 
 
-def _read(root: Path, path: str, offset: int, limit: int | None, max_bytes: int) -> str:
+def _read(
+    root: Path, path: str, offset: int, limit: int | None, max_bytes: int, max_pdf_bytes: int
+) -> str | Part:
     with place_under(root, path) as place:
         if stat.S_ISDIR(place.status().st_mode):
             names = (f"{name}\n".encode(errors="replace").decode() for name in place.entries())
             return _page(names, offset, limit, max_bytes) or "[The folder is empty.]"
         with place.open() as file:
+            if file.read(len(PDF_START)) == PDF_START:
+                document = _pdf(file, place, max_pdf_bytes)
+                shown = _page(io.StringIO(document["text"]), offset, limit, max_bytes)
+                return document if shown == document["text"] else shown
             _, encoding = _take_mark(file, place)
             with io.TextIOWrapper(file, encoding, errors="replace", newline="") as text:
                 lines = _lines(text, max_bytes + 1)
                 return _page(lines, offset, limit, max_bytes) or "[The file is empty.]"
+
+
+def _pdf(file: BinaryIO, place: Place, max_bytes: int) -> Part:
+    if place.status().st_size > max_bytes:
+        raise ToolError(
+            f"{place.path!r} is over the limit of {max_bytes} bytes for a PDF. Split it."
+        )
+    file.seek(0)
+    try:
+        return pdf(file.read(max_bytes), name=place.name)
+    except ValueError as error:
+        raise ToolError(str(error)) from None
 
 
 def _lines(text: io.TextIOWrapper, longest: int) -> Iterator[str]:
@@ -185,16 +201,20 @@ def _replaced(text: str, passage: re.Pattern[str], new: str) -> str:
 
 def _take_mark(file: BinaryIO, place: Place) -> tuple[bytes, str]:
     """Move past any byte order mark. Returns it, and the encoding that it stands for."""
+    import webencodings
+
+    file.seek(0)
     start = file.read(_SNIFFED_BYTES)
-    mark = next((mark for mark in _MARKS if start.startswith(mark)), b"")
-    encoding = _MARKS.get(mark, "utf-8")
-    if "\0" in start.decode(encoding, "replace"):
+    text, encoding = webencodings.decode(start, "utf-8")
+    if "\0" in text:
         raise ToolError(
             f"{place.path!r} is a binary file of {place.status().st_size} bytes. "
             "This tool handles only text."
         )
+    mark = webencodings.encode("\ufeff", encoding)
+    mark = mark if start.startswith(mark) else b""  # an edit writes it back
     file.seek(len(mark))
-    return mark, encoding
+    return mark, encoding.name
 
 
 def _check_size(path: str, content: bytes, max_bytes: int) -> None:

@@ -1,26 +1,23 @@
 """Turn a downloaded body into what a model can read."""
 
-import codecs
 import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._core.messages import Part, image
+from .._core.pdfs import pdf
+from ._bounds import PDF_START
+from ._tool import ToolError
 
-_DECLARED = re.compile(rb"""<(?:meta|\?xml)[^>]*?(?:charset|encoding)=["']?([\w-]+)""", re.I)
 _HTML_START = re.compile(r"\s*<(!doctype html|html)", re.I)
 _HIDDEN = re.compile(r"display\s*:\s*none", re.I)
 _LINES = ("table", "caption", "tr", "section", "dt", "dd")
 _DEEPEST_INDENT = 5
 _UNLABELLED = "application/octet-stream"
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 class Page(NamedTuple):
+    name: str
     status: int
     media_type: str
     charset: str | None
@@ -29,29 +26,24 @@ class Page(NamedTuple):
 
 
 def readable(page: Page) -> str | Part | None:
-    """Text, an image, or None for anything else."""
+    """Text, an image, a PDF, or None for anything else."""
+    from w3lib.encoding import html_to_unicode
+
+    if page.body.startswith(PDF_START):
+        try:
+            return None if page.cut else pdf(page.body, name=page.name)
+        except ValueError as error:
+            raise ToolError(str(error)) from None
     if page.media_type.startswith("image/"):
         with suppress(ValueError):
             picture = image(page.body)
             return None if page.cut else picture
-    text = _decoded(page)
-    if "\0" in text[:8192] or text.startswith("%PDF-"):
+    _, text = html_to_unicode(f"charset={page.charset or ''}", page.body)
+    if "\0" in text[:8192]:
         return None
     if "html" in page.media_type or (page.media_type == _UNLABELLED and _HTML_START.match(text)):
         return _html_as_text(text)
     return text
-
-
-def _decoded(page: Page) -> str:
-    marked = next((name for mark, name in _MARKS.items() if page.body.startswith(mark)), None)
-    declared = _DECLARED.search(page.body[:2048])
-    charset = marked or page.charset or (declared[1].decode() if declared else "utf-8")
-    try:
-        if codecs.lookup(charset).name == "iso8859-1":  # browsers read this label so
-            charset = "cp1252"
-        return page.body.decode(charset, "replace")
-    except (LookupError, ValueError):
-        return page.body.decode(errors="replace")
 
 
 def _html_as_text(html: str) -> str:

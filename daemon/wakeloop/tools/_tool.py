@@ -1,25 +1,33 @@
 """A function, with what a model needs to know to call it."""
 
-import inspect
+import copy
 import re
 import typing
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from functools import partial
-from typing import Annotated, Any, overload
-
-import msgspec
+from functools import cached_property, partial
+from types import MethodType
+from typing import Any, Self, overload
 
 from .._core.errors import SetupError
 from .._core.events import Event
 from .._core.messages import ToolSpec
 from .._core.patch import Patch
 from .._core.state import State
-from .._core.values import Frozen, thaw
+from .._core.values import Frozen
 from .._shapes import Shape
-
-Function = Callable[..., Any]
+from ._coercion import coerced
+from ._results import run_to_end
+from ._schemas import for_providers, unusable_rules
+from ._signature import (
+    Arguments,
+    Function,
+    docstring_of,
+    is_unbound_method,
+    parameters_of,
+    split_docstring,
+)
 
 
 class ToolError(Exception):
@@ -95,19 +103,45 @@ class Tool:
         if timeout is not None and not timeout > 0:
             raise SetupError(f"The timeout of tool {self.name!r} must be more than 0 seconds.")
 
-        summary, notes = _read_docstring(function)
-        parameters = _parameters(function)
-        self._context = [p.name for p in parameters if _is_context(p.annotation)]
-        parameters = [p for p in parameters if p.name not in self._context]
+        self._unbound = is_unbound_method(function)
+        text = docstring_of(function)
+        self._arguments: Arguments | Shape
         try:
-            self._shape = Shape(_arguments(parameters, notes) if schema is None else schema)
+            parameters = list(parameters_of(function, skip=self._unbound))
+            self._context = [p.name for p in parameters if _is_context(p.annotation)]
+            if schema is None:
+                text, notes = split_docstring(text)
+                shown = [p for p in parameters if p.name not in self._context]
+                self._arguments = Arguments(shown, notes)
+            else:
+                self._arguments = Shape(schema)
+                for part, keyword in unusable_rules(self._arguments.schema):
+                    raise SetupError(
+                        f"Its schema's {keyword} {part[keyword]!r} cannot be applied. A $ref must "
+                        "point within the schema, and patternProperties takes Python's patterns."
+                    )
         except SetupError as error:
             raise SetupError(f"Cannot make a tool of {self.name!r}. {error}") from None
-        if schema is None:
-            del self._shape.schema["title"]
-        self.description = summary if description is None else description
-        self.schema = check_tool_schema(self.name, self._shape.schema)
-        self.spec = ToolSpec(self.name, description=self.description, schema=self.schema)
+        self.description = text if description is None else description
+        self.schema = check_tool_schema(self.name, self._arguments.schema)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        """The tool as the model sees it."""
+        if self._unbound:
+            raise SetupError(
+                f"The tool {self.name!r} is a method, and has no object to run on. "
+                "Take it from an instance of its class, not from the class."
+            )
+        return ToolSpec(self.name, description=self.description, schema=self.schema)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """A tool that was made of a method is bound to its object, as the method would be."""
+        if instance is None or not self._unbound:
+            return self
+        bound = copy.copy(self)
+        bound.function, bound._unbound = MethodType(self.function, instance), False
+        return bound
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the function itself, as a unit test would."""
@@ -116,12 +150,16 @@ class Tool:
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
 
+    def _coerced(self, args: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A model's arguments in the schema's types. Hooks must see these, as the function will."""
+        return args if self._unbound else coerced(args, self.spec.schema)
+
     def _bind(self, args: Mapping[str, Any], context: ToolContext | None) -> Callable[[], Any]:
         """The function with checked arguments. Raises ValueError if they do not fit."""
-        parsed = self._shape.parse(thaw(args))
-        if isinstance(parsed, msgspec.Struct):
-            parsed = {k: v for k, v in msgspec.structs.asdict(parsed).items() if k in args}
-        return partial(self.function, **parsed | dict.fromkeys(self._context, context))
+        given = self._arguments.parse(args)
+        for name in self._context:
+            given[name] = context
+        return partial(run_to_end, partial(self.function, **given))
 
 
 class Toolset(ABC):
@@ -159,55 +197,12 @@ def check_tool_name(name: str) -> None:
 
 
 def check_tool_schema(name: str, schema: Mapping[str, Any]) -> Mapping[str, Any]:
-    if schema.get("type", "object") != "object":
+    shown = for_providers(schema)
+    kind = shown.pop("type", "object")
+    if "object" not in (kind if isinstance(kind, list) else [kind]):
         raise SetupError(f'The schema of tool {name!r} must have "type": "object".')
-    return {"type": "object", "properties": {}, **schema}
-
-
-def _read_docstring(function: Function) -> tuple[str, dict[str, str]]:
-    """The description of the function, and of each parameter."""
-    import docstring_parser
-
-    text = inspect.getdoc(function.func if isinstance(function, partial) else function) or ""
-    parsed = docstring_parser.parse(text)
-    notes = {p.arg_name: p.description for p in parsed.params if p.description}
-    return (parsed.description or "").strip() if notes else text, notes
-
-
-def _parameters(function: Function) -> list[inspect.Parameter]:
-    try:
-        signature = inspect.signature(function, eval_str=True)
-    except NameError as error:
-        raise SetupError(
-            f"Cannot read the annotations of {function!r}: {error}. "
-            "Define or import that name at the top of the module."
-        ) from None
-    bound = function.keywords if isinstance(function, partial) else {}
-    return [
-        parameter
-        for parameter in signature.parameters.values()
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        and parameter.name not in bound
-    ]
+    return {"type": "object", "properties": {}, **shown}
 
 
 def _is_context(annotation: Any) -> bool:
     return ToolContext in (annotation, *typing.get_args(annotation))
-
-
-def _arguments(parameters: list[inspect.Parameter], notes: dict[str, str]) -> type:
-    fields: list[Any] = []
-    for p in parameters:
-        if p.kind == p.POSITIONAL_ONLY:
-            raise SetupError(f"Arguments are passed by name; remove the / after {p.name!r}.")
-        kind = Any if p.annotation is p.empty else p.annotation
-        inline = (each for each in getattr(kind, "__metadata__", ()) if isinstance(each, str))
-        if note := notes.get(p.name) or next(inline, None):
-            kind = Annotated[kind, msgspec.Meta(description=note)]
-        if p.default is p.empty:
-            fields.append((p.name, kind))
-        elif isinstance(p.default, str | int | float | None):
-            fields.append((p.name, kind, p.default))
-        else:  # optional, with a default that the function applies and the schema need not show
-            fields.append((p.name, kind, msgspec.field(default_factory=lambda: None)))
-    return msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
