@@ -72,6 +72,7 @@ class _Wrapper:
     """Stands, in msgspec, for a type that Pydantic checks as a whole."""
 
     adapter: ClassVar[Any]
+    strict: ClassVar[bool | None]
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -91,7 +92,10 @@ def decodable(kind: Any) -> Any:
     try:
         if any(isinstance(part, msgspec.Meta) for part in parts):
             raise SetupError("Pydantic checks this type, and ignores msgspec.Meta. Use its Field.")
-        return type("Wrapper", (_Wrapper,), {"adapter": _adapter(kind)})
+        # Unless a model or a validator has rules of its own, `true` is no more a 1 than elsewhere.
+        lenient = any(hasattr(p, "__pydantic_validator__") or hasattr(p, "func") for p in parts)
+        options = {"adapter": _adapter(kind), "strict": None if lenient else True}
+        return type("Wrapper", (_Wrapper,), options)
     except SetupError:
         if of_pydantic and all(map(_only_describes, of_pydantic)):
             return kind
@@ -124,6 +128,9 @@ def _parts(kind: Any, seen: set[int]) -> Iterator[Any]:
 
 
 def _needs_pydantic(part: Any) -> bool:
+    if typing.get_origin(part) not in (None, typing.Annotated):
+        with suppress(TypeError, NameError):  # msgspec would lose the `int` of `deque[int]`
+            return isinstance(info.type_info(part), info.CustomType)
     if not isinstance(part, type):
         return is_from(part, "pydantic", "annotated_types") or (
             hasattr(type(part), "__get_pydantic_core_schema__")
@@ -143,7 +150,7 @@ def _adapter(kind: Any) -> Any:
     try:
         adapter: Any = pydantic.TypeAdapter(kind)
         adapter.json_schema()
-    except (pydantic.PydanticUserError, TypeError, NameError) as error:
+    except Exception as error:  # they share no base class
         raise _no_json_form(error) from None
     return adapter
 
@@ -151,18 +158,19 @@ def _adapter(kind: Any) -> Any:
 def _adapt(adapters: Mapping[Any, Any], kind: Any, value: Any) -> Any:
     import pydantic
 
-    origin = typing.get_origin(kind) or kind
-    try:
-        adapter = adapters[kind] if origin is kind else _adapter(kind)
-        checked = adapter.validate_json(encode(value))  # a strict model takes a date only as JSON
+    wrapped = issubclass(kind, _Wrapper)
+    try:  # as JSON, which is the only form in which a strict model takes a date
+        checked = adapters[kind].validate_json(
+            encode(value), strict=kind.strict if wrapped else None
+        )
     except pydantic.ValidationError as error:
         found = [(".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()]
         raise ValueError("; ".join(f"`{at}`: {why}" if at else why for at, why in found)) from None
-    return kind(checked) if issubclass(origin, _Wrapper) else checked
+    return kind(checked) if wrapped else checked
 
 
 def _no_json_form(error: Exception) -> SetupError:
-    cause = re.split(r"\. Set `arbitrary|\n", str(error))[0].rstrip(".")
+    cause = " ".join(re.split(r"\. Set `arbitrary|\n\n", str(error))[0].split()).rstrip(".")
     return SetupError(
         f"A type has no JSON form ({cause}). Use JSON's own types, a dataclass, "
         "a TypedDict, a msgspec Struct or a Pydantic model, or give a JSON Schema."

@@ -220,6 +220,7 @@ async def test_a_page_that_says_latin_1_is_read_as_browsers_read_it(site):
         ("Café".encode("latin-1"), "text/plain; charset=ISO-8859-1"),
         ("Café".encode(), "text/plain; charset=nonsense"),
         ("Café".encode(), "text/plain; charset=hex"),
+        (b"\xff>" + "Café".encode(), "text/plain"),
         ('<?xml version="1.0" encoding="ISO-8859-1"?>Café'.encode("latin-1"), "application/xml"),
     ],
 )

@@ -1,5 +1,6 @@
 """Functions as people write them."""
 
+import collections
 import dataclasses
 import datetime as dt
 import enum
@@ -112,6 +113,8 @@ Payment = Annotated[Card | Transfer, Field(discriminator="kind")]
     ("kind", "good", "value", "bad"),
     [
         (Annotated[int, Field(le=100)], 100, 100, 5000),
+        (Annotated[int, Field(le=100)], 1, 1, True),
+        (collections.deque[int], [1], collections.deque([1]), ["a"]),
         (Annotated[int, annotated_types.Le(100)], 100, 100, 5000),
         (Annotated[int, annotated_types.Interval(ge=1, le=3)], 1, 1, 4),
         (Annotated[int, msgspec.Meta(le=100)], 100, 100, 5000),
@@ -154,6 +157,7 @@ def test_a_type_is_shown_and_enforced(kind, good, value, bad):
 async def test_a_field_gives_the_default_the_bounds_and_the_description():
     @tool
     def it(
+        page: Annotated[int, Field(default=7)],
         query: str = Field(description="Words."),
         limit: int = Field(3, le=100),
         tags: list[str] = Field(default_factory=list),  # noqa: B008
@@ -161,6 +165,7 @@ async def test_a_field_gives_the_default_the_bounds_and_the_description():
         model_config: int = Field(1),
         _private: int = Field(2),
     ):
+        assert page == 7
         tags.append("new")
         return [query, limit, tags, from_, model_config, _private]
 
@@ -324,6 +329,7 @@ def test_the_whole_docstring_reaches_the_model(parameters, rest):
         (typing.Callable[[], int], "no JSON form"),
         (Annotated[int, msgspec.Meta(ge=1), Field(le=3)], "ignores msgspec.Meta"),
         (msgspec.defstruct("S", [("n", pydantic.PositiveInt)]), "no JSON form"),
+        (Annotated[str, Field(pattern="(?=a)")], "look-ahead"),
         ("Missing", "Cannot read the annotation of 'x'"),
         ("the city's name", "Cannot read the annotation of 'x'"),
     ],

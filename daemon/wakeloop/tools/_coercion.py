@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._core.values import FrozenDict, FrozenList, as_json
+from .._core.values import NO_KEYS, FrozenDict, FrozenList, as_json
 from ._schemas import COMBINATORS, Schema, resolve
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
@@ -29,21 +29,38 @@ _TIME_FORMS = {
 
 def coerced(args: Mapping[str, Any], schema: Schema) -> Mapping[str, Any]:
     """The very same object if nothing needs to change."""
-    properties = schema.get("properties") or {}
-    for name, value in args.items():  # most calls hold only scalars of the right type
-        wanted = properties.get(name)
-        if not isinstance(wanted, dict) or "format" in wanted:
-            break
-        if wanted.get("type", "") != _SCALARS.get(type(value)):
-            break
-    else:
-        return args
     try:
+        if _has_its_types(args, schema):
+            return args
         changed = _value(args, [schema], schema)
         frozen: Mapping[str, Any] = args if changed is args else as_json(changed)
     except (ValueError, TypeError, AttributeError, RecursionError):
         return args  # too deep, or a hook wrote a schema that is none
     return frozen
+
+
+def _has_its_types(value: Any, schema: Schema) -> bool:
+    """A quick look that settles the usual call, for a fifth of the cost of `_value`."""
+    kind = _TYPES.get(type(value))
+    if schema.get("type") != kind:
+        for option in schema.get("anyOf", ()):
+            if isinstance(option, dict) and _has_its_types(value, option):
+                return True
+        return kind == "string" and value in schema.get("enum", ())
+    if kind == "object":
+        properties = schema.get("properties", NO_KEYS)
+        for name, item in value.items():
+            if not isinstance(wanted := properties.get(name), dict):
+                return False
+            if not _has_its_types(item, wanted):
+                return False
+    elif kind == "array":
+        if not isinstance(wanted := schema.get("items"), dict) or "prefixItems" in schema:
+            return False
+        for item in value:
+            if not _has_its_types(item, wanted):
+                return False
+    return "format" not in schema
 
 
 def _value(value: Any, schemas: Sequence[Any], root: Schema) -> Any:

@@ -38,7 +38,9 @@ def readable(page: Page) -> str | Part | None:
         with suppress(ValueError):
             picture = image(page.body)
             return None if page.cut else picture
-    _, text = html_to_unicode(f"charset={page.charset or ''}", page.body)
+    is_markup = "html" in page.media_type or page.body.lstrip().startswith(b"<")
+    label = page.charset or ("" if is_markup else "utf-8")  # markup may name its own
+    _, text = html_to_unicode(f"charset={label}", page.body)
     if "\0" in text[:8192]:
         return None
     if "html" in page.media_type or (page.media_type == _UNLABELLED and _HTML_START.match(text)):

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -16,19 +16,22 @@ from .._core.values import clean, encode
 MAX_YIELDED = 100_000
 
 
-def run_to_end(call: Callable[[], Any]) -> Any:
+def run_to_end(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     """Call it, and collect what it yields in a list. If it is async, so is the result."""
-    result = call()
-    if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
+    result = function(**arguments)
+    if inspect.isawaitable(result):
         return _await_to_end(result)
+    if hasattr(result, "__anext__"):
+        return _collected_async(result)
     return _collected(result)
 
 
-async def _await_to_end(result: Any) -> Any:
-    if inspect.isawaitable(result):
-        result = await result
-    if not hasattr(result, "__anext__"):
-        return _collected(result)
+async def _await_to_end(awaitable: Awaitable[Any]) -> Any:
+    result = await awaitable
+    return await _collected_async(result) if hasattr(result, "__anext__") else _collected(result)
+
+
+async def _collected_async(result: AsyncIterator[Any]) -> Any:
     items = []
     async for item in result:
         items.append(item)
@@ -38,7 +41,7 @@ async def _await_to_end(result: Any) -> Any:
 
 
 def _collected(result: Any) -> Any:
-    if not isinstance(result, Iterator):
+    if not hasattr(result, "__next__"):
         return result
     items = list(islice(result, MAX_YIELDED + 1))
     if len(items) > MAX_YIELDED:

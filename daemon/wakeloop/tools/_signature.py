@@ -62,6 +62,8 @@ class Arguments:
         if p.kind == p.POSITIONAL_ONLY:
             raise SetupError("arguments are passed by name. Remove the / after it.")
         kind, default, key = Any if p.annotation is p.empty else p.annotation, p.default, p.name
+        if is_from(default, "dataclasses", "msgspec") and hasattr(default, "default_factory"):
+            raise SetupError("field() works only in a class. Give a plain default.")
         metadata = getattr(kind, "__metadata__", ())
         notes = [note, *(each for each in metadata if isinstance(each, str))]
         if any(map(_is_pydantic_field, (default, *metadata))):
@@ -97,7 +99,7 @@ def _split_field(kind: Any, default: Any) -> tuple[Any, Any]:
     if type(default).__module__.startswith("pydantic.v1"):
         raise SetupError("Pydantic 1 is not supported. Import Field from pydantic, not from v1.")
     anything = pydantic.ConfigDict(arbitrary_types_allowed=True, defer_build=True)
-    declared = (kind, ... if default is inspect.Parameter.empty else default)
+    declared = kind if default is inspect.Parameter.empty else (kind, default)
     field = pydantic.create_model("Field", __config__=anything, it=declared).model_fields["it"]
     if field.default_factory_takes_validated_data:
         raise SetupError("its default_factory takes an argument. Work the default out in the tool.")

@@ -159,7 +159,7 @@ class Tool:
         given = self._arguments.parse(args)
         for name in self._context:
             given[name] = context
-        return partial(run_to_end, partial(self.function, **given))
+        return partial(run_to_end, self.function, given)
 
 
 class Toolset(ABC):
