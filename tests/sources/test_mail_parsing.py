@@ -145,10 +145,20 @@ async def test_html_with_thousands_of_unclosed_tags_is_still_read():
     assert event.facts["body"] == "Deep"
 
 
-@pytest.mark.parametrize(("plain", "body"), [(b"Plain", "Plain"), (b" ", "Rich")])
-async def test_the_plain_alternative_is_taken_unless_it_is_blank(plain, body):
-    raw = multipart("alternative", part("text/plain", plain), part("text/html", b"<b>Rich</b>"))
-    assert (await received(raw)).facts["body"] == body
+@pytest.mark.parametrize(
+    ("plain", "html", "body"),
+    [
+        ("Plain", "<b>Rich</b>", "Plain"),
+        (" ", "<b>Rich</b>", "Rich"),
+        ("The *HTML* is broken.", "The <b>HTML</b> is broken.", "The *HTML* is broken."),
+        ("Your reader cannot show HTML mail.", "Cancel order 77.", "Cancel order 77."),
+        ("Cancel...", "Cancel my order 77.", "Cancel my order 77."),
+        ("Im Browser ansehen", "Cancel order 77.", "Im Browser ansehen\n\nCancel order 77."),
+    ],
+)
+async def test_the_plain_alternative_is_taken_unless_the_html_says_more(plain, html, body):
+    parts = part("text/plain", plain.encode()), part("text/html", html.encode())
+    assert (await received(multipart("alternative", *parts))).facts["body"] == body
 
 
 async def test_flowed_lines_are_joined():
@@ -165,34 +175,6 @@ async def test_a_forwarded_mail_is_read_with_its_attachments():
     assert "Yours?" in event.text
     assert "See the files." in event.text
     assert event.aliases == ["first@example.test"]
-
-
-@pytest.mark.parametrize(
-    "history",
-    [
-        "On Tue, 3 Mar 2026 at 10:00, Help <help@example.test> wrote:\n\n> Which size?",
-        "On Tue, 3 Mar 2026 at 10:00, Help <\nhelp@example.test> wrote:\n> Which size?",
-        "Am 03.03.2026 um 10:00 schrieb Help:\n> Which size?",
-        "-----Original Message-----\nWhich size?",
-        "________________\nFrom: Help\nSent: Tuesday\nSubject: Order\n\nWhich size?",
-    ],
-)
-async def test_text_leaves_out_the_history_that_the_body_keeps(history):
-    event = await received(letter(f"Large.\n\n{history}", subject="Re: Order"))
-    assert event.text.endswith("Subject: Re: Order\n\nLarge.")
-    assert event.facts["body"].endswith("Which size?")
-
-
-@pytest.mark.parametrize(
-    ("subject", "body", "kept"),
-    [
-        ("Re: Order", "> Size?\nLarge.\n> Colour?\nRed.", "Large.\nRed."),
-        ("Crash", "I ran:\n> make\nIt failed.", "I ran:\n> make\nIt failed."),
-        ("FW: Order", "Yours?\nFrom: Sales\nSent: Monday\n\nA refund.", "A refund."),
-    ],
-)
-async def test_text_keeps_what_only_looks_like_history(subject, body, kept):
-    assert (await received(letter(body, subject=subject))).text.endswith(kept)
 
 
 async def test_text_is_short_however_long_the_mail():
@@ -237,6 +219,19 @@ async def test_a_bounce_has_the_returned_mail_as_an_alias(kind):
     assert "Status: 5.1.1" in event.text
 
 
+GROUP = {
+    "precedence": "list",
+    "list_id": "<team.example.test>",
+    "list_post": "<https://example.test/post>, <mailto:team@example.test>",
+    "list_unsubscribe": "<mailto:leave@example.test>",
+}
+REDIRECTED = {
+    "auto_submitted": "auto-generated",
+    "resent_from": "<sales@example.test>",
+    "x_ms_exchange_inbox_rules_loop": "sales@example.test",
+}
+
+
 @pytest.mark.parametrize(
     ("headers", "automated"),
     [
@@ -245,8 +240,19 @@ async def test_a_bounce_has_the_returned_mail_as_an_alias(kind):
         ({"return_path": "<>"}, True),
         ({"precedence": "Bulk"}, True),
         ({"list_id": "<news.example.test>"}, True),
-        ({"x_auto_response_suppress": "DR, OOF"}, True),
-        ({"x_auto_response_suppress": "DR, RN"}, False),
+        ({"x_auto_response_suppress": "DR, OOF, AutoReply"}, False),
+        ({"x_auto_response_suppress": "All"}, False),
+        ({"x_auto_response_suppress": "All", "x_ms_exchange_inbox_rules_loop": "a@x"}, True),
+        (REDIRECTED, False),
+        (REDIRECTED | {"resent_from": None}, True),
+        (REDIRECTED | {"subject": "Automatic reply: Order"}, True),
+        (GROUP, False),
+        (GROUP | {"list_post": None, "x_google_group_id": "1"}, False),
+        (GROUP | {"list_post": None, "list_id": "Help <help.example.test>"}, False),
+        (GROUP | {"list_post": "NO (announcements)"}, True),
+        (GROUP | {"auto_submitted": "auto-replied"}, True),
+        (GROUP | {"x_original_sender": "no-reply@shop.test"}, True),
+        (GROUP | {"x_auto_response_suppress": "All"}, True),
         ({"sender": "MAILER-DAEMON"}, True),
         ({"sender": "no-reply@example.test"}, True),
         ({"sender": "no-reply@example.test", "reply_to": "customer@example.test"}, False),

@@ -14,6 +14,8 @@ from ._mime import NESTED_MAIL
 
 FORWARDED = "---------- Forwarded message ----------"
 
+_RICH = ("text/html", "multipart/")
+_LONGEST_STUB = 300
 _PLUMBING = ("signature", "/pgp-encrypted", "/applefile")
 
 
@@ -40,7 +42,7 @@ class Content:
             texts = [(each, self._read(each).strip("\n")) for each in _children(part)]
             readable = [(each, text) for each, text in texts if text.strip()]
             if kind == "multipart/alternative" and readable:
-                return min(readable, key=lambda pair: pair[0].get_content_type() != "text/plain")[1]
+                return _best_alternative({each.get_content_type(): text for each, text in readable})
             return "\n\n".join(text for _, text in readable)
 
         is_attached = bool(name) or Headers(part).keyword("content-disposition") == "attachment"
@@ -62,6 +64,21 @@ class Content:
             unique = f"{name[:255].removesuffix(suffix)} ({number}){suffix}"
         self._names.add(unique)
         self.attachments.append(Attachment(unique, part))
+
+
+def _best_alternative(texts: dict[str, str]) -> str:
+    """The plain text, unless the HTML says something else, as when the plain part is a stub."""
+    plain = texts.get("text/plain")
+    rich = next((text for kind, text in texts.items() if kind.startswith(_RICH)), None)
+    if plain is None or rich is None:
+        return plain or rich or next(iter(texts.values()))
+    shown = rich.partition(f"\n{_html.LINKS}\n")[0]
+    plain_words, rich_words = (set(re.findall(r"\w+", text.lower())) for text in (plain, shown))
+    if len(rich_words & plain_words) * 2 >= len(rich_words):
+        return plain
+    if plain_words <= rich_words or ("html" in plain_words and len(plain) <= _LONGEST_STUB):
+        return rich
+    return f"{plain}\n\n{rich}" if len(rich_words) > 1 else plain
 
 
 def heading(headers: Headers) -> str:

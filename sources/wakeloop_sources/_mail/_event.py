@@ -16,7 +16,7 @@ from ._automation import is_automated, is_report, sending_agent
 from ._charsets import decode
 from ._content import Content, heading, returned_ids
 from ._headers import Headers
-from ._quotes import without_history
+from ._quotes import shortened
 from ._trust import Trust
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ def as_event(raw: bytes, source: str, trust: Trust | None, problem: str | None =
         key=thread,
         aliases=[thread, *later[1 - _MAX_ALIASES :]],
         time=headers.date,
-        text=_describe(headers, reading, has_parent=bool(parents)),
+        text=_describe(headers, reading),
         data={
             "headers": headers.items(),
             "raw": base64.b64encode(raw).decode(),
@@ -112,7 +112,7 @@ def _digest(body: bytes) -> str:
     return hashlib.sha256(body.replace(b"\r\n", b"\n").replace(b"\r", b"\n").strip()).hexdigest()
 
 
-def _describe(headers: Headers, reading: _Reading, has_parent: bool) -> str:
+def _describe(headers: Headers, reading: _Reading) -> str:
     if reading.problem:
         top = f"This mail could not be parsed: {reading.problem}. It starts:"
         return f"{top}\n\n{clip(reading.body, _LONGEST_TEXT)}".strip()
@@ -121,5 +121,4 @@ def _describe(headers: Headers, reading: _Reading, has_parent: bool) -> str:
         reading.attachments and f"Attachments: {clip(', '.join(reading.attachments), 1000)}",
         is_automated(headers) and "This mail was sent automatically.",
     )
-    news = without_history(reading.body, headers.text("subject"), has_parent)
-    return f"{top}\n\n{clip(news, _LONGEST_TEXT)}".strip()
+    return f"{top}\n\n{shortened(reading.body, headers, _LONGEST_TEXT)}".strip()

@@ -5,6 +5,8 @@ from typing import Any
 
 from .._payload import lines
 
+LINKS = "Links:"
+
 _LONGEST_HTML = 2_000_000
 _MAX_LINKS = 50
 _MAX_QUOTE_MARKS = 5
@@ -31,7 +33,7 @@ def as_text(html: str) -> str:
         etree.strip_elements(tree, "head", "style", "script", with_tail=False)
         text = "\n".join(tree.itertext())
     cut = len(html) > _LONGEST_HTML and "… (cut)"
-    return lines(_with_quote_marks(text), cut, links and lines("\nLinks:", *links))
+    return lines(_with_quote_marks(text), cut, links and lines(f"\n{LINKS}", *links))
 
 
 def _simplify(element: Any) -> None:
