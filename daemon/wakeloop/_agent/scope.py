@@ -1,0 +1,151 @@
+"""What a hook or tool may ask of the engine while it runs."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from itertools import count
+from typing import Any, TypeVar
+
+import anyio
+import msgspec
+
+from .._core.errors import ModelError, OutputError, SetupError
+from .._core.events import random_id
+from .._core.instance import Instance
+from .._core.messages import Message, as_message
+from .._core.patch import MessageLike
+from .._core.records import Completed, Read, Record
+from .._core.spelling import suggest
+from .._core.transcript import repair
+from .._core.usage import Usage
+from .._shapes import Shape
+from .._store.base import WINDOW_MS, Store, Window
+from .._tasks import backoff
+from ..models import Model, ModelRequest, ModelStream
+from ..models._names import resolve
+from .compiled import CompiledAgent
+
+T = TypeVar("T")
+
+_RETRIES = 2  # a hook holds its instance while it waits
+_LONGEST_RETRY_AFTER = 30
+
+
+class Recorded:
+    """A commit's records, which answer in a backtest what the models and the store once did."""
+
+    def __init__(self, records: list[Record]) -> None:
+        self.unanswered: str | None = None
+        self._records = records
+
+    def _take(self, wanted: Callable[[Any], bool], kind: type[T], question: str) -> T:
+        for position, record in enumerate(self._records):
+            if isinstance(record, kind) and wanted(record):
+                del self._records[position]
+                return record
+        self.unanswered = question
+        raise ModelError("A backtest calls no model and reads no totals.", kind="backtest")
+
+    def reading(self, window: Window) -> Read:
+        return self._take(lambda x: x.window == window, Read, "read agent_usage()")
+
+    def completion(self, hook: str, noted: list[Completed | Read]) -> str:
+        """The next answer that this hook got, after the attempts that had failed."""
+        while True:
+            noted.append(done := self._take(lambda x: x.hook == hook, Completed, "ask a model"))
+            if done.text is not None:
+                return done.text
+            if not any(isinstance(x, Completed) and x.hook == hook for x in self._records):
+                raise ModelError("The recorded call failed.")
+
+
+class Scope(msgspec.Struct):
+    """The hook or tool that is running. Inside `with`, the functions below act for it."""
+
+    name: str
+    compiled: CompiledAgent
+    store: Store
+    instance: Instance
+    uncommitted: Usage
+    recorded: Recorded | None = None
+    noted: list[Completed | Read] = msgspec.field(default_factory=list)
+    _token: Any = None
+
+    def __enter__(self) -> None:
+        self._token = _scope.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _scope.reset(self._token)
+
+
+_scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
+
+
+async def agent_usage(window: Window = "lifetime") -> Usage:
+    """In a hook or tool: what all instances of its agent have used this UTC hour, day, or ever."""
+    if (scope := _scope.get()) is None:
+        raise SetupError("agent_usage() can be called only from a hook or a tool.")
+    if window not in WINDOW_MS:
+        raise SetupError(f"There is no window {window!r}. {suggest(window, WINDOW_MS)}")
+    if scope.recorded:
+        reading = scope.recorded.reading(window)
+    else:
+        reading = Read(
+            window, await scope.store.usage(scope.instance.agent, window) + scope.uncommitted
+        )
+    scope.noted.append(reading)
+    return reading.total
+
+
+async def complete(
+    messages: MessageLike | Sequence[MessageLike],
+    *,
+    model: str | Model | None = None,
+    system: str = "",
+    output: Any = None,
+) -> Any:
+    """Ask a model once, with no tools, and return its text.
+
+    In a hook or tool, `model` defaults to the instance's, and the call is logged and counted in
+    `usage`. With `output`, a type or a JSON Schema, the result is the answer as that type; an
+    answer that does not fit raises `OutputError`.
+    """
+    scope = _scope.get()
+    if isinstance(model, Model) or (model and not scope):
+        answerer = resolve(model)
+    elif scope:
+        answerer = scope.compiled.model(model or scope.instance.model)
+    else:
+        raise SetupError("Outside a hook or a tool, complete() needs model=.")
+
+    shape = None if output is None else Shape(output)
+    several = isinstance(messages, Sequence) and not isinstance(messages, str)
+    given = [as_message(each) for each in (messages if several else [messages])]  # type: ignore[union-attr]
+    transcript = repair(given, closed=lambda _: True, mint=lambda: f"call_{random_id()}")
+    system = f"{system}\n\n{shape.instruction}".strip() if shape else system
+    text = await _ask(answerer, system, transcript, scope)
+    try:
+        return shape.read(text) if shape else text
+    except ValueError as error:
+        raise OutputError(f"The answer of {answerer.name} does not fit output=: {error}") from None
+
+
+async def _ask(model: Model, system: str, messages: list[Message], scope: Scope | None) -> str:
+    if scope and scope.recorded:
+        return scope.recorded.completion(scope.name, scope.noted)
+    room = None
+    timeout = scope.compiled.limits.model_silence_seconds if scope else 120
+    for attempt in count():
+        request = ModelRequest(system=system, messages=messages, max_tokens=room, timeout=timeout)
+        stream, text = ModelStream(), None
+        try:
+            text = (await model.respond(request, stream)).message.text
+            break
+        except ModelError as error:
+            wait, room = error.retry_after or backoff(attempt), error.max_tokens or room
+            if not error.retryable or attempt == _RETRIES or wait > _LONGEST_RETRY_AFTER:
+                raise
+        finally:
+            if scope:
+                scope.noted.append(Completed(scope.name, model.name, stream.usage, text))
+        await anyio.sleep(wait)
+    return text or ""
