@@ -1,5 +1,6 @@
 """The ticks of a schedule."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 from zoneinfo import ZoneInfo
@@ -10,6 +11,10 @@ from cronsim import CronSim, CronSimError
 from wakeloop import Event, Sender, SetupError
 
 _LONGEST_SLEEP_SECONDS = 30  # the clock may be set, or the machine suspended, during a sleep
+_WEEKDAYS = {
+    name: day for day, name in enumerate(["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"])
+}
+_WEEKDAYS |= {str(day): day for day in range(8)}
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -82,7 +87,7 @@ class Schedule:
     def __init__(self, expression: str, timezone: str | tzinfo) -> None:
         self.zone = _zone(timezone)
         self.expression = " ".join(str(expression).split())
-        self._fields = _NICKNAMES.get(self.expression, self.expression)
+        self._fields = _NICKNAMES.get(self.expression) or _with_weekdays_listed(self.expression)
         try:
             next(CronSim(self._fields, datetime(2000, 1, 1, tzinfo=UTC)))
         except (CronSimError, StopIteration) as error:
@@ -108,6 +113,21 @@ class Schedule:
                 break
             last, count = tick, count + 1
         return last, count
+
+
+def _with_weekdays_listed(expression: str) -> str:
+    """cronsim refuses a range that runs into the next week, such as SAT-SUN or FRI-MON."""
+
+    def listed(term: str) -> str:
+        found = re.fullmatch(r"(\w+)-(\w+)(?:/([1-7]))?", term.upper())
+        if not (found and found[1] in _WEEKDAYS and found[2] in _WEEKDAYS):
+            return term
+        first, last, step = _WEEKDAYS[found[1]], _WEEKDAYS[found[2]], int(found[3] or 1)
+        days = (str(day % 7) for day in range(first, last + 8, step))
+        return term if first <= last else ",".join(days)
+
+    others, space, weekdays = expression.rpartition(" ")
+    return others + space + ",".join(map(listed, weekdays.split(",")))
 
 
 def _zone(timezone: str | tzinfo) -> tzinfo:

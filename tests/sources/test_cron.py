@@ -104,3 +104,22 @@ def test_a_wrong_schedule_is_refused_at_once(expression, timezone, complaint):
 @pytest.mark.parametrize(("nickname", "usual"), [("@midnight", "@daily"), ("@annually", "@yearly")])
 def test_crontabs_other_nicknames_work_too(nickname, usual):
     assert str(Schedule(nickname, "UTC")) == str(Schedule(usual, "UTC"))
+
+
+@pytest.mark.parametrize(
+    ("weekdays", "days"),
+    [
+        ("SAT-SUN", "Sat Sun"),
+        ("mon-sun", "Mon Tue Wed Thu Fri Sat Sun"),
+        ("5-0", "Fri Sat Sun"),
+        ("6-7", "Sat Sun"),
+        ("MON-SUN/2", "Mon Wed Fri Sun"),
+        ("WED,SAT-MON", "Mon Wed Sat Sun"),
+        ("SUN-SUN", "Sun"),
+        ("SUN-TUE", "Mon Tue Sun"),
+    ],
+)
+@pytest.mark.parametrize("start", ["30 8 * *", "0 30 8 * *"])
+def test_a_range_of_weekdays_may_end_on_sunday_or_run_past_it(start, weekdays, days):
+    ticks = islice(Schedule(f"{start} {weekdays}", "UTC").after(at("2026-06-01T00:00Z")), 7)
+    assert " ".join(f"{tick:%a}" for tick in ticks if tick < at("2026-06-08T00:00Z")) == days
