@@ -41,7 +41,8 @@ triage = Agent(
         deliver(),
         reply_once(github.comment),
         budget(turns=10),
-        loop_breaker(runs=10, per="1h"),  # in case a bot answers each comment with a push
+        # A bot may answer each comment with a push, and each round takes as long as CI does.
+        loop_breaker(runs=10, per="1h", long_runs=20, long_per="1d"),
     ],
     retain="30d",
 )

@@ -73,11 +73,13 @@ async def test_comments_and_passing_runs_do_not_wake_it():
     assert await harness.route(github("workflow_run.completed", ci="passed")) is None
 
 
-async def test_a_bot_that_answers_each_comment_with_a_push_pauses_it():
+@pytest.mark.parametrize(("ci_seconds", "most"), [(1, 10), (600, 20)])
+async def test_a_bot_that_answers_each_comment_with_a_push_pauses_it(ci_seconds, most):
     harness, comments = start(lambda request: CAUSE)
 
-    for sha in map(str, range(20)):
+    for sha in map(str, range(25)):
         await harness.route(github("pull_request.synchronize", sha))
+        await harness.advance(ci_seconds)
         await harness.route(failure(sha))
 
-    assert (harness.state.status, len(comments)) == ("paused", 10)
+    assert (harness.state.status, len(comments)) == ("paused", most)

@@ -12,17 +12,33 @@ from ._text import shortened
 _REMEMBERED_RESULTS = 50
 
 
-def loop_breaker(runs: int = 20, per: str | float = "1h", repeats: int = 5) -> list[Hook]:
+def loop_breaker(
+    runs: int = 20,
+    per: str | float = "1h",
+    repeats: int = 5,
+    *,
+    long_runs: int | None = None,
+    long_per: str | float = "1d",
+) -> list[Hook]:
     """Pause before the next model call, saying what repeated. A resume starts the counts afresh.
 
     Args:
         runs: How many runs may begin within `per`.
         per: Such as "1h" or "30m", or seconds.
         repeats: How often the same call may give the same result in one run.
+        long_runs: How many runs may begin within `long_per`, which catches a slow loop. By default
+            40, or twice what `runs` allows in `per` or in an hour, if that is more.
+        long_per: The second, longer window.
     """
     check_count("loop_breaker(runs=)", runs, least=1)
     check_count("loop_breaker(repeats=)", repeats, least=2)
     window = as_seconds("loop_breaker(per=)", per)
+    long_window = as_seconds("loop_breaker(long_per=)", long_per)
+    if long_runs is None:
+        long_runs = max(40, round(2 * runs * max(1, 3600 / window)))
+    check_count("loop_breaker(long_runs=)", long_runs, least=1)
+    limits = [(runs, window, per), (long_runs, long_window, long_per)]
+    remembered = max(window, long_window)
 
     def count_results(s: State) -> Patch | None:
         change, seen = s.change, _seen(s)
@@ -41,11 +57,15 @@ def loop_breaker(runs: int = 20, per: str | float = "1h", repeats: int = 5) -> l
     def gate(s: State) -> Patch | None:
         seen, now = _seen(s), s.now.timestamp()
         if seen.get("run") != s.run_number:
-            recent = [time for time in seen.get("starts", ()) if time > now - window]
+            recent = [time for time in seen.get("starts", ()) if time > now - remembered]
             seen = {"run": s.run_number, "starts": [*recent, now]}
         why = seen.get("repeated")
-        if len(seen["starts"]) > runs:
-            why = f"{len(seen['starts'])} runs began within {per}, the last on {_cause(s)}"
+        for most, seconds, written in limits:
+            # Measured from this run's start, so that only a resume ends the pause.
+            began = sum(time > seen["starts"][-1] - seconds for time in seen["starts"])
+            if began > most:
+                why = f"{began} runs began within {written}, the last on {_cause(s)}"
+                break
         return Patch(ext={"loop_breaker": seen}, pause=bool(why), reason=why)
 
     return [

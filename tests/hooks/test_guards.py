@@ -36,6 +36,26 @@ async def test_a_slow_loop_of_short_runs_is_held_and_its_events_are_kept():
     assert (state.status, sum(m.text.count("<event ") for m in state.messages)) == ("idle", 10)
 
 
+@pytest.mark.parametrize(
+    ("options", "minutes", "reason"),
+    [
+        ({}, 10, "41 runs began within 1d"),
+        ({"long_runs": 5, "long_per": "2h"}, 10, "6 runs began within 2h"),
+        ({}, 40, None),
+        ({"runs": 5, "per": "1m"}, 10, None),
+    ],
+)
+async def test_a_loop_as_slow_as_ci_is_held_by_the_longer_window(options, minutes, reason):
+    h = harness(None, deliver(), loop_breaker(**options))
+    for _ in range(45):
+        await h.push(event("ci.failed"))
+        state = await h.advance(minutes * 60)
+    assert (state.status == "paused") is bool(reason)
+    if reason:
+        assert state.reason.startswith(reason)
+        assert (await h.resume()).status == "idle"
+
+
 @pytest.mark.parametrize("when", ["next", "idle"])
 @pytest.mark.parametrize("guard_first", [False, True])
 async def test_a_call_decided_before_an_event_is_denied_once_with_the_news(when, guard_first):
@@ -122,6 +142,8 @@ async def test_a_sub_agent_is_guarded_as_its_parent_is(trusted):
     [
         lambda: loop_breaker(per="soon"),
         lambda: loop_breaker(repeats=1),
+        lambda: loop_breaker(long_runs=0),
+        lambda: loop_breaker(long_per="later"),
         lambda: stale_guard([]),
         lambda: untrusted_guard("run_command(git push*)"),
         lambda: untrusted_guard("add", action="ask"),
