@@ -12,11 +12,12 @@ if TYPE_CHECKING:
     from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, ClientSession
 
 
-def http_session(**options: Any) -> ClientSession:
+def http_session(*, direct: bool = False, **options: Any) -> ClientSession:
     """An aiohttp session that honours `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`.
 
     It keeps no cookies, reads no `.netrc`, and has no timeout and no limit on connections, so one
-    slow server holds up no other. `options` go to aiohttp, and replace these defaults.
+    slow server holds up no other. `options` go to aiohttp, and replace these defaults. `direct`
+    ignores the proxy variables.
     """
     import aiohttp
     from yarl import URL
@@ -25,6 +26,8 @@ def http_session(**options: Any) -> ClientSession:
         options["connector"] = aiohttp.TCPConnector(limit=0)
     options.setdefault("timeout", aiohttp.ClientTimeout())
     options.setdefault("cookie_jar", aiohttp.DummyCookieJar())
+    if direct:
+        return aiohttp.ClientSession(**options)
     cached_proxy_for = functools.lru_cache(maxsize=256)(proxy_for)
 
     async def through_proxy(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:

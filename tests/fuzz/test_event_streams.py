@@ -1,5 +1,6 @@
 """The parser of server-sent events, against a plain reading of the whole stream."""
 
+import json
 import re
 from itertools import pairwise
 
@@ -20,11 +21,21 @@ LINES = st.tuples(
     st.lists(st.sampled_from(PIECES) | st.binary(max_size=2), max_size=3).map(b"".join),
     st.sampled_from([b"\n", b"\r", b"\r\n", b"\n\n", b"\r\r", b"\r\n\r\n", b""]),
 ).map(b"".join)
+RETRIES = st.sampled_from([b"retry: 2500\n", b"retry:1\r", b"retry: -1\n", b"retry: 1e3\n"])
+
+
+def whole_lines(stream):
+    return re.split("\r\n|\r|\n", stream.decode("utf-8-sig", "replace"))[:-1]
+
+
+def last_retry(stream):
+    given = [re.fullmatch("retry: ?([0-9]+)", line) for line in whole_lines(stream)]
+    return next((float(each[1]) / 1000 for each in reversed(given) if each), 0)
 
 
 def plainly(stream):
     kind, data, last_id = "", [], ""
-    for line in re.split("\r\n|\r|\n", stream.decode("utf-8-sig", "replace"))[:-1]:
+    for line in whole_lines(stream):
         field, _, value = line.partition(":")
         value = value.removeprefix(" ")
         if not line:
@@ -49,7 +60,12 @@ def test_a_stream_gives_the_same_events_wherever_it_is_cut():
         messages = [each for a, b in pairwise(bounds) for each in parser.feed(stream[a:b])]
         assert [(m.type, m.data, m.last_id) for m in messages] == list(plainly(stream))
         assert messages == list(_Parser("").feed(stream))
-        assert parser.retry_seconds >= 0
-        assert all(encode(source._event(message)) for message in messages)
+        assert parser.retry_seconds == last_retry(stream)
+        for message in messages:
+            stored = json.loads(encode(source._event(message)))
+            assert (stored["type"], stored["facts"]["id"]) == (
+                message.type,
+                message.last_id or None,
+            )
 
-    fuzz(check, st.lists(LINES, max_size=12), st.lists(st.integers(0, 255), max_size=20))
+    fuzz(check, st.lists(LINES | RETRIES, max_size=12), st.lists(st.integers(0, 255), max_size=20))

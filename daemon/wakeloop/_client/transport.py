@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from io import BytesIO
@@ -15,6 +16,7 @@ import msgspec
 from .._config import DEFAULT_DATA_DIR, DEFAULT_PORT, env, find_secret
 from .._core.errors import SetupError, WakeloopError
 from .._core.values import encode
+from .._http import http_session
 from .._tasks import PerLoop, backoff
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ Json = dict[str, Any]
 
 _TIMEOUT_SECONDS = 60
 _FEED_RECONNECTS = 20
+_THIS_MACHINE = re.compile(r"\w+://(localhost|127\.[\d.]+|0\.0\.0\.0|\[::1?])([:/]|$)")
 
 
 class ApiError(WakeloopError):
@@ -34,10 +37,11 @@ class ApiError(WakeloopError):
         self.status = status
 
 
-def _new_session() -> aiohttp.ClientSession:
+def _new_session(url: str) -> aiohttp.ClientSession:
     import aiohttp
 
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+    # A proxy cannot reach a daemon on this machine, and should not be handed its token.
+    return http_session(direct=bool(_THIS_MACHINE.match(url)), cookie_jar=aiohttp.CookieJar())
 
 
 def segment(text: str) -> str:
@@ -60,7 +64,7 @@ class Transport:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         self._token = token
         self._data_dir = Path(data_dir or env("WAKELOOP_DATA_DIR", DEFAULT_DATA_DIR))
-        self._sessions = PerLoop(_new_session, lambda session: session.close())
+        self._sessions = PerLoop(lambda: _new_session(self.url), lambda session: session.close())
 
     async def close(self) -> None:
         await self._sessions.close()
@@ -151,24 +155,32 @@ def _detail(body: bytes, response: aiohttp.ClientResponse) -> str:
     try:
         return str(msgspec.json.decode(body)["detail"])
     except (LookupError, TypeError, ValueError):
-        return f"{response.url.origin()} answered {response.status}. Is it a Wakeloop daemon?"
+        return _not_a_daemon(response)
+
+
+def _not_a_daemon(response: aiohttp.ClientResponse) -> str:
+    return f"{response.url.origin()} answered {response.status}. Is it a Wakeloop daemon?"
 
 
 async def _server_sent(response: aiohttp.ClientResponse, query: Json) -> AsyncIterator[Json]:
     """The daemon's events until the connection ends, keeping `query["after"]` up to date."""
     import aiohttp
+    import httpx2
 
-    buffer = bytearray()
-    with suppress(aiohttp.ClientError, TimeoutError):
-        async for chunk in response.content.iter_any():
-            buffer += chunk
-            if b"\n" not in chunk:
-                continue
-            *blocks, buffer = buffer.split(b"\n\n")
-            for block in blocks:
-                fields = dict(bytes(line).partition(b": ")[::2] for line in block.split(b"\n"))
-                if b"data" in fields:
-                    item = {"kind": fields.get(b"event", b"commit").decode()}
-                    if b"id" in fields:
-                        item["id"] = query["after"] = fields[b"id"].decode()
-                    yield {**item, **msgspec.json.decode(fields[b"data"])}
+    stream = httpx2.Response(
+        response.status,
+        headers=response.raw_headers,
+        content=response.content.iter_any(),
+        request=httpx2.Request("GET", str(response.url)),
+    )
+    stream.headers.pop("Content-Encoding", None)  # aiohttp has undone it
+    try:
+        with suppress(aiohttp.ClientError, TimeoutError):
+            async for event in httpx2.EventSource(stream, max_event_size=None):
+                item = {"kind": event.event}
+                if event.event == "message":
+                    item = {"kind": "commit", "id": event.id}
+                    query["after"] = event.id
+                yield {**item, **msgspec.json.decode(event.data)}
+    except httpx2.SSEError:
+        raise ApiError(_not_a_daemon(response), response.status) from None

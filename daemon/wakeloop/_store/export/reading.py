@@ -1,12 +1,12 @@
 """Read an export, and refuse one that is cut, damaged or out of order."""
 
-import codecs
 import io
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import IO, Annotated, NoReturn
 
 import msgspec
+import webencodings
 
 from ..._config import MIB
 from ..._core import records, snapshot
@@ -74,17 +74,18 @@ class Export:
 
     def _texts(self) -> Generator[str, None, None]:
         self._file.seek(0)
-        mark, self._number = self._file.read(2), 0
+        start, self._number = self._file.read(2), 0
         self._file.seek(0)
-        if mark == _GZIP:
+        if start == _GZIP:
             raise BadExport(f"{self._name} is compressed. Run: gunzip -c FILE | wakeloop import -")
         # Windows PowerShell's > writes UTF-16. Bad UTF-8 is let through to fail on its own line.
-        wide = mark in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        reader = io.TextIOWrapper(self._file, "utf-16" if wide else "utf-8-sig", "surrogateescape")
+        _, encoding = webencodings.decode(start, "utf-8")
+        reader = io.TextIOWrapper(self._file, encoding.name, "surrogateescape")
         try:
             while text := reader.readline(_LONGEST_LINE):
                 self._number += 1
-                if not text.isspace():
+                text = text.removeprefix("\ufeff")
+                if text and not text.isspace():
                     yield text
         except UnicodeError:
             self._fail(f"what follows this line is not valid UTF-16. {_AGAIN}")
