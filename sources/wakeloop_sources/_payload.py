@@ -67,6 +67,10 @@ class Payload:
         return {name: label for name in names if (label := self[name].label)}
 
     @property
+    def fields(self) -> dict[str, Payload]:
+        return {name: self[name] for name in self.value} if isinstance(self.value, dict) else {}
+
+    @property
     def items(self) -> list[Payload]:
         return [Payload(item) for item in self.value] if isinstance(self.value, list) else []
 

@@ -6,6 +6,7 @@ import hmac
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from wakeloop import Rejected, Request, SetupError, keep_secret
@@ -36,6 +37,12 @@ class Secrets:
 
     def __bool__(self) -> bool:
         return bool(self._keys)
+
+    @cached_property
+    def derived_keys(self) -> list[bytes]:
+        """Keys for signatures that are made public. A slow hash keeps a short secret unguessed."""
+        keys = self._keys or [b""]  # an insecure source takes forged events anyway
+        return [hashlib.pbkdf2_hmac("sha256", key, b"wakeloop", 200_000) for key in keys]
 
     def digests(self, *signed: str | bytes) -> list[bytes]:
         return [_digest(mac, signed) for mac in self._macs]
@@ -88,10 +95,12 @@ class Authors:
     """Whom a source vouches for: everyone, no one, or the users that are named."""
 
     def __init__(self, trusted: bool | Collection[str]) -> None:
-        self._trusted = [trusted] if isinstance(trusted, str) else trusted or False
+        self._everyone = trusted is True
+        named = [trusted] if isinstance(trusted, str) else () if trusted is True else trusted or ()
+        self._names = {str(name).removeprefix("@").lower() for name in named}
 
     def __contains__(self, user: str | None) -> bool:
-        return self._trusted if isinstance(self._trusted, bool) else user in self._trusted
+        return self._everyone or (user is not None and user.lower() in self._names)
 
 
 def listed(request: Request, header: str, name: str) -> list[str]:

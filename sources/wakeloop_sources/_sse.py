@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import anyio
 
-from wakeloop import Event, Rejected, Request, Sender, SetupError
+from wakeloop import Event, Rejected, Request, Sender, SetupError, http_session
 
 from ._payload import clip, content_id
 
@@ -82,7 +82,7 @@ class SSE:
         headers = {"Accept": "text/event-stream", "Cache-Control": "no-cache", **self._headers}
         if last_id:
             headers["Last-Event-ID"] = last_id
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session:
+        async with http_session(cookie_jar=aiohttp.CookieJar()) as session:
             try:
                 with anyio.fail_after(_CONNECT_SECONDS):
                     # A redirect would take a header such as X-Api-Key to any host.
@@ -159,7 +159,12 @@ class _Message(NamedTuple):
 
 
 class _Parser:
-    """The wire format. Unlike an EventSource, it tells an event's own id from an inherited one."""
+    """The wire format.
+
+    httpx2's parser cannot serve here. It tells neither an event's own id from an inherited one,
+    which recognising a repeat needs, nor empty data from none. And it raises at a message over its
+    limit, so that a stream which is resumed there would never get past it.
+    """
 
     def __init__(self, last_id: str) -> None:
         self.last_id = last_id

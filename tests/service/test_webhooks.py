@@ -162,8 +162,8 @@ async def test_a_refusal_names_its_cause(serve, monkeypatch, query, headers, bod
     answer = await daemon.webhook(query, headers, data=body)
     assert (answer.status, answer.headers["Content-Type"]) == (status, "application/problem+json")
     assert cause in answer.json["detail"]
-    await daemon.daemon.service.ledger.write()
-    (note,) = await daemon.daemon.service.ledger.refusals("webhook", 10)
+    await daemon.daemon.service.delivery_log.write()
+    (note,) = await daemon.daemon.service.delivery_log.refusals("webhook", 10)
     assert note.status == status
 
 
@@ -179,6 +179,27 @@ async def test_an_upload_that_stalls_is_cut_off(serve, monkeypatch):
     writer.write(b"POST /webhooks/webhook HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\nhalf")
     assert b"WAKELOOP_MAX_UPLOAD_SECONDS" in await reader.readuntil(b"}")
     writer.close()
+
+
+async def test_a_source_that_hangs_is_given_up_on(serve, monkeypatch):
+    class Hung(Custom):
+        async def receive(self, request):
+            await asyncio.Event().wait()
+
+    monkeypatch.setenv("WAKELOOP_MAX_UPLOAD_SECONDS", "0.5")
+    answer = await (await serve(app(source=Hung()))).http("POST", "/webhooks/custom")
+    assert (answer.status, "source took too long" in answer.json["detail"]) == (503, True)
+
+
+async def test_a_source_may_give_its_own_answer_once_its_events_are_stored(serve):
+    class Polite(Custom):
+        def acknowledge(self, request):
+            return Reply("Thanks.", status=202)
+
+    daemon = await serve(app(source=Polite()))
+    answer = await daemon.http("POST", "/webhooks/custom", json=[{"text": "Hi"}])
+    assert (answer.status, answer.body) == (202, b"Thanks.")
+    assert (await daemon.state_when("agent", "default", lambda s: s.inbox)).inbox[0].text == "Hi"
 
 
 async def test_json_keeps_its_meaning_all_the_way_to_the_state(serve):

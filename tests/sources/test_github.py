@@ -92,6 +92,20 @@ async def test_trust_follows_the_commenter_and_not_the_owner_of_the_issue():
     assert not (await one(source, issue_comment(association="NONE"), event="issue_comment")).trusted
 
 
+async def test_a_private_member_is_trusted_by_login_for_what_that_member_wrote():
+    async def is_trusted(trusted, body):
+        return (await one(GitHub(SECRET, trusted=trusted), body, event="issue_comment")).trusted
+
+    own = issue_comment(association="NONE")
+    others = issue_comment(association="NONE") | {"action": "edited"}
+    others["comment"]["user"] = {"login": "stranger"}
+    assert await is_trusted(["Dev"], own)
+    assert await is_trusted(True, own)
+    assert await is_trusted(["lead"], issue_comment(association="MEMBER"))
+    assert not await is_trusted(["lead"], own)
+    assert not await is_trusted(["dev"], others)
+
+
 async def test_a_form_reads_as_its_json_and_the_delivery_is_the_id():
     form = urlencode({"payload": json.dumps(PUSH)}).encode()
     headers = {"Content-Type": "application/x-www-form-urlencoded", "X-GitHub-Delivery": "d1"}

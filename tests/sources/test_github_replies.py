@@ -208,3 +208,38 @@ async def test_the_model_picks_among_the_failed_jobs_of_its_own_run(api, source)
     guessed = await use(source.job_log, events, job="../5")
     assert not guessed.is_error
     assert all(part in guessed.text for part in ("job1, job2, job3, job4", "log 1", "was ignored"))
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_token_function_is_asked_for_each_request_and_again_after_a_401(api, is_async):
+    tokens = iter(["token-one", "token-two", "token-three"])
+
+    async def later():
+        return next(tokens)
+
+    source = GitHub(SECRET, token=later if is_async else tokens.__next__, base_url=api.url)
+    api.on(COMMENTS, status(401), POSTED, status(422, {"message": "Not with token-three"}))
+    assert not (await comment(source)).is_error
+    assert "Not with [token]" in (await comment(source)).text
+    assert [seen.authorization[13:] for seen in api.seen] == ["one", "two", "three"]
+
+
+async def test_an_echo_is_known_after_the_token_and_the_secret_have_changed(api):
+    api.on(COMMENTS, POSTED)
+    await comment(GitHub(SECRET, token=lambda: "token-one", base_url=api.url))
+    echo = issue_comment(api.posted[0]["body"])
+    later = GitHub(["newer-secret", SECRET], token=lambda: "token-two")
+    stranger = GitHub("other-secret", token=lambda: "token-one")
+    assert (await one(later, echo, event="issue_comment")).echo_of == "agent"
+    assert not (await one(stranger, echo, event="issue_comment", secret="other-secret")).echo_of
+
+
+@pytest.mark.parametrize(
+    ("token", "complaint"),
+    [(lambda: {}["client-secret"], "raised KeyError"), (lambda: None, "must return the token")],
+)
+async def test_a_broken_token_function_is_named_and_nothing_is_sent(api, token, complaint):
+    result = await comment(GitHub(SECRET, token=token, base_url=api.url))
+    assert complaint in result.text
+    assert "client-secret" not in result.text
+    assert not api.seen

@@ -149,3 +149,27 @@ async def test_the_servers_address_may_come_from_the_environment(api, monkeypatc
     source = GitLab(SECRET, token=API_TOKEN)
     await use(source.comment, [await one(source, merge_request())], text="Hello.")
     assert [seen.path[:17] for seen in api.seen] == ["/api/v4/projects/"]
+
+
+@pytest.mark.parametrize("listing", ["bridges", "trigger_jobs"])
+async def test_trigger_jobs_are_followed_to_the_jobs_that_failed(api, source, listing):
+    def trigger(name, id, project=None, status="failed"):
+        started = id and {"id": id, "project_id": project, "status": "failed"}
+        return {"name": name, "status": status, "downstream_pipeline": started}
+
+    other = "/api/v4/projects/2"
+    broken = trigger("docs", None) | {"failure_reason": "downstream_pipeline_creation_failed"}
+    triggers = [trigger("child", 78, status="success"), broken, trigger("private", 80, 3)]
+    api.on(f"{PROJECT}/pipelines/77/{listing}?per_page=100", triggers)
+    api.on(f"{PROJECT}/pipelines/78/{listing}?per_page=100", [trigger("deploy", 79, 2)])
+    for id in (77, 78):
+        api.on(f"{PROJECT}/pipelines/{id}/jobs?per_page=100", [{"id": 7, "status": "success"}])
+    api.on(
+        f"{other}/pipelines/79/jobs?per_page=100", [{"id": 8, "name": "e2e", "status": "failed"}]
+    )
+    api.on(f"{other}/jobs/8/trace", b"ERROR: no browser")
+
+    text = (await use(source.job_log, [await one(source, pipeline())])).text
+    assert "== child > deploy > e2e ==\nERROR: no browser" in text
+    assert "started no pipeline: downstream_pipeline_creation_failed" in text
+    assert "== private ==\nIt started pipeline 80. GitLab answered 404" in text

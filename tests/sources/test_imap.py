@@ -3,6 +3,7 @@ import time
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
+import anyio
 import pytest
 from imapclient import IMAPClient
 
@@ -108,17 +109,64 @@ async def test_mail_that_cannot_be_read_does_not_block_the_mailbox(mailbox, monk
     assert problems == ["it has no mail headers", "it has over 1000 bytes", None]
 
 
-async def test_mail_that_the_server_refuses_does_not_block_the_mailbox(mailbox, monkeypatch):
+@pytest.fixture
+def refusals(monkeypatch):
+    """By UID, the error or the empty answer that a FETCH gets. Dovecot hangs up instead."""
+    refusals = {}
+
     def fetch(client, uids, fields, fetch=IMAPClient.fetch):
-        if 1 in uids:
-            raise IMAPClient.Error("fetch failed: the message cannot be converted")
+        for refusal in (refusals[uid] for uid in uids if uid in refusals):
+            if isinstance(refusal, str):
+                raise IMAPClient.Error(f"fetch failed: {refusal}")
+            return refusal
         return fetch(client, uids, fields)
 
-    monkeypatch.setattr(IMAPClient, "fetch", fetch)  # Dovecot hangs up instead
-    mailbox.add(*about("damaged", "fine"))
-    async with Reader(mailbox.source(existing=True)).listening() as reader:
-        assert await reader.subjects_up_to("fine") == [None, "fine"]
+    monkeypatch.setattr(IMAPClient, "fetch", fetch)
+    return refusals
+
+
+async def test_a_refused_mail_blocks_no_other_and_arrives_once_it_is_given(mailbox, refusals):
+    refusals.update(dict.fromkeys([1, 2], "the message cannot be converted"))
+    mailbox.add(*about("one", "two", "fine"))
+    reader = Reader(mailbox.source(existing=True))
+    async with reader.listening():
+        assert await reader.subjects_up_to("fine") == [None, None, "fine"]
     assert "UID 1" in reader.events[0].data["problem"]
+    refusals.clear()
+    async with reader.listening():
+        assert (await reader.subjects_up_to("two"))[3:] == ["one", "two"]
+    assert '"refused":[]' in reader.cursor
+
+
+@pytest.mark.parametrize(
+    ("refusal", "complaint"),
+    [
+        ("Request is throttled. Suggested Backoff Time: 299910 milliseconds", "throttling"),
+        ("Server Unavailable. 15", "throttling"),
+        ("Some messages could not be FETCHed (Failure)", "Cannot fetch UID"),
+        ({}, "it sent nothing"),
+    ],
+)
+async def test_throttling_in_any_words_moves_the_cursor_past_no_mail(
+    mailbox, refusals, refusal, complaint
+):
+    refusals.update(dict.fromkeys(range(2, 6), refusal))
+    mailbox.add(*about(*"abcde"))
+    reader = Reader(mailbox.source(existing=True))
+    with pytest.raises(SetupError, match=complaint):
+        async with reader.listening():
+            await reader.subjects_up_to("e")
+    refusals.clear()
+    async with reader.listening():
+        assert await reader.subjects_up_to("e") == list("abcde")
+
+
+async def test_a_waiting_mailbox_takes_no_thread_that_tools_share(mailbox, monkeypatch):
+    monkeypatch.setattr(_imap, "_SHORTEST_WAIT_SECONDS", 600)
+    mailbox.add(*about("old"))
+    async with Reader(mailbox.source(poll=600)).listening():
+        await until(mailbox.is_idling)
+        assert anyio.to_thread.current_default_thread_limiter().borrowed_tokens == 0
 
 
 async def test_a_fault_in_the_servers_storage_loses_no_mail(mailbox, dovecot):

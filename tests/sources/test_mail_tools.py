@@ -181,6 +181,11 @@ async def test_an_image_is_shown_to_the_model():
     assert (part["type"], part["media_type"]) == ("image", "image/png")
 
 
+async def test_what_was_left_out_of_a_mail_can_be_read_as_its_body():
+    body = "Large.\n\nhelp@example.test wrote:\n> Which size?"
+    assert (await use(MailWebhook(SECRET).attachment, letter(body), name="body")).text == body
+
+
 async def test_a_long_attachment_is_read_in_pages():
     tool, raw = (
         MailWebhook(SECRET).attachment,

@@ -1,14 +1,19 @@
 import base64
 import hmac
 import json
+import threading
 import time
+from io import BytesIO
 from urllib.parse import urlencode
 
+import anyio
 import pytest
 
+from support import until
 from support.mail import BEARER, SECRET, letter, received
-from wakeloop import Rejected, Request, SetupError
-from wakeloop_sources import MailWebhook
+from wakeloop import Agent, App, Rejected, Request, Route, SetupError
+from wakeloop.testing import Scripted
+from wakeloop_sources import MailWebhook, Webhook
 
 EIGHT_BIT = letter("注文はどこ".encode("cp932"), content_type="text/plain; charset=shift_jis")
 BASIC = {"Authorization": f"Basic {base64.b64encode(f'mail:{SECRET}'.encode()).decode()}"}
@@ -99,3 +104,47 @@ async def test_it_takes_mail_without_a_secret_only_when_told_to():
         MailWebhook()
     [event] = await MailWebhook(insecure=True).receive(Request(letter()))
     assert event.facts["subject"] == "Order"
+
+
+def collecting_mail():
+    agent = Agent("agent", model=Scripted([]), hooks=[lambda s: None])
+    routes = [Route(source, to=agent, key="k") for source in (MailWebhook(SECRET), Webhook(SECRET))]
+    return App([agent], routes=routes)
+
+
+async def test_postmarks_two_copies_of_a_25_mb_attachment_are_taken(serve):
+    file = base64.encodebytes(bytes(25 * 1024 * 1024)).decode()
+    head = {"content_type": "application/zip; name=a.zip", "content_transfer_encoding": "base64"}
+    request = as_json(
+        {"Attachments": [{"Content": file}], "RawEmail": letter(file, **head).decode()}
+    )
+    daemon = await serve(collecting_mail())
+    answer = await daemon.http(
+        "POST", "/webhooks/mail", request.headers, data=BytesIO(request.body)
+    )
+    assert (answer.status, answer.json["events"][0]["type"]) == (200, "mail.received")
+    state = await daemon.state_when("agent", "k", lambda s: s.inbox)
+    assert state.inbox[0].facts["attachments"] == ["a.zip"]
+    assert (await daemon.webhook(data=BytesIO(request.body[: 26 * 1024 * 1024]))).status == 413
+
+
+async def test_a_limit_that_the_operator_sets_holds_for_mail_too(serve, monkeypatch):
+    monkeypatch.setenv("WAKELOOP_MAX_BODY_BYTES", "1000")
+    daemon = await serve(collecting_mail())
+    answer = await daemon.http("POST", "/webhooks/mail", BEARER, data=letter("x" * 1000))
+    assert (answer.status, "WAKELOOP_MAX_BODY_BYTES=1000" in answer.json["detail"]) == (413, True)
+
+
+async def test_one_sources_slow_mail_holds_up_no_other_source(monkeypatch):
+    release, started = threading.Event(), []
+    slow, request = MailWebhook(SECRET, name="slow"), Request(letter(), headers=BEARER)
+    monkeypatch.setattr(slow, "_read", lambda _: started.append(1) or release.wait())
+    async with anyio.create_task_group() as tasks:
+        for _ in range(50):
+            tasks.start_soon(slow.receive, request)
+        try:
+            await until(lambda: len(started) == 2)
+            with anyio.fail_after(20):
+                assert (await received(letter())).facts["subject"] == "Order"
+        finally:
+            release.set()

@@ -6,9 +6,13 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from support.daemons import SECRET
+from support.vendor_api import use
 from support.web import serving
-from wakeloop import http_session
+from wakeloop import SetupError, http_session
+from wakeloop._client.transport import Transport
 from wakeloop._http import proxy_for
+from wakeloop_sources import SSE, Slack
 
 
 @pytest.fixture(autouse=True)
@@ -79,3 +83,17 @@ async def test_a_socks_proxy_is_refused_and_not_bypassed(monkeypatch, url):
     async with http_session() as session:
         with pytest.raises(aiohttp.ClientConnectorError, match=r"not an http.*NO_PROXY"):
             await session.get(url)
+
+
+async def test_reply_tools_and_streams_go_through_the_proxy(proxy, url):
+    await use(Slack(SECRET, token="token", base_url=url, channel="C1").reply, [], text="Hi")
+    with pytest.raises(SetupError, match="is application/json"):
+        await SSE(f"{url}/events").check()
+    assert [each.path for each in proxy] == ["/chat.postMessage", "/events"]
+
+
+async def test_the_client_uses_the_proxy_except_for_a_daemon_on_this_machine(proxy, url):
+    for address, expected in [(url, "server"), ("http://daemon.test", "proxy")]:
+        transport = Transport(address, "token", None)
+        assert await transport.json("GET", "/v1/agents") == {"from": expected}
+        await transport.close()

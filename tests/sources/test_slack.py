@@ -2,6 +2,7 @@ import json
 from urllib.parse import urlencode
 
 import pytest
+import redis.asyncio
 
 from support import samples
 from support.daemons import SECRET
@@ -12,9 +13,13 @@ from support.deliveries import (
     one,
     post,
     receive,
+    signed,
 )
+from support.redis_server import RedisServer
 from support.vendor_api import API_TOKEN, VendorApi, speaker, status, use
-from wakeloop import App, Route
+from wakeloop import Agent, App, Route
+from wakeloop._ingest.intake import PATIENCE_SECONDS
+from wakeloop.testing import Scripted
 from wakeloop_sources import Slack, Webhook
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -127,6 +132,92 @@ async def test_other_bots_are_automated_and_never_trusted_and_this_app_is_not_he
     assert not (await one(Slack(SECRET, trusted=["U2"]), message())).trusted
     assert await receive(source, message(user="UBOT")) == []
     assert await receive(source, message(bot_id="B1", app_id="A1")) == []
+
+
+def rich(text):
+    run = [{"type": "text", "text": text}, {"type": "user", "user_id": "U3"}]
+    return [{"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": run}]}]
+
+
+@pytest.mark.parametrize("comment", ["Yours?", ""])
+@pytest.mark.parametrize(
+    "shared",
+    [
+        {"is_share": True, "text": "Disk full, <@U3>", "fallback": "Bo: Disk…"},
+        {"is_msg_unfurl": True, "fallback": "Disk full, <@U3>"},
+        {"is_share": True, "message_blocks": [{"message": {"blocks": rich("Disk full, ")}}]},
+    ],
+)
+async def test_a_forward_shows_its_author_words_and_files(comment, shared):
+    shared = shared | {"author_name": "Bo", "author_id": "U2", "files": [{"name": "df.txt"}]}
+    body = message(text=comment, attachments=[shared])
+    event = await one(Slack(SECRET, trusted=["U1"]), body)
+    said = f"{comment}\nForwarded from Bo:\n> Disk full, <@U3>\nFiles: df.txt".strip()
+    assert event.text == f"<@U1> wrote in <#C1>\n{said}"
+    assert not event.trusted
+    assert (await one(Slack(SECRET, trusted=["U1", "U2"]), body)).trusted
+    await assert_survives_any_field(plain, body)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        changed(text="Ho", bot_id="B2"),
+        changed(text="Ho", bot_profile={"id": "B2"}),
+        changed(text="Ho", edited={"user": "B2", "ts": "2.0"}),
+        changed(message(bot_id="B2")["event"], text="Ho", bot_id=None),
+        changed(message(subtype="bot_message")["event"], text="Ho", subtype=None),
+    ],
+)
+async def test_a_bots_edit_is_automated(body):
+    event = await one(Slack(SECRET, trusted=True), body)
+    assert (event.type, event.automated, event.trusted) == ("message_changed", True, False)
+
+
+async def test_a_bots_edit_of_its_blocks_alone_is_news_and_a_preview_is_not():
+    first = message(bot_id="B2", text="Deploy", blocks=rich("Running "))
+    edit = await one(plain, changed(first["event"], blocks=rich("Failed ")))
+    preview = changed(first["event"], attachments=[{"from_url": "https://a.test", "text": "A"}])
+    assert edit.text.endswith("Deploy\nFailed <@U3>")
+    assert edit.id != (await one(plain, first)).id == (await one(plain, preview)).id
+
+
+INPUTS = {
+    "why": {"type": "plain_text_input", "value": "It is late."},
+    "size": {"type": "static_select", "selected_option": {"text": {"text": "L"}, "value": "large"}},
+    "who": {"type": "multi_users_select", "selected_users": ["U2", "U3"]},
+    "note": {"type": "plain_text_input", "value": None},
+}
+MODAL = {
+    "type": "view_submission",
+    "user": {"id": "U1"},
+    "view": {"state": {"values": {"b": INPUTS}}},
+}
+
+
+async def test_what_was_entered_in_a_modal_is_in_the_text():
+    event = await one(plain, urlencode({"payload": json.dumps(MODAL)}).encode(), FORM)
+    assert event.text.endswith("why: It is late.\nsize: large\nwho: U2 U3")
+
+
+@pytest.mark.parametrize("form", [{"command": "/ask"}, {"payload": json.dumps(MODAL)}])
+async def test_a_command_or_a_modal_is_answered_with_nothing_while_redis_is_silent(
+    form, serve, tmp_path
+):
+    agent = Agent("agent", model=Scripted([]), hooks=[lambda s: None])
+    body = urlencode(form).encode()
+    with RedisServer(tmp_path) as server:
+        daemon = await serve(
+            App([agent], routes=[Route(plain, to=agent, key="k")]), redis=server.url
+        )
+        async with redis.asyncio.from_url(server.url) as admin:
+            await admin.client_pause(60_000, all=False)
+            headers = FORM | signed("slack", body)
+            answer = await daemon.http("POST", "/webhooks/slack", headers, data=body)
+            await admin.client_unpause()
+        assert (answer.status, answer.body) == (200, b"")
+        assert len((await daemon.state_when("agent", "k", lambda s: s.inbox)).inbox) == 1
+    assert PATIENCE_SECONDS <= 2  # Slack waits for 3 s
 
 
 async def test_an_agent_sleeps_through_its_own_reply_and_wakes_on_a_quote(api, source, serve):

@@ -1,6 +1,7 @@
 import base64
 import hmac
 import time
+import zlib
 
 import pytest
 
@@ -23,6 +24,9 @@ MULTIPART = (
         (FORM, b'{"from": "curl -d"}', {"from": "curl -d"}),
         (FORM, b"just 1 + 1 = words", "just 1 + 1 = words"),
         ("multipart/form-data; boundary=b", MULTIPART, {"a": "é", "f": b"\x00"}),
+        ("multipart/form-data; boundary=b", b"Hi\r\n" + MULTIPART, {"a": "é", "f": b"\x00"}),
+        ("text/plain; charset=latin-1", "é".encode("utf-16"), "é"),
+        ("text/plain; charset=cp850", b"caf\x82", "café"),
         ("text/plain; charset=latin-1", b"[caf\xe9]", "[café]"),
         ("", b"[1]", [1]),
         ("", b"[ok] done", "[ok] done"),
@@ -33,6 +37,23 @@ async def test_any_json_form_or_text_body_is_read(content_type, body, data):
         Request(body, headers={"Content-Type": content_type})
     )
     assert event.data == data
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body", "cause"),
+    [
+        ("multipart/form-data; boundary=b", MULTIPART[:-10], "cut short"),
+        ("multipart/form-data; boundary=c", MULTIPART, "boundary is wrong"),
+        ("multipart/form-data", MULTIPART, "boundary is wrong"),
+        ("multipart/form-data; boundary=b", MULTIPART[:-7] * 5001 + b"--b--", "over 10000 fields"),
+        (FORM, b"a=1&" * 10_000, "over 10000 fields"),
+        ("text/plain; charset=zlib", zlib.compress(b"x"), "not valid zlib"),
+    ],
+    ids=range(6),
+)
+async def test_a_body_that_is_not_what_it_says_is_refused(content_type, body, cause):
+    with pytest.raises(Rejected, match=cause):
+        await Webhook(insecure=True).receive(Request(body, headers={"Content-Type": content_type}))
 
 
 def signed(body=b'{"type": "invoice.paid"}', age=0, key=b"new key", **more):

@@ -17,7 +17,7 @@ from .._core.events import Event
 from .._core.instance import Address
 from .._core.state import moment
 from .._store.mailbox import BacklogFull, Mailbox
-from .._tasks import Bell, Deadline, together
+from .._tasks import Bell, together
 from .rationed_log import RationedLog
 from .router import Routed, Router, checked
 from .routes import DEFAULT_KEY
@@ -25,7 +25,7 @@ from .spool import Progress, Queued, Spool, SpoolError
 
 log = logging.getLogger("wakeloop")
 
-PATIENCE_SECONDS = 4  # for a silent Redis; GitHub waits for ten
+PATIENCE_SECONDS = 2  # for a silent Redis. Slack waits for three, and the spool needs a moment
 _TOO_SLOW = f"A delivery took over {PATIENCE_SECONDS} s to store in Redis."
 _POLL_SECONDS = 0.25
 _REQUEUE_SECONDS = 60
@@ -99,7 +99,7 @@ class Intake:
             is_owed = None if is_empty else self.spool.has_waiting
             cause = _TOO_SLOW
             try:
-                with Deadline(PATIENCE_SECONDS):
+                with anyio.move_on_after(PATIENCE_SECONDS):
                     return await router.store(source, events, is_owed)
             except StoreError as error:
                 cause = str(error)

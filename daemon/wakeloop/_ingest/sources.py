@@ -1,15 +1,18 @@
 """What a source is, and what it is handed."""
 
+import binascii
 import codecs
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from email.message import Message
-from email.parser import HeaderParser
-from email.utils import collapse_rfc2231_value
 from typing import Any, NoReturn, Protocol, runtime_checkable
 from urllib.parse import parse_qsl
 
 import msgspec
+import webencodings
 
 from .._config import Limits
 from .._core.errors import WakeloopError
@@ -18,7 +21,6 @@ from .._core.values import clean, thaw
 
 _DEFAULT_LIMITS = Limits()
 _MAX_FIELDS = 10_000
-_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
 class Rejected(WakeloopError):
@@ -88,12 +90,9 @@ class Request:
 
     def text(self) -> str:
         """The body in the charset that its byte order mark or Content-Type gives, else UTF-8."""
-        declared = _parsed("content-type", self.headers.get("content-type", ""))
-        marked = (name for mark, name in _BOMS.items() if self.body.startswith(mark))
-        charset = next(marked, None) or declared.get_content_charset() or "utf-8"
+        charset = _content_type(self.headers.get("content-type")).get_content_charset("utf-8")
         try:
-            errors = "surrogatepass" if codecs.lookup(charset).name.startswith("utf") else "strict"
-            return clean(self.body.decode(charset, errors))
+            return _decoded(self.body, charset)
         except (LookupError, ValueError):
             raise Rejected(
                 400,
@@ -122,43 +121,79 @@ class Request:
         limit = self._limits.cite("json_depth")
         raise Rejected(400, f"The JSON's nesting is too deep ({limit}). Flatten it.") from None
 
-    def form(self) -> dict[str, Any]:
+    def form(self, *, binary: bool = False) -> dict[str, Any]:
         """The body as a form, URL-encoded or multipart.
 
-        A name that is repeated has a list of values. An uploaded file's value is its bytes.
+        A name that is repeated has a list of values. An uploaded file's value is its bytes, and
+        with `binary` every value is, for fields that are not text in one charset.
         """
+        pairs: Iterable[tuple[str, str | bytes]]
+        if "multipart/" in self.content_type:
+            pairs = self._parts(binary)
+        elif self.body.count(b"&") >= _MAX_FIELDS:
+            raise Rejected(400, f"The form has over {_MAX_FIELDS} fields. Send JSON.")
+        elif binary:
+            split = (pair.partition(b"=") for pair in self.body.rstrip(b"\r\n").split(b"&") if pair)
+            pairs = ((_unquoted(n).decode(errors="replace"), _unquoted(v)) for n, _, v in split)
+        else:
+            pairs = parse_qsl(self.text().rstrip("\r\n"), keep_blank_values=True)
         fields: dict[str, list[str | bytes]] = {}
-        for name, value in self._parts() if "multipart/" in self.content_type else self._pairs():
+        for name, value in pairs:
             fields.setdefault(name, []).append(value)
         return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
 
-    def _pairs(self) -> Iterator[tuple[str, str | bytes]]:
-        try:
-            text = self.text().rstrip("\r\n")
-            yield from parse_qsl(text, keep_blank_values=True, max_num_fields=_MAX_FIELDS)
-        except ValueError:
-            raise Rejected(400, f"The form has over {_MAX_FIELDS} fields. Send JSON.") from None
+    def _parts(self, binary: bool) -> list[tuple[str, str | bytes]]:
+        from python_multipart.multipart import Field, File, FormParser
 
-    def _parts(self) -> Iterator[tuple[str, str | bytes]]:
-        boundary = _parsed("content-type", self.headers["content-type"]).get_boundary()
-        parts = (b"\r\n" + self.body).split(f"\r\n--{boundary}".encode(), _MAX_FIELDS + 1)
-        if not boundary or len(parts) < 2 or not parts[-1].startswith(b"--"):
-            raise Rejected(400, "The multipart body is cut short, or its boundary is wrong.")
-        for part in parts[1:-1]:
-            head, _, content = part.partition(b"\r\n\r\n")
-            headers = HeaderParser().parsestr(head.decode(errors="replace").lstrip())
-            name = collapse_rfc2231_value(headers.get_param("name", "", "content-disposition"))
-            try:
-                charset = headers.get_content_charset("utf-8")
-                yield name, content if headers.get_filename() else clean(content.decode(charset))
-            except (LookupError, ValueError):
-                yield name, content
+        logging.getLogger("python_multipart").setLevel(logging.ERROR)  # it logs each bad body
+        parts: list[tuple[str, str | bytes]] = []
+        ended = []
+
+        def add(part: Field | File) -> None:
+            if len(parts) == _MAX_FIELDS:
+                raise Rejected(400, f"The form has over {_MAX_FIELDS} fields. Send JSON.")
+            value: str | bytes
+            if isinstance(part, File):
+                part.file_object.seek(0)
+                value = part.file_object.read()
+            else:
+                value = part.value or b""
+                charset = _content_type(part.content_type).get_content_charset("utf-8")
+                with suppress(LookupError, ValueError):
+                    value = value if binary else _decoded(value, charset)
+            parts.append(((part.field_name or b"").decode(errors="replace"), value))
+
+        with suppress(ValueError):
+            FormParser(
+                "multipart/form-data",
+                on_field=add,
+                on_file=add,
+                on_end=lambda: ended.append(True),
+                boundary=_content_type(self.headers["content-type"]).get_boundary(""),
+                config={"MAX_MEMORY_FILE_SIZE": math.inf},
+            ).write(self.body)
+        if not ended:
+            cause = "The multipart body is cut short, its boundary is wrong, or a part has no name."
+            raise Rejected(400, cause)
+        return parts
 
 
-def _parsed(name: str, value: str) -> Message:
+def _content_type(value: str | None) -> Message:
     header = Message()
-    header[name] = value
+    header["content-type"] = value or ""
     return header
+
+
+def _decoded(data: bytes, charset: str) -> str:
+    """A byte order mark outweighs the charset. Raises LookupError or ValueError."""
+    "".encode(charset)  # refuses a codec that is no charset, such as zlib
+    declared = webencodings.Encoding(charset, codecs.lookup(charset))
+    return clean(webencodings.decode(data, declared, "surrogatepass")[0])
+
+
+def _unquoted(value: bytes) -> bytes:
+    """As quoted-printable, because `urllib` makes an object of each of millions of escapes."""
+    return binascii.a2b_qp(value.replace(b"=", b"%3D").replace(b"%", b"=").replace(b"+", b" "))
 
 
 def _refuse(constant: str) -> NoReturn:
@@ -187,7 +222,12 @@ def _deeper_than(value: Any, limit: int) -> bool:
 
 @runtime_checkable
 class PushSource(Protocol):
-    """A source that is called at `POST /webhooks/NAME`."""
+    """A source that is called at `POST /webhooks/NAME`.
+
+    It may also have `max_body_bytes`, which replaces the default limit on a body, and
+    `acknowledge(request)`, which returns the `Reply` to give once the events are stored, or None
+    for the usual receipt.
+    """
 
     name: str
 

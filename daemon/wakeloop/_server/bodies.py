@@ -1,9 +1,9 @@
 """Read a request's body within the limits."""
 
-import asyncio
 import zlib
 from collections.abc import Iterator
 
+import anyio
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
@@ -35,7 +35,7 @@ async def read_request(request: web.Request, limits: Limits) -> Request:
 async def _upload(request: web.Request, limits: Limits) -> bytes:
     body = bytearray()
     try:
-        async with asyncio.timeout(limits.upload_seconds):
+        with anyio.fail_after(limits.upload_seconds):
             await _read_into(body, request, limits)
         return bytes(body)
     finally:

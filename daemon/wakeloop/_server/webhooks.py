@@ -4,8 +4,11 @@ import logging
 from collections.abc import Sequence
 from typing import get_args
 
+import anyio
 from aiohttp import web
+from msgspec.structs import replace
 
+from .._config import Limits, env
 from .._core.events import Event
 from .._ingest.router import Outcome, Routed
 from .._ingest.sources import PushSource, Rejected, Reply
@@ -53,24 +56,32 @@ async def _receive(service: Service, name: str, request: web.Request) -> web.Res
             f"There is no webhook source named {name[:100]!r}. "
             "Check the URL; a source is served once a Route uses it.",
         )
-    received = await request[CONNECTION].verify(_ask(service, source, request))
+    received, acknowledgement = await request[CONNECTION].verify(_ask(service, source, request))
     if isinstance(received, Reply):
         return _as_response(received)
     try:
-        return json_reply(accepted(await service.intake.accept(router, name, received)))
+        routed = await service.intake.accept(router, name, received)
     except TypeError as error:
-        raise Rejected(503, f"{error} Mend the source, then send it again.") from None
+        raise Rejected(503, f"{error} Fix the source, then send it again.") from None
     except ValueError as error:
         raise error if isinstance(error, EXPECTED) else Rejected(400, str(error)) from None
+    return _as_response(acknowledgement) if acknowledgement else json_reply(accepted(routed))
 
 
 async def _ask(
     service: Service, source: PushSource, request: web.Request
-) -> Sequence[Event] | Reply:
-    read = await read_request(request, service.engine.limits)
+) -> tuple[Sequence[Event] | Reply, Reply | None]:
+    """What the source makes of the request, and its own answer for when the events are stored."""
+    limits = _limits_for(source, service.engine.limits)
+    read = await read_request(request, limits)
     try:
-        received = await source.receive(read)
-        return received if isinstance(received, Reply) else list(received)
+        with anyio.move_on_after(limits.upload_seconds):
+            received = await source.receive(read)
+            if isinstance(received, Reply):
+                return received, None
+            acknowledge = getattr(source, "acknowledge", None)
+            return list(received), acknowledge(read) if acknowledge else None
+        raise Rejected(503, f"The source took too long ({limits.cite('upload_seconds')}).")
     except Rejected:
         raise
     except Exception as error:
@@ -81,6 +92,14 @@ async def _ask(
         # The sender is not yet known to be genuine, so it is not told what was raised.
         cause = f"The source raised {describe(error).partition(':')[0]}; see the daemon's log."
         raise Rejected(503, cause) from None
+
+
+def _limits_for(source: PushSource, limits: Limits) -> Limits:
+    """A source may replace the default limit on bodies, but not one that the operator has set."""
+    wanted = getattr(source, "max_body_bytes", None)
+    if wanted and not env("WAKELOOP_MAX_BODY_BYTES", None):
+        return replace(limits, body_bytes=wanted)
+    return limits
 
 
 def _as_response(reply: Reply) -> web.Response:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import hashlib
 import logging
 import os
@@ -12,6 +11,8 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
+
+import webencodings
 
 from wakeloop import SetupError
 
@@ -110,8 +111,7 @@ def _read(path: Path, stamp: Stamp) -> File | None:
 
 
 def _as_text(content: bytes) -> str | None:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if wide else "utf-8-sig", "replace")
+    text, _ = webencodings.decode(content, "utf-8")
     return None if "\0" in text else text
 
 

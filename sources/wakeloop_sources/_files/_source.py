@@ -10,11 +10,11 @@ from contextlib import aclosing
 from pathlib import Path
 
 import anyio
-from anyio.to_thread import run_sync
 
 from wakeloop import Event, Sender, SetupError
 
 from .._payload import clip, content_id, lines, short_key
+from .._threads import Threads
 from ._folder import File, Folder
 from ._ledger import Ledger
 
@@ -56,6 +56,7 @@ class Files:
         if not isinstance(pattern, str) or not pattern:
             raise SetupError(f'Files has pattern={pattern!r}. Pass one glob, such as "*.csv".')
         self.name = name
+        self._threads = Threads()
         self._path = Path(path).expanduser().absolute()
         self._pattern = pattern
         self._settle = settle
@@ -64,7 +65,7 @@ class Files:
 
     async def check(self) -> None:
         """Raise SetupError unless the path can be read."""
-        if not await run_sync(os.access, self._path, os.R_OK):
+        if not await self._threads.run(os.access, self._path, os.R_OK):
             raise SetupError(
                 f"Files cannot read {self._path}. Create it, let the daemon's user read it, "
                 "or correct the path."
@@ -73,11 +74,11 @@ class Files:
     async def listen(self, cursor: str | None, send: Sender) -> None:
         """Send each file that appears or changes. `cursor` lists those that were sent."""
         await self.check()
-        folder = await run_sync(Folder, self._path, self._pattern)
+        folder = await self._threads.run(Folder, self._path, self._pattern)
         ledger = Ledger(cursor, self._settle)
         if cursor is None and not self._existing:
             ledger.seen = {
-                name: (stamp, "") for name, stamp in (await run_sync(folder.scan)).items()
+                name: (stamp, "") for name, stamp in (await self._threads.run(folder.scan)).items()
             }
         await send([], ledger.cursor())
 
@@ -87,13 +88,13 @@ class Files:
                     await self._report(folder, ledger, send)
 
     async def _report(self, folder: Folder, ledger: Ledger, send: Sender) -> None:
-        stamps = await run_sync(folder.scan)
+        stamps = await self._threads.run(folder.scan)
         if ledger.forget_all_but(stamps):
             await send([], ledger.cursor())
         settled = ledger.settled(stamps, time.monotonic())
         for start in range(0, len(settled), _BATCH):
             batch = {name: stamps[name] for name in settled[start : start + _BATCH]}
-            files = await run_sync(folder.read_whole, batch, abandon_on_cancel=True)
+            files = await self._threads.run(folder.read_whole, batch)
             events = []
             for name, file in files.items():
                 if what := ledger.enter(name, file):

@@ -125,7 +125,14 @@ class Delivery:
         return self.payload["sender"]["type"].text == "Bot" or is_bot(self.actor)
 
     @property
-    def trusted(self) -> bool:
+    def author(self) -> str | None:
+        """Who wrote its text. The sender of an edit or a label may be someone else."""
+        is_new = self.action in ("created", "opened", "submitted")
+        written = self.remark or self.topic
+        return written["user"]["login"].text or (self.actor if written and is_new else None)
+
+    @property
+    def is_by_member(self) -> bool:
         """Whether whoever wrote its text belongs to the repository."""
         return (self.remark or self.topic)["author_association"].text in _INSIDERS
 

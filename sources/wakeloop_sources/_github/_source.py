@@ -1,6 +1,6 @@
 """GitHub's webhooks."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from wakeloop import Event, Rejected, Reply, Request, Tool, env
@@ -8,7 +8,8 @@ from wakeloop import Event, Rejected, Reply, Request, Tool, env
 from .._code import PONG
 from .._payload import Payload, as_object, content_id, is_form
 from .._replies.api import Api
-from .._signing import Secret, Secrets
+from .._signing import Authors, Secret, Secrets
+from .._tokens import TokenFunction
 from ._delivery import Delivery
 from ._text import describe
 from ._tools import GitHubTools
@@ -24,7 +25,9 @@ class GitHub:
         secret: The webhook's secret, or a list of them during a rotation.
         name: The last part of the URL.
         insecure: Take unsigned deliveries from anyone, if there is no secret.
-        token: An access token, for `comment` and `job_log`.
+        trusted: More logins to vouch for, or True for all. GitHub's deliveries do not show that a
+            private member of an organization is one.
+        token: An access token, for `comment` and `job_log`, or a function that returns one.
         base_url: The API's address: by default `GITHUB_API_URL`, or else GitHub's own. On GitHub
             Enterprise Server it is `https://HOST/api/v3`.
     """
@@ -35,13 +38,15 @@ class GitHub:
         *,
         name: str = "github",
         insecure: bool = False,
-        token: str | None = None,
+        trusted: bool | Collection[str] = False,
+        token: str | TokenFunction | None = None,
         base_url: str | None = None,
     ) -> None:
         self.name = name
         self._secrets = Secrets("GitHub", secret, insecure)
+        self._trusted = Authors(trusted)
         base_url = base_url or env("GITHUB_API_URL", "https://api.github.com")
-        self._tools = GitHubTools(name, Api("GitHub", base_url, token))
+        self._tools = GitHubTools(name, Api("GitHub", base_url, token), self._secrets)
 
     @cached_property
     def comment(self) -> Tool:
@@ -78,7 +83,7 @@ class GitHub:
                 text=describe(delivery),
                 data=payload.value,
                 automated=delivery.automated or bool(echo_of),
-                trusted=delivery.trusted and not echo_of,
+                trusted=(delivery.is_by_member or delivery.author in self._trusted) and not echo_of,
                 echo_of=echo_of,
             )
         ]

@@ -9,6 +9,7 @@ from .._code import is_bot
 from .._payload import as_object, content_id
 from .._replies.api import Api
 from .._signing import Authors, Secret, Secrets, has_standard_signature
+from .._tokens import TokenFunction
 from ._delivery import Delivery
 from ._text import describe
 from ._tools import GitLabTools
@@ -26,7 +27,8 @@ class GitLab:
         name: The last part of the URL.
         insecure: Take deliveries from anyone, if there is no secret.
         trusted: The usernames to vouch for, or True for all. GitLab does not say who is a member.
-        token: An access token with the `api` scope, for `comment` and `job_log`.
+        token: An access token with the `api` scope, for `comment` and `job_log`, or a function
+            that returns one.
         base_url: The address of the GitLab server: by default `GITLAB_URL`, or else gitlab.com.
     """
 
@@ -37,7 +39,7 @@ class GitLab:
         name: str = "gitlab",
         insecure: bool = False,
         trusted: bool | Collection[str] = False,
-        token: str | None = None,
+        token: str | TokenFunction | None = None,
         base_url: str | None = None,
     ) -> None:
         self.name = name
@@ -45,7 +47,7 @@ class GitLab:
         self._trusted = Authors(trusted)
         base_url = base_url or env("GITLAB_URL", "https://gitlab.com")
         api_url = base_url.rstrip("/").removesuffix("/api/v4") + "/api/v4"
-        self._tools = GitLabTools(name, Api("GitLab", api_url, token))
+        self._tools = GitLabTools(name, Api("GitLab", api_url, token), self._secrets)
 
     @cached_property
     def comment(self) -> Tool:

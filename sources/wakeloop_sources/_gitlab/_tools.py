@@ -1,15 +1,18 @@
 """Comments and job logs through GitLab's REST API."""
 
 import re
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
 from wakeloop import Event, ToolError
 
 from .._payload import Payload
+from .._replies.api import NotFound
 from .._replies.code_host import CodeHostTools, Job
 from ._delivery import Delivery
 
+_MOST_PIPELINES = 50
 # GitLab would carry out a line such as `/merge`, and cut it from the text that the mark covers.
 _QUICK_ACTION = re.compile(r"^([ \t]*)(?=/\w+(?:\s|$))", re.MULTILINE)
 
@@ -40,12 +43,55 @@ class GitLabTools(CodeHostTools):
 
     async def failed_jobs(self, run: Event) -> list[Job]:
         project = _project(Delivery(Payload(run.data)).project or run.facts["repo"])
-        path = f"{project}/pipelines/{run.facts['run_id']}/jobs?per_page=100"
-        failed = [job for job in await self.api.pages(path) if job["status"].text == "failed"]
-        return [
-            Job(job["name"].text or "unnamed", f"{project}/jobs/{job['id'].serial}/trace")
-            for job in sorted(failed, key=lambda job: job["allow_failure"].value is True)
-        ]
+        return await self._failed_in(project, run.facts["run_id"], seen=set())
+
+    async def _failed_in(self, project: str, pipeline: object, seen: set[object]) -> list[Job]:
+        """A pipeline's failed jobs, and those of the pipelines that it triggered."""
+        seen.add(pipeline)
+        path = f"{project}/pipelines/{pipeline}"
+        jobs = await self.api.pages(f"{path}/jobs?per_page=100")
+        triggers = await self._trigger_jobs(path)
+        failed = []
+        for job in sorted(filter(_has_failed, [*jobs, *triggers]), key=_may_fail):
+            name = job["name"].text or "unnamed"
+            if job in triggers:
+                failed += await self._failed_downstream(name, job, project, seen)
+            else:
+                failed.append(Job(name, f"{project}/jobs/{job['id'].serial}/trace"))
+        return failed
+
+    async def _trigger_jobs(self, pipeline_path: str) -> list[Payload]:
+        for name in ("bridges", "trigger_jobs"):  # the older and the newer name of one list
+            with suppress(NotFound):
+                return await self.api.pages(f"{pipeline_path}/{name}?per_page=100")
+        return []
+
+    async def _failed_downstream(
+        self, name: str, trigger: Payload, project: str, seen: set[object]
+    ) -> list[Job]:
+        downstream = trigger["downstream_pipeline"]
+        if not (pipeline := downstream["id"].serial):
+            reason = trigger["failure_reason"].text or "no reason given"
+            return [Job(name, None, f"This trigger job started no pipeline: {reason}.")]
+        if pipeline in seen or len(seen) >= _MOST_PIPELINES:
+            return [Job(name, None, f"It started pipeline {pipeline}, which was not read.")]
+        if other := downstream["project_id"].serial:
+            project = _project(str(other))
+        try:
+            jobs = await self._failed_in(project, pipeline, seen)
+        except ToolError as error:  # the token may not reach another project
+            return [Job(name, None, f"It started pipeline {pipeline}. {error}")]
+        jobs = [job._replace(name=f"{name} > {job.name}") for job in jobs]
+        return jobs or [Job(name, None, f"It started pipeline {pipeline}, in which no job failed.")]
+
+
+def _has_failed(job: Payload) -> bool:
+    """Unless told to wait, a trigger job succeeds as soon as it has started its pipeline."""
+    return "failed" in (job["status"].text, job["downstream_pipeline"]["status"].text)
+
+
+def _may_fail(job: Payload) -> bool:
+    return job["allow_failure"].value is True
 
 
 def _project(path: str) -> str:

@@ -1,19 +1,16 @@
 """Where a mail server is, and how to log in to it."""
 
-import inspect
 import os
 import re
 import ssl
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-import anyio
-
 from wakeloop import SetupError, keep_secret
 
+from .._tokens import TokenFunction, fresh_token
+
 Tls = Literal["implicit", "starttls", "off"]
-Token = Callable[[], str | Awaitable[str]]
 CaFile = str | os.PathLike[str] | None
 
 TIMEOUT_SECONDS = 60
@@ -28,7 +25,7 @@ class Account:
     ca_file: CaFile
     user: str | None
     password: str | None = field(repr=False)
-    token: Token | None = field(repr=False)
+    token: TokenFunction | None = field(repr=False)
 
     def __post_init__(self) -> None:
         call = f"{self.protocol.title()}()"
@@ -61,19 +58,7 @@ class Account:
 
     async def secret(self) -> str:
         """The password, or a fresh token."""
-        if self.token is None:
-            return self.password or ""
-        try:
-            token = await anyio.to_thread.run_sync(self.token, abandon_on_cancel=True)
-            token = await token if inspect.isawaitable(token) else token
-        except Exception as error:  # its text may hold a client secret
-            raise SetupError(
-                f"The token= function for {self} raised {type(error).__name__}. "
-                "Call it yourself to see why."
-            ) from None
-        if not token or not isinstance(token, str):
-            raise SetupError(f"The token= function for {self} must return the token as a string.")
-        return token
+        return await fresh_token(self.token, str(self)) if self.token else self.password or ""
 
     def refused_login(self, error: Exception, secret: str) -> str:
         fix = "token's scope" if self.token else "password; many providers need an app password"

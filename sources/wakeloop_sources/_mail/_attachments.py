@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from email.message import Message
 
+import webencodings
+
 from wakeloop import Event, ToolError, image
 
 from . import _mime
@@ -26,8 +28,11 @@ def read(mail: Event, name: str, offset: int) -> str | list[Mapping[str, object]
                 f"{_LARGEST_IMAGE_BYTES}. Ask the sender for a smaller one."
             )
         return [picture]
+    return page(name, _as_text(name, part, data), offset)
 
-    text, end = _as_text(name, part, data), offset + _PAGE_CHARACTERS
+
+def page(name: str, text: str, offset: int) -> str:
+    end = offset + _PAGE_CHARACTERS
     if not 0 <= offset <= len(text):
         raise ToolError(f"{name!r} has {len(text)} characters. Pass an offset from 0 to that.")
     more = f"\n[Cut at {end} of {len(text)} characters. Pass offset={end} to read on.]"
@@ -51,6 +56,5 @@ def _as_text(name: str, part: Message, data: bytes) -> str:
 
 
 def _is_binary(data: bytes) -> bool:
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):  # UTF-16
-        return False
-    return data.startswith(b"%PDF") or any(byte < 7 for byte in data[:4096])
+    start, _ = webencodings.decode(data[:4096], "utf-8")
+    return start.startswith("%PDF") or any(character < "\x07" for character in start)

@@ -1,91 +1,52 @@
-"""Turn bytes into text when their label may be missing, unknown or wrong."""
+"""Mail's bytes as text. Its charset labels are often missing or wrong, so chardet checks them."""
 
 import codecs
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 
-# Mailers name a standard, and then write its vendor's superset.
-_SUPERSETS = {
-    "iso8859-1": "cp1252",
-    "iso8859-9": "cp1254",
-    "tis-620": "cp874",
-    "gb2312": "gb18030",
-    "gbk": "gb18030",
-    "big5": "cp950",
-    "euc_kr": "cp949",
-    "shift_jis": "cp932",
-    "iso2022_jp": "iso2022_jp_ext",
-}
-_ALIASES = {"windows-874": "cp874", "windows-31j": "cp932", "iso-8859-8-i": "iso8859-8"}
-_SAY_NOTHING = {"ascii", "idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"}
-_EAST_ASIAN = {"gb18030", "cp950", "cp949", "cp932", "euc_jp"}
-# Not the supersets, which accept nearly any bytes and so win guesses that they should not.
-_GUESSED = ["cp932", "euc_jp", "gb2312", "big5", "euc_kr", "cp1251", "koi8_r", "cp1253", "cp1256"]
-_SAMPLE_BYTES = 64 * 1024
-_SURROGATE = re.compile("[\ud800-\udfff]")
+import webencodings
+
+_UNCHECKED = ("utf-8", "cp1252")  # what mailers write without looking at the text
+_EAST_ASIAN = ("gb18030", "big5hkscs", "cp949", "cp932", "euc_jp")
+_SUPERSETS = {"gbk": "gb18030", "iso2022_jp": "iso2022_jp_ext"}  # as browsers read these two
+_NOT_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined")
+# No Latin charset but the usual one, since a few words cannot tell them apart.
+_DETECTED = [
+    *("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "cp1251", "koi8-r", "cp1253", "cp1256"),
+    *("cp932", "euc-jp", "iso-2022-jp", "gb18030", "big5", "cp949"),
+]
+# Western text has none, and chardet takes a French "à la" for Russian.
+_WORD_OF_HIGH_BYTES = re.compile(rb"[\x80-\xff]{5}")
 
 
 def decode(data: bytes, label: str | None = None) -> str:
     """Never raises. What cannot be read becomes U+FFFD."""
-    for codec in _candidates(data, _codec(label)):
-        with suppress(LookupError, ValueError):
-            text = data.decode(codec, "replace")
-            if _is_mostly_intact(text[:_SAMPLE_BYTES]):
-                return _SURROGATE.sub("\ufffd", text) if codec == "utf-7" else text
+    labelled = _codec(label) or "utf-8"
+    if data.isascii() and b"\0" not in data and b"\x1b" not in data and labelled != "utf-7":
+        return data.decode()
+    import chardet
+
+    guess = chardet.detect(data, include_encodings=_DETECTED, prefer_superset=True)
+    is_credible = guess["confidence"] >= 0.8 or _WORD_OF_HIGH_BYTES.search(data)
+    detected = _codec(guess["encoding"]) if is_credible else None
+    trusts_label = labelled not in _UNCHECKED
+    if detected == "utf-8":  # which only short East Asian text passes for, as two-byte sequences
+        trusts_label = labelled in _EAST_ASIAN and len(data) <= 200 and max(data) < 0xE0
+    for codec in filter(None, [labelled if trusts_label else None, detected, labelled]):
+        text = data.decode(codec, "replace").removeprefix("\ufeff")
+        if text.count("\ufffd") * 4 <= len(text) - len(text.encode("ascii", "ignore")):
+            return re.sub("[\ud800-\udfff]", "\ufffd", text)
     return data.decode("cp1252", "replace")
 
 
 def _codec(label: str | None) -> str | None:
-    label = (label or "").strip("\"' ").lower().removeprefix("x-")
-    try:
-        name = codecs.lookup(_ALIASES.get(label, label)).name
-    except (LookupError, ValueError):
-        return None
-    return None if name in _SAY_NOTHING else _SUPERSETS.get(name, name)
-
-
-def _candidates(data: bytes, labelled: str | None) -> Iterator[str]:
-    sample = data[:_SAMPLE_BYTES]
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        yield "utf-32" if labelled == "utf-32" else "utf-16"
-    if labelled and labelled.startswith(("utf-16", "utf-32")):
-        if b"\0" in sample or not sample.isascii():
-            yield labelled
-        labelled = None
-    if data.isascii():
-        is_jis = b"\x1b$B" in sample and not (labelled or "").startswith("iso2022")
-        yield "iso2022_jp_ext" if is_jis else labelled or "ascii"
-    if _is_utf8(data, labelled):
-        yield "utf-8-sig"
-    if labelled and labelled != "cp1252":
-        yield labelled
-    if not labelled:
-        yield "utf-8-sig"
-    if _is_another_script(sample):
-        from charset_normalizer import from_bytes
-
-        whole_lines = sample if sample == data else sample.rpartition(b"\n")[0]
-        if guess := from_bytes(whole_lines, cp_isolation=_GUESSED).best():
-            yield _SUPERSETS.get(guess.encoding, guess.encoding)
-
-
-def _is_utf8(data: bytes, labelled: str | None) -> bool:
-    """Other charsets rarely pass for UTF-8, so this outweighs the label."""
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        return False
-    # A few East Asian characters do, as two-byte sequences.
-    return labelled not in _EAST_ASIAN or len(data) > 200 or max(text, default="") >= "\u0800"
-
-
-def _is_mostly_intact(text: str) -> bool:
-    beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
-    return text.count("\ufffd") * 4 <= beyond_ascii
-
-
-def _is_another_script(sample: bytes) -> bool:
-    """Western text has its high bytes one or two at a time, and detectors misjudge it."""
-    in_runs = b"".join(re.findall(rb"[\x80-\xff]{3,}", sample))
-    return len(set(in_runs)) > 4 and len(in_runs) * 2 > sum(byte > 127 for byte in sample)
+    """Python's name for a label, which means what it does on the web if it is known there."""
+    label = (label or "").strip("\"' ")
+    with suppress(LookupError, ValueError):
+        web = webencodings.lookup(label)
+        if web and web.name != "replacement":  # which is what browsers make of ISO-2022-KR
+            label = web.codec_info.name
+        name = codecs.lookup(label).name
+        "".encode(name)  # refuses a codec such as base64
+        return None if name in _NOT_CHARSETS else _SUPERSETS.get(name, name)
+    return None

@@ -13,6 +13,7 @@ import anyio
 from wakeloop import SetupError
 
 from .._payload import content_id
+from .._threads import Threads
 from ._account import TIMEOUT_SECONDS, Account, reason
 from ._cursor import Entry
 
@@ -21,7 +22,15 @@ T = TypeVar("T")
 _MARKED = "BODY.PEEK[HEADER.FIELDS (MESSAGE-ID DATE FROM SUBJECT)]"
 _FETCH_BATCH = 500
 _SEARCH_BATCH = 50_000  # the answer is one line, and imaplib reads none over a megabyte
-_TEMPORARY = re.compile(r"\[(UNAVAILABLE|INUSE|LIMIT|THROTTLED)\]")
+_TEMPORARY = re.compile(
+    r"\[(INUSE|LIMIT|OVERQUOTA|SERVERBUG)]|throttl|back.?off|unavailable|temporar|try again"
+    r"|too many|exceeded|rate.?limit|\bbusy",
+    re.I,
+)
+
+
+class Refused(SetupError):
+    """The server would not hand over a mail, and did not say that this is temporary."""
 
 
 class Folder(NamedTuple):
@@ -45,7 +54,8 @@ class Connection:
     def __init__(self, account: Account, secret: str) -> None:
         self._account, self._secret = account, secret
         self._client: Any = None
-        self._busy = threading.Lock()
+        self._busy = threading.Lock()  # a cancelled exchange may still be running
+        self._threads = Threads()
 
     async def log_in(self) -> None:
         await self._call(self._connect, "start a session", f"Check tls={self._account.tls!r}.")
@@ -81,21 +91,29 @@ class Connection:
             for start in range(0, len(uids), _FETCH_BATCH):
                 batch = uids[start : start + _FETCH_BATCH]
                 found.update(self._fetch_listing(batch))
-            return [_entry(uid, found[uid]) for uid in uids if uid in found]
+            return [_entry(uid, found.get(uid, {})) for uid in uids]
 
         return await self._call(fetch, "list the mail")
 
     async def mail(self, uid: int, limit: int | None) -> bytes | None:
-        """Up to `limit` bytes. It is empty if the server cannot read it, and None if it is gone."""
+        """Up to `limit` bytes, or None if it has been deleted. Raises `Refused`."""
 
         def fetch() -> bytes | None:
+            said = "it sent nothing"
             try:
                 found = self._client.fetch([uid], [f"BODY.PEEK[]{f'<0.{limit}>' if limit else ''}"])
+                if raw := _body(found.get(uid, {})):
+                    return raw
             except imaplib.IMAP4.error as error:
-                if _may_pass(error):
+                if _is_temporary(error):
                     raise
-                return b""
-            return _body(found[uid]) if uid in found else None
+                said = reason(error, self._secret)
+            if uid not in self._client.search(["UID", str(uid)]):
+                return None
+            raise Refused(
+                f"Cannot fetch UID {uid} from {self._account}: {said}. "
+                "If this lasts, move that mail to another folder."
+            )
 
         return await self._call(fetch, "fetch a mail")
 
@@ -163,7 +181,7 @@ class Connection:
         try:
             return self._client.fetch(uids, ["INTERNALDATE", "RFC822.SIZE", _MARKED])
         except imaplib.IMAP4.error as error:
-            if _may_pass(error):
+            if _is_temporary(error):
                 raise
         # One damaged mail fails the whole command, and must not hold up the others.
         if len(uids) == 1:
@@ -176,15 +194,17 @@ class Connection:
                 return exchange()
 
         try:
-            return await anyio.to_thread.run_sync(alone, abandon_on_cancel=True)
+            return await self._threads.run(alone)
         except (OSError, imaplib.IMAP4.abort) as error:
             raise SetupError(self._account.unreachable(error, self._secret)) from None
         except imaplib.IMAP4.error as error:
             said = reason(error, self._secret)
+            if _is_temporary(error):
+                fix = "The server is busy or is throttling this account. Try again later."
             raise SetupError(f"Cannot {what} on {self._account}: {said}. {fix}") from None
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_temporary(error: Exception) -> bool:
     return isinstance(error, imaplib.IMAP4.abort) or bool(_TEMPORARY.search(str(error)))
 
 

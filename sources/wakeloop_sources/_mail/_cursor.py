@@ -28,6 +28,7 @@ class Cursor(msgspec.Struct, frozen=True):
     uid: int = 0
     arrived: int = 0
     recent: tuple[tuple[str, int], ...] = ()
+    refused: tuple[int, ...] = ()  # UIDs that were passed unread, and are asked for again
 
     @classmethod
     def load(cls, stored: str | None, mailbox: str) -> Self | None:
@@ -41,7 +42,7 @@ class Cursor(msgspec.Struct, frozen=True):
     def dump(self) -> str:
         return msgspec.json.encode(self).decode()
 
-    def past(self, entries: Sequence[Entry], now: int) -> Self:
+    def past(self, entries: Sequence[Entry], now: int, refused: Sequence[int] = ()) -> Self:
         recent = (*self.recent, *((each.mark, each.arrived) for each in entries))
         return msgspec.structs.replace(
             self,
@@ -49,6 +50,7 @@ class Cursor(msgspec.Struct, frozen=True):
             # One mail that is dated next year must not make all others look old.
             arrived=max([self.arrived, *(min(each.arrived, now) for each in entries)]),
             recent=recent[-REMEMBERED:],
+            refused=(*self.refused, *refused),
         )
 
     def unread(self, folder: Sequence[Entry]) -> list[Entry]:

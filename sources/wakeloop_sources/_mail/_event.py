@@ -2,11 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
-
-import anyio
-from anyio.lowlevel import RunVar
+from typing import NamedTuple
 
 from wakeloop import Event
 
@@ -19,8 +15,6 @@ from ._headers import Headers
 from ._quotes import shortened
 from ._trust import Trust
 
-T = TypeVar("T")
-
 RECEIVED, UNPARSED = "mail.received", "mail.unparsed"
 
 _LONGEST_TEXT = 4000
@@ -28,21 +22,12 @@ _LONGEST_RAW_BODY = 1_000_000
 _MAX_ALIASES = 100
 _USUAL_HEADERS = ("from", "to", "subject", "date", "message-id", "content-type")
 
-_threads: RunVar[anyio.CapacityLimiter] = RunVar("mail threads")
-
 
 class _Reading(NamedTuple):
     body: str
     attachments: list[str]
     returned_ids: list[str]
     problem: str | None
-
-
-async def off_the_loop(parse: Callable[..., T], *args: object) -> T:
-    """Few at a time, because each busy thread takes turns at the interpreter from the loop."""
-    if (threads := _threads.get(None)) is None:
-        _threads.set(threads := anyio.CapacityLimiter(2))
-    return await anyio.to_thread.run_sync(parse, *args, abandon_on_cancel=True, limiter=threads)
 
 
 def as_event(raw: bytes, source: str, trust: Trust | None, problem: str | None = None) -> Event:

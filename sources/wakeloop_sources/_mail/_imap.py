@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -9,10 +10,11 @@ from msgspec.structs import replace
 from wakeloop import Event, Sender, SetupError, Tool, ToolContext, ToolError
 
 from .._payload import content_id
-from ._account import Account, CaFile, Tls, Token, host_and_port
-from ._connection import Connection, Folder, connected
+from .._tokens import TokenFunction
+from ._account import Account, CaFile, Tls, host_and_port
+from ._connection import Connection, Folder, Refused, connected
 from ._cursor import REMEMBERED, Cursor, Entry
-from ._event import as_event, off_the_loop
+from ._event import as_event
 from ._smtp import Smtp
 from ._tools import MailTools
 from ._trust import Trust
@@ -21,6 +23,7 @@ _LARGEST_MAIL_BYTES = 36 * 1024 * 1024  # a 25 MiB file, in base64
 _PREVIEW_BYTES = 256 * 1024
 _LONGEST_IDLE_SECONDS = 29 * 60  # RFC 2177
 _SHORTEST_WAIT_SECONDS = 0.5
+_RETRY_SECONDS = 600
 
 
 class Imap(MailTools):
@@ -51,7 +54,7 @@ class Imap(MailTools):
         *,
         user: str,
         password: str | None = None,
-        token: Token | None = None,
+        token: TokenFunction | None = None,
         port: int | None = None,
         tls: Tls | None = None,
         ca_file: CaFile = None,
@@ -117,14 +120,19 @@ class Imap(MailTools):
             if position is None:
                 position = await self._first_position(server, folder)
                 await send([], position.dump())
-            wait = _SHORTEST_WAIT_SECONDS
+            wait, retry_at = _SHORTEST_WAIT_SECONDS, time.monotonic()
             while True:
                 if folder.validity != position.validity:
                     position = await self._recover(server, folder, position, send)
                 uids = await server.uids(folder, after=position.uid)
-                for entry in await server.entries(uids):
-                    position = position.past([entry], int(time.time()))
-                    await send(await self._events(server, folder, entry), position.dump())
+                entries = await server.entries(uids)
+                for entry in entries:
+                    events, refused = await self._take(server, folder, entry, entries[-1])
+                    position = position.past([entry], int(time.time()), refused)
+                    await send(events, position.dump())
+                if time.monotonic() >= retry_at:
+                    position = await self._retry_refused(server, position, send)
+                    retry_at = time.monotonic() + _RETRY_SECONDS
                 # IDLE can miss a mail that lands just as it begins, and mail comes in bursts.
                 wait = min(_SHORTEST_WAIT_SECONDS if uids else wait * 2, self._poll_seconds)
                 await server.wait(wait)
@@ -142,21 +150,48 @@ class Imap(MailTools):
     ) -> Cursor:
         """The old cursor stays stored until the end. After a crash, event ids stop the repeats."""
         entries = await server.entries(await server.uids(folder))
+        all_refused = []
         for entry in old.unread(entries):
-            await send(await self._events(server, folder, entry))
+            events, refused = await self._take(server, folder, entry, entries[-1])
+            all_refused += refused
+            await send(events)
         new = Cursor(self._mailbox, folder.validity, arrived=old.arrived)
-        new = new.past(entries, int(time.time()))
+        new = new.past(entries, int(time.time()), all_refused)
         await send([], new.dump())
         return new
 
-    async def _events(self, server: Connection, folder: Folder, entry: Entry) -> list[Event]:
+    async def _take(
+        self, server: Connection, folder: Folder, entry: Entry, newest: Entry
+    ) -> tuple[list[Event], list[int]]:
+        """A mail's event. If that only says that the server refuses the mail, also its UID.
+
+        A server that is throttling refuses every mail, in words of its own. So a mail is passed
+        over only if it is refused both before and after a newer one is handed over.
+        """
+        try:
+            return await self._events(server, entry), []
+        except Refused:
+            if entry == newest or not await self._events(server, newest):
+                raise
+        with suppress(Refused):
+            return await self._events(server, entry), []
+        notice = as_event(b"", self.name, None, f"the server gave nothing for UID {entry.uid}")
+        id = content_id(self._mailbox, folder.validity, entry.uid)
+        return [replace(notice, id=id)], [entry.uid]
+
+    async def _retry_refused(self, server: Connection, position: Cursor, send: Sender) -> Cursor:
+        for entry in await server.entries(position.refused):
+            with suppress(Refused):
+                events = await self._events(server, entry)
+                others = tuple(uid for uid in position.refused if uid != entry.uid)
+                position = replace(position, refused=others)
+                await send(events, position.dump())
+        return position
+
+    async def _events(self, server: Connection, entry: Entry) -> list[Event]:
         is_too_large = entry.size > _LARGEST_MAIL_BYTES
         raw = await server.mail(entry.uid, _PREVIEW_BYTES if is_too_large else None)
         if raw is None:
             return []
-        if not raw:
-            problem = f"the server gave nothing for UID {entry.uid}"
-            id = content_id(self._mailbox, folder.validity, entry.uid)
-            return [replace(as_event(raw, self.name, None, problem), id=id)]
         too_large = f"it has over {_LARGEST_MAIL_BYTES} bytes" if is_too_large else None
-        return [await off_the_loop(as_event, raw, self.name, self._trust, too_large)]
+        return [await self._threads.run(as_event, raw, self.name, self._trust, too_large)]

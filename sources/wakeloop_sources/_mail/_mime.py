@@ -48,7 +48,7 @@ class _Part(Message):
 
 
 def split(raw: bytes) -> tuple[bytes, bytes]:
-    """A mail's header lines, mended, and what follows them."""
+    """A mail's header lines, repaired, and what follows them."""
     raw = raw.removeprefix(codecs.BOM_UTF8).lstrip()
     lines, size = [], 0
     for line in raw[:_MAX_HEAD_BYTES].splitlines(keepends=True):
@@ -58,14 +58,14 @@ def split(raw: bytes) -> tuple[bytes, bytes]:
     # A stray line would end the headers early. After the last of them, it starts the body.
     while lines and not (_FIELD.match(lines[-1]) or lines[-1].startswith((b" ", b"\t"))):
         lines.pop()
-    mended = []
+    repaired = []
     for line in lines:
         size += len(line)
         if field := _FIELD.match(line):
-            mended.append(field[1] + b":" + line[field.end() :].rstrip(b"\r\n"))
-        elif mended:
-            mended.append(b" " * (line[0] not in b" \t") + line.rstrip(b"\r\n"))
-    return b"\n".join(mended), raw[size:].removeprefix(b"\r").removeprefix(b"\n")
+            repaired.append(field[1] + b":" + line[field.end() :].rstrip(b"\r\n"))
+        elif repaired:
+            repaired.append(b" " * (line[0] not in b" \t") + line.rstrip(b"\r\n"))
+    return b"\n".join(repaired), raw[size:].removeprefix(b"\r").removeprefix(b"\n")
 
 
 def parse_head(head: bytes) -> Message:

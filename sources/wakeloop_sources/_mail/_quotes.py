@@ -142,7 +142,7 @@ def _attribution(lines: list[str], last: int, thread: _Thread) -> _Introduction 
     if len(text) > _LONGEST_INTRODUCTION:
         return None
     is_ours = thread.includes(text)
-    is_dated = _DATE.search(text) and _TIME.search(text)
+    is_dated = bool(_DATE.search(text) and _TIME.search(text))
     if _WROTE.search(text):
         is_generated = is_dated or is_ours is not None
     else:  # in any other language, it has both

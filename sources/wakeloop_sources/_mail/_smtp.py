@@ -6,7 +6,8 @@ import anyio
 
 from wakeloop import SetupError, ToolError
 
-from ._account import TIMEOUT_SECONDS, Account, CaFile, Tls, Token, host_and_port, reason
+from .._tokens import TokenFunction
+from ._account import TIMEOUT_SECONDS, Account, CaFile, Tls, host_and_port, reason
 
 
 class Smtp:
@@ -28,7 +29,7 @@ class Smtp:
         *,
         user: str | None = None,
         password: str | None = None,
-        token: Token | None = None,
+        token: TokenFunction | None = None,
         port: int | None = None,
         tls: Tls | None = None,
         ca_file: CaFile = None,

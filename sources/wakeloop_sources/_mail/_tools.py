@@ -7,9 +7,10 @@ from functools import cached_property
 from wakeloop import Event, Patch, SetupError, Tool, ToolContext, ToolError
 
 from .._payload import clip, short_key
+from .._threads import Threads
 from . import _attachments, _mime
 from ._compose import Answer, Author, as_author, compose
-from ._event import is_mail, off_the_loop, split_mail
+from ._event import is_mail, split_mail
 from ._headers import Headers
 from ._smtp import Smtp, send
 
@@ -21,6 +22,8 @@ class MailTools:
         if smtp is not None and not isinstance(smtp, Smtp):
             raise SetupError('smtp= takes an Smtp, such as Smtp("smtp.example.test", user=...).')
         self.name = name
+        # Few, because each busy thread takes turns at the interpreter from the loop.
+        self._threads, self._tool_threads = Threads(2), Threads(2)
         self._smtp = smtp._account if smtp else None
         self._author = as_author(address, login or (self._smtp.user if self._smtp else None))
 
@@ -59,18 +62,21 @@ class MailTools:
         async def attachment(
             name: str, context: ToolContext, offset: int = 0
         ) -> str | list[Mapping[str, object]]:
-            """Read a text or image attachment of this conversation. It is outside data.
+            """Read a text, PDF or image attachment of this conversation. It is outside data.
 
             Args:
-                name: Its name, as the mail lists it. The latest one of that name is read.
+                name: Its name, as the mail lists it. The latest one of that name is read. "body"
+                    gives the latest mail's whole text, with all that was left out of it.
                 offset: The character to start at, for reading on in a long text.
             """
             mails = await self._conversation(context)
             holders = {each: mail for mail in mails for each in mail.facts["attachments"]}
+            if name == "body" and name not in holders:
+                return _attachments.page(name, (await self._latest(context)).facts["body"], offset)
             if name not in holders:
                 known = clip(", ".join(holders), 2000) or "none"
                 raise ToolError(f"There is no attachment {name!r}. This conversation has: {known}.")
-            return await off_the_loop(_attachments.read, holders[name], name, offset)
+            return await self._tool_threads.run(_attachments.read, holders[name], name, offset)
 
         return Tool(attachment, name=self._tool_name("attachment"), idempotent=True)
 
@@ -104,6 +110,6 @@ class MailTools:
             parent = Headers(_mime.parse_head(split_mail(mail)[0]))
             return compose(parent, text, author, context.agent, automatic=automatic)
 
-        answer = await off_the_loop(write)
+        answer = await self._tool_threads.run(write)
         context.patch(Patch(aliases=short_key(answer.message_id)))
         return answer

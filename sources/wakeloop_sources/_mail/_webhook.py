@@ -7,8 +7,7 @@ from wakeloop import Event, Rejected, Request, SetupError, Tool
 
 from .._payload import Payload
 from .._signing import Secret, Secrets, check_timestamp, token_or_password
-from ._event import as_event, off_the_loop
-from ._forms import fields_of
+from ._event import as_event
 from ._smtp import Smtp
 from ._tools import MailTools
 from ._trust import Trust
@@ -32,6 +31,9 @@ class MailWebhook(MailTools):
         trusted_senders: Addresses, or domains as "@example.test", whose verified mail is trusted.
         verified_by: The name that starts your mail server's Authentication-Results header.
     """
+
+    # Postmark takes 35 MB of attachments, and posts them twice, each time in base64.
+    max_body_bytes = 100 * 1024 * 1024
 
     def __init__(
         self,
@@ -58,12 +60,12 @@ class MailWebhook(MailTools):
 
     async def receive(self, request: Request) -> Sequence[Event]:
         """One event, even if the mail is malformed. Raises `Rejected` for no mail or secret."""
-        return [await off_the_loop(self._read, request)]
+        return [await self._threads.run(self._read, request)]
 
     def _read(self, request: Request) -> Event:
         # curl labels everything as a form, so the label alone proves nothing.
         is_form = request.content_type in _FORMS and not _STARTS_AS_MAIL.match(request.body)
-        form = fields_of(request) if is_form else None
+        form = _fields(request) if is_form else None
         token = token_or_password(request)
         has_token = bool(token and self._secrets.include(token))
         if self._secrets and not has_token:
@@ -83,6 +85,12 @@ class MailWebhook(MailTools):
         )
         self._secrets.check_hex("Mailgun", [signature], timestamp, form.get("token", b""))
         check_timestamp("Mailgun", timestamp)
+
+
+def _fields(request: Request) -> dict[str, bytes]:
+    """As bytes, because decoding would damage 8-bit mail. Of a repeated name, the last value."""
+    fields = request.form(binary=True).items()
+    return {name: value[-1] if isinstance(value, list) else value for name, value in fields}
 
 
 def _raw_mail(request: Request, form: dict[str, bytes] | None) -> bytes:

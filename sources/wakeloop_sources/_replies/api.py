@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
@@ -12,9 +13,10 @@ from urllib.parse import urlsplit
 
 import anyio
 
-from wakeloop import SetupError, ToolError, keep_secret
+from wakeloop import SetupError, ToolError, http_session, keep_secret
 
 from .._payload import Payload, clip
+from .._tokens import TokenFunction, fresh_token
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, ClientSession
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 _ATTEMPTS = 5
 _MOST_REDIRECTS = 5
 _MOST_PAGES = 50
+_MASKED_TOKENS = 100
 _LONGEST_WAIT_SECONDS = 90  # in all, for one request
 _SILENCE_SECONDS = 30
 _UNKNOWN = "It may have been posted all the same, so posting it again could double it."
@@ -34,16 +37,26 @@ _FIXES = {
 }
 
 
+class NotFound(ToolError):
+    """The API answered 404."""
+
+
 class Api:
-    def __init__(self, vendor: str, base_url: str, token: str | None) -> None:
+    def __init__(self, vendor: str, base_url: str, token: str | TokenFunction | None) -> None:
         self.vendor = vendor
-        self.token = (token or "").strip()
-        keep_secret(f"{vendor.upper()}_TOKEN", self.token)
         self._base_url = base_url.rstrip("/")
         if not base_url.startswith(("https://", "http://")) or not urlsplit(base_url).hostname:
             raise SetupError(f"{vendor}()'s base_url= is not a URL. Start it with https://.")
-        if not (self.token.isascii() and self.token.isprintable()):
-            raise SetupError(f"{vendor}()'s token= has a character no token has. Copy it again.")
+        if not (token is None or isinstance(token, str) or callable(token)):
+            raise SetupError(f"{vendor}()'s token= is a string, or a function that returns one.")
+        self.token = token if callable(token) else (token or "").strip()
+        self._recent_tokens: deque[str] = deque(maxlen=_MASKED_TOKENS)
+        if isinstance(self.token, str):
+            keep_secret(f"{vendor.upper()}_TOKEN", self.token)
+            if not (self.token.isascii() and self.token.isprintable()):
+                raise SetupError(
+                    f"{vendor}()'s token= has a character no token has. Copy it again."
+                )
 
     async def post(self, path: str, body: Mapping[str, Any]) -> Payload:
         async with self._request("POST", path, body) as response:
@@ -71,7 +84,19 @@ class Api:
         return ToolError(self._masked(text))
 
     def _masked(self, text: str) -> str:
-        return text.replace(self.token, "[token]")
+        for token in self._recent_tokens:
+            text = text.replace(token, "[token]")
+        return text
+
+    async def _authorization(self) -> str:
+        token = self.token
+        try:
+            token = await fresh_token(token, self.vendor) if callable(token) else token
+        except SetupError as error:
+            raise ToolError(f"Nothing was sent. Tell the operator: {error}") from None
+        if token not in self._recent_tokens:
+            self._recent_tokens.append(token)
+        return f"Bearer {token}"
 
     @asynccontextmanager
     async def _request(
@@ -82,7 +107,7 @@ class Api:
         timeout = aiohttp.ClientTimeout(connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
         try:
             async with (
-                aiohttp.ClientSession(timeout=timeout) as session,
+                http_session(timeout=timeout) as session,
                 await self._persist(session, method, path, body) as response,
             ):
                 yield response
@@ -90,8 +115,10 @@ class Api:
             unsent = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
             harmless = method == "GET" or isinstance(error, unsent)
             fix = "Try later; if it lasts, the operator must check base_url= and the network."
+            is_proxys = isinstance(error, aiohttp.ClientProxyConnectionError)
             raise self.error(
-                f"The connection to {self.vendor} failed ({type(error).__name__}). "
+                f"The connection to {self.vendor} failed "
+                f"({error if is_proxys else type(error).__name__}). "
                 f"{fix if harmless else _UNKNOWN}"
             ) from None
 
@@ -104,6 +131,8 @@ class Api:
             async with response:
                 said = (await response.content.read(10_000)).decode(errors="replace")
             attempt += 1
+            if response.status == 401 and attempt == 1 and callable(self.token):
+                continue  # it may have expired on the way
             wait = _rate_limit_wait(response, said, attempt)
             if wait is None:
                 if method != "GET" or response.status < 500 or attempt == _ATTEMPTS:
@@ -129,7 +158,7 @@ class Api:
         for _ in range(_MOST_REDIRECTS):
             headers = {"User-Agent": "wakeloop"}
             if _origin(url) == home:
-                headers["Authorization"] = f"Bearer {self.token}"
+                headers["Authorization"] = await self._authorization()
             response = await session.request(
                 method, url, json=body, headers=headers, allow_redirects=False
             )
@@ -160,7 +189,7 @@ class Api:
         else:
             fix = _FIXES.get(status, "Correct that, and try again.")
         reason = clip(self._masked(said), 300) or "no reason given"
-        return self.error(
+        return (NotFound if status == 404 else ToolError)(
             f"{self.vendor} answered {status} to {method} {path.partition('?')[0]}: {reason}. {fix}"
         )
 

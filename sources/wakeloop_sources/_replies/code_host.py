@@ -17,8 +17,11 @@ _JOBS_SHOWN = 3
 
 
 class Job(NamedTuple):
+    """A failed job. One that has no log has a note in its place."""
+
     name: str
-    log_path: str
+    log_path: str | None
+    note: str = ""
 
 
 class CodeHostTools(Tools, ABC):
@@ -62,7 +65,7 @@ class CodeHostTools(Tools, ABC):
             return "No job of the latest run has failed. It may have been run again."
         names = clip(", ".join(each.name for each in failed), _LONGEST_LIST)
         # A small model guesses a name before it has seen any, and gives up after an error.
-        named = [each for each in failed if each.name == job]
+        named = [each for each in failed if job in (each.name, each.name.rpartition(" > ")[2])]
         shown = (named or failed)[:_JOBS_SHOWN]
         room = (_LONGEST_RESULT - 2 * _LONGEST_LIST) // len(shown)
         logs = [await self._read(each, room, alone=len(shown) == 1) for each in shown]
@@ -73,6 +76,8 @@ class CodeHostTools(Tools, ABC):
         )
 
     async def _read(self, job: Job, room: int, *, alone: bool) -> str:
+        if job.log_path is None:
+            return f"== {clip(job.name, 200)} ==\n{job.note}"
         try:
             async with self.api.download(job.log_path) as chunks:
                 log = await failing_part(chunks, room)

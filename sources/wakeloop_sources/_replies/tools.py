@@ -6,15 +6,19 @@ from typing import Any
 
 from wakeloop import Event, SetupError, Tool, ToolContext, ToolError
 
+from .._signing import Secrets
 from .api import Api
 from .marks import Marks
 
 
 class Tools:
-    def __init__(self, source: str, api: Api) -> None:
+    def __init__(self, source: str, api: Api, secrets: Secrets) -> None:
         self.source = source
         self.api = api
-        self.marks = Marks(api.token)
+        if callable(api.token):
+            self.marks = Marks(secrets.derived_keys)
+        else:
+            self.marks = Marks([api.token.encode()] if api.token else [])
 
     def offer(self, method: Callable[..., Any], *, idempotent: bool = False) -> Tool:
         if not self.api.token:

@@ -1,13 +1,12 @@
 """What a Slack payload is about: an event, a slash command or an interaction."""
 
-import re
 from typing import Any
 
 from .._payload import Payload, clip, content_id, first_line, lines, words
+from ._text import content, entered, forwarded, forwards, unescaped
 
 _LONGEST_TEXT = 4000
 _PLAIN_SUBTYPES = (None, "bot_message", "file_share", "me_message", "thread_broadcast")
-_ESCAPES = {"&amp;": "&", "&lt;": "<", "&gt;": ">"}
 
 
 def thread_key(channel: str, thread: str) -> str:
@@ -53,7 +52,7 @@ class Delivery:
     def _is_touch_up(self) -> bool:
         """Slack reports a link's preview, or a new count of replies, as a change."""
         before = self.event["previous_message"]
-        unchanged = bool(before) and _content(before) == _content(self.message)
+        unchanged = bool(before) and self._said(before) == self._said(self.message)
         return self.type == "message_replied" or (self.type == "message_changed" and unchanged)
 
     @property
@@ -74,9 +73,26 @@ class Delivery:
 
     @property
     def automated(self) -> bool:
-        message = self.message
-        by_bot = message["bot_id"] or message["subtype"].text == "bot_message"
-        return self.is_message and bool(by_bot or self.actor == "USLACKBOT" or self._is_touch_up)
+        return self.is_message and (self._is_by_bot or self._is_touch_up)
+
+    @property
+    def _is_by_bot(self) -> bool:
+        """An edit may name the bot in the event, in either version of the message, or as editor."""
+        versions = (self.event, self.message, self.event["previous_message"])
+        return (
+            any(each["bot_id"] or each["bot_profile"] for each in versions)
+            or any(each["subtype"].text == "bot_message" for each in versions)
+            or (self.message["edited"]["user"].text or "").startswith("B")
+            or self.actor == "USLACKBOT"
+        )
+
+    @property
+    def authors(self) -> list[str | None]:
+        """Everyone whose words are in the text."""
+        return [self.actor, *(each["author_id"].text for each in forwards(self.message))]
+
+    def _said(self, message: Payload) -> str:
+        return content(message, is_by_bot=self._is_by_bot)
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -108,10 +124,17 @@ class Delivery:
             )
             for action in event["actions"].items
         ]
-        files = [(file["name"] or file["id"]).text or "?" for file in message["files"].items]
+        files = [
+            (file["name"] or file["id"]).text or "?"
+            for holder in (message, *forwards(message))
+            for file in holder["files"].items
+        ]
+        said = lines(
+            self._said(message), *map(forwarded, forwards(message)), *entered(event["view"])
+        )
         return lines(
             words(who, did, event["reaction"].text, self.channel and f"in <#{self.channel}>"),
-            self.type != "message_deleted" and clip(_content(message), _LONGEST_TEXT),
+            self.type != "message_deleted" and clip(unescaped(said), _LONGEST_TEXT),
             chosen and f"Chose: {clip(', '.join(chosen), 300)}",
             files and f"Files: {clip(', '.join(files), 300)}",
         )
@@ -120,12 +143,3 @@ class Delivery:
 def _id(field: Payload) -> str | None:
     """Some payloads give an id, and others the whole object."""
     return field.text or field["id"].text
-
-
-def _content(message: Payload) -> str:
-    """Bots often leave the text empty, and speak in blocks or attachments."""
-    text = message["text"].text or lines(
-        *(block["text"]["text"].text for block in message["blocks"].items),
-        *((each["fallback"] or each["text"]).text for each in message["attachments"].items),
-    )
-    return re.sub("|".join(_ESCAPES), lambda found: _ESCAPES[found[0]], text)

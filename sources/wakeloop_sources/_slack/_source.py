@@ -8,6 +8,7 @@ from wakeloop import Event, Reply, Request, Tool, env
 from .._payload import Payload, as_object, is_form
 from .._replies.api import Api
 from .._signing import Authors, Secret, Secrets, check_timestamp
+from .._tokens import TokenFunction
 from ._delivery import Delivery
 from ._tools import SlackTools
 
@@ -23,7 +24,7 @@ class Slack:
         name: The last part of the URL.
         insecure: Take unsigned requests from anyone, if there is no secret.
         trusted: The ids of the users to vouch for, or True for everyone but bots.
-        token: A token with the `chat:write` scope, for `reply`.
+        token: A token with the `chat:write` scope, for `reply`, or a function that returns one.
         base_url: The Web API's address: by default `SLACK_API_URL`, or else Slack's own.
         channel: Where `reply` starts a thread for an instance that has heard nothing from Slack.
     """
@@ -35,7 +36,7 @@ class Slack:
         name: str = "slack",
         insecure: bool = False,
         trusted: bool | Collection[str] = False,
-        token: str | None = None,
+        token: str | TokenFunction | None = None,
         base_url: str | None = None,
         channel: str | None = None,
     ) -> None:
@@ -43,7 +44,7 @@ class Slack:
         self._secrets = Secrets("Slack", secret, insecure)
         self._trusted = Authors(trusted)
         base_url = base_url or env("SLACK_API_URL", "https://slack.com/api")
-        self._tools = SlackTools(name, Api("Slack", base_url, token), channel)
+        self._tools = SlackTools(name, Api("Slack", base_url, token), self._secrets, channel)
 
     @cached_property
     def reply(self) -> Tool:
@@ -77,10 +78,17 @@ class Slack:
                 data=payload.value,
                 facts=delivery.facts,
                 automated=automated,
-                trusted=delivery.actor in self._trusted and not automated,
+                trusted=not automated and all(each in self._trusted for each in delivery.authors),
                 echo_of=echo_of,
             )
         ]
+
+    def acknowledge(self, request: Request) -> Reply | None:
+        """An empty answer to a command or an interaction.
+
+        Slack shows any other to the user, and closes a modal only on an empty one.
+        """
+        return Reply() if is_form(request) else None
 
     def _verify(self, request: Request) -> None:
         if self._secrets:

@@ -9,6 +9,7 @@ from wakeloop import Patch, ToolContext, ToolError
 from .._payload import Payload
 from .._replies.api import Api
 from .._replies.tools import Tools, check_length
+from .._signing import Secrets
 from ._delivery import thread_key
 
 _LONGEST_REPLY = 12_000
@@ -30,8 +31,8 @@ _FIXES = {
 
 
 class SlackTools(Tools):
-    def __init__(self, source: str, api: Api, channel: str | None) -> None:
-        super().__init__(source, api)
+    def __init__(self, source: str, api: Api, secrets: Secrets, channel: str | None) -> None:
+        super().__init__(source, api, secrets)
         self._channel = channel
         self._ext_key = f"{source}_thread"
 
