@@ -2,11 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
-
-import anyio
-from anyio.lowlevel import RunVar
+from typing import NamedTuple
 
 from wakeloop import Event
 
@@ -16,10 +12,8 @@ from ._automation import is_automated, is_report, sending_agent
 from ._charsets import decode
 from ._content import Content, heading, returned_ids
 from ._headers import Headers
-from ._quotes import without_history
+from ._quotes import shortened
 from ._trust import Trust
-
-T = TypeVar("T")
 
 RECEIVED, UNPARSED = "mail.received", "mail.unparsed"
 
@@ -28,21 +22,12 @@ _LONGEST_RAW_BODY = 1_000_000
 _MAX_ALIASES = 100
 _USUAL_HEADERS = ("from", "to", "subject", "date", "message-id", "content-type")
 
-_threads: RunVar[anyio.CapacityLimiter] = RunVar("mail threads")
-
 
 class _Reading(NamedTuple):
     body: str
     attachments: list[str]
     returned_ids: list[str]
     problem: str | None
-
-
-async def off_the_loop(parse: Callable[..., T], *args: object) -> T:
-    """Few at a time, because each busy thread takes turns at the interpreter from the loop."""
-    if (threads := _threads.get(None)) is None:
-        _threads.set(threads := anyio.CapacityLimiter(2))
-    return await anyio.to_thread.run_sync(parse, *args, abandon_on_cancel=True, limiter=threads)
 
 
 def as_event(raw: bytes, source: str, trust: Trust | None, problem: str | None = None) -> Event:
@@ -64,7 +49,7 @@ def as_event(raw: bytes, source: str, trust: Trust | None, problem: str | None =
         key=thread,
         aliases=[thread, *later[1 - _MAX_ALIASES :]],
         time=headers.date,
-        text=_describe(headers, reading, has_parent=bool(parents)),
+        text=_describe(headers, reading),
         data={
             "headers": headers.items(),
             "raw": base64.b64encode(raw).decode(),
@@ -112,7 +97,7 @@ def _digest(body: bytes) -> str:
     return hashlib.sha256(body.replace(b"\r\n", b"\n").replace(b"\r", b"\n").strip()).hexdigest()
 
 
-def _describe(headers: Headers, reading: _Reading, has_parent: bool) -> str:
+def _describe(headers: Headers, reading: _Reading) -> str:
     if reading.problem:
         top = f"This mail could not be parsed: {reading.problem}. It starts:"
         return f"{top}\n\n{clip(reading.body, _LONGEST_TEXT)}".strip()
@@ -121,5 +106,4 @@ def _describe(headers: Headers, reading: _Reading, has_parent: bool) -> str:
         reading.attachments and f"Attachments: {clip(', '.join(reading.attachments), 1000)}",
         is_automated(headers) and "This mail was sent automatically.",
     )
-    news = without_history(reading.body, headers.text("subject"), has_parent)
-    return f"{top}\n\n{clip(news, _LONGEST_TEXT)}".strip()
+    return f"{top}\n\n{shortened(reading.body, headers, _LONGEST_TEXT)}".strip()
