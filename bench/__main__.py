@@ -8,7 +8,8 @@ import signal
 import sys
 from pathlib import Path
 
-from . import report
+from . import commits, comparison, report
+from .comparison import WORKING_TREE
 from .figures import Results, Run
 from .machine import describe_machine
 from .page import PAGE, write_page
@@ -23,6 +24,7 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; by default all")
     add("--ours", action="store_true", help="leave out the peers, the floors and the plain calls")
+    add("--against", metavar="COMMIT", help="compare the working tree with that commit")
     add("--repeats", type=int, default=3, metavar="N", help="fresh processes for each side (3)")
     add("--quick", action="store_true", help="tiny sizes, which show only that it works")
     add("--json", action="store_true", help="print the table's lines and every sample as JSON")
@@ -36,6 +38,10 @@ def _options() -> argparse.Namespace:
         parser.error("--repeats is 1 or more.")
     if options.write and (options.ours or options.quick or options.profile):
         parser.error("--write needs a whole run. Leave out --ours, --quick and --profile.")
+    if options.against is not None:
+        if options.write or options.reuse:
+            parser.error("--against measures both sides in one run. Leave out --write and --reuse.")
+        options.ours = True
     if options.profile:
         options.ours, options.repeats = True, 1
     return options
@@ -59,12 +65,14 @@ def _reused(options: argparse.Namespace) -> tuple[dict[str, Results], str]:
     return {row: Results(samples[row]) for row in samples if row not in options.rows}, machine
 
 
-async def _measure(name: str, size: Size, options: argparse.Namespace) -> Results:
+async def _measure(
+    name: str, size: Size, pythons: dict[str, str], options: argparse.Namespace
+) -> dict[str, Results]:
     row = ROWS[name]
     if row.needs and not shutil.which(row.needs):
         raise BenchError(f"It needs {row.needs}. On Debian: apt install {row.needs}")
     trials = [each for each in row.trials(size) if each.side == "ours" or not options.ours]
-    return await run_trials(name, trials, options.repeats, options.profile)
+    return await run_trials(name, trials, pythons, options.repeats, options.profile)
 
 
 def _print(run: Run, size: Size, machine: str, options: argparse.Namespace) -> None:
@@ -76,6 +84,18 @@ def _print(run: Run, size: Size, machine: str, options: argparse.Namespace) -> N
         print(f"Measured {machine}.\n\n{report.table(lines)}")
         if run.keys() & {"long", "many"}:
             print(f"\n{report.runtimes_table(run)}")
+
+
+def _print_comparison(
+    now: Run, before: Run, commit: str, size: Size, machine: str, options: argparse.Namespace
+) -> None:
+    lines = comparison.compare(now, before, size)
+    if options.json:
+        about = {"machine": machine, "against": commit}
+        samples = {"now": now, "before": before}
+        print(json.dumps({**about, "lines": [line.as_json() for line in lines], **samples}))
+    elif lines:
+        print(f"Measured {machine}.\n\n{comparison.table(lines, commit)}")
 
 
 async def main(options: argparse.Namespace) -> None:
@@ -92,13 +112,24 @@ async def main(options: argparse.Namespace) -> None:
     if wanted and machine != here:
         machine += f"; {', '.join(wanted)} again {here}"
 
+    pythons = {WORKING_TREE: sys.executable}
+    earlier = None if options.against is None else commits.install(options.against)
+    if earlier:
+        pythons[earlier.name] = str(earlier.python)
+    runs: dict[str, dict[str, Results]] = {version: {} for version in pythons}
+    runs[WORKING_TREE] = run
+
     failures = []
     for name in wanted:
         try:
-            run[name] = await _measure(name, size, options)
+            for version, results in (await _measure(name, size, pythons, options)).items():
+                runs[version][name] = results
         except BenchError as error:
             failures.append(f"The row {name} was not measured. {error}")
-    _print(run, size, machine, options)
+    if earlier:
+        _print_comparison(run, runs[earlier.name], earlier.name, size, machine, options)
+    else:
+        _print(run, size, machine, options)
     if failures:
         raise BenchError("\n".join(failures))
     if options.write:

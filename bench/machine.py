@@ -10,7 +10,7 @@ from pathlib import Path
 
 from wakeloop._store.install import server_program
 
-from .valkey import TMPFS
+from .stage import TMPFS
 
 
 def _processor() -> str:

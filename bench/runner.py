@@ -7,41 +7,55 @@ import pstats
 import signal
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
 
+import anyio
+
+from .commits import ROOT
 from .figures import Results
 from .peer_environment import peers_python
 from .processes import bare_environment
 from .row import Trial
 from .shares import shares
+from .stage import fresh_stage
 from .stopwatch import PROFILE
 from .trial import BenchError, Sample, Stage
-from .valkey import fresh_stage
 
-ROOT = Path(__file__).parents[1]
 _TRIAL_SECONDS = 600
 
 
-async def run_trials(row: str, trials: Sequence[Trial], repeats: int, profile: bool) -> Results:
-    """Every side takes its turn before any repeats, so that a noisy minute falls on them all."""
-    results = Results()
+async def run_trials(
+    row: str, trials: Sequence[Trial], pythons: Mapping[str, str], repeats: int, profile: bool
+) -> dict[str, Results]:
+    """The results of each version of Wakeloop in `pythons`, which gives its interpreter.
+
+    Every side takes its turn before any repeats, so that a noisy minute falls on them all, and the
+    versions take turns to go first.
+    """
+    results = {version: Results() for version in pythons}
     for repeat in range(repeats):
         for trial in trials:
             if trial.most is not None and repeat >= trial.most:
                 continue
-            python = peers_python() if trial.side == "peer" else sys.executable
-            print(f"{row}: {trial.name} ...", end=" ", file=sys.stderr, flush=True)
-            async with fresh_stage() as stage:
-                began, file = time.monotonic(), Path(stage.folder) / "profile"
-                samples, said = await _run(python, trial, stage, file if profile else None)
-                print(f"{time.monotonic() - began:.1f} s", file=sys.stderr)
-                if profile:
-                    _print_profile(file, said)
-            results.setdefault(trial.name, []).extend(samples)
+            for version in list(pythons)[:: -1 if repeat % 2 else 1]:
+                python = peers_python() if trial.side == "peer" else pythons[version]
+                label = f"{row}: {trial.name}" + (f" ({version})" if len(pythons) > 1 else "")
+                samples = await _run_on_fresh_stage(label, python, trial, profile)
+                results[version].setdefault(trial.name, []).extend(samples)
     return results
+
+
+async def _run_on_fresh_stage(label: str, python: str, trial: Trial, profile: bool) -> list[Sample]:
+    print(f"{label} ...", end=" ", file=sys.stderr, flush=True)
+    async with fresh_stage() as stage:
+        began, file = time.monotonic(), Path(stage.folder) / "profile"
+        samples, said = await _run(python, trial, stage, file if profile else None)
+        print(f"{time.monotonic() - began:.1f} s", file=sys.stderr)
+        if profile:
+            _print_profile(file, said)
+    return samples
 
 
 async def _run(
@@ -60,8 +74,8 @@ async def _run(
             start_new_session=True,
         )
         try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), _TRIAL_SECONDS)
+            with anyio.move_on_after(_TRIAL_SECONDS):
+                await process.wait()
         finally:
             if (status := process.returncode) is None:
                 os.killpg(process.pid, signal.SIGKILL)  # with any server that it started

@@ -8,6 +8,7 @@ from typing import Any
 _PARTS = {
     "/bench/": "the workload itself",
     "/wakeloop/_core/": "the fold, messages and JSON",
+    "/wakeloop/_agent/": "firing hooks",
     "/_engine/chain.py": "firing hooks",
     "/_engine/hook_calls.py": "firing hooks",
     "/_engine/scope.py": "firing hooks",

@@ -7,6 +7,7 @@ from subprocess import PIPE
 from typing import NamedTuple
 
 from .deliveries import CONNECTIONS, DELIVERIES, ID_HEADER, PATH
+from .stopwatch import Times
 from .trial import Sample, expect
 
 
@@ -18,6 +19,13 @@ class Load(NamedTuple):
     def sample(self, cpu_seconds: float) -> Sample:
         cpu_us = 1e6 * cpu_seconds / self.answered
         return {"per_s": self.answered / self.seconds, "p99_ms": self.p99_ms, "cpu_us": cpu_us}
+
+    def applied_sample(self, elapsed: Times, redis_cpu_seconds: float) -> Sample:
+        """For a server that took `elapsed` to accept the load and to apply it too."""
+        return self.sample(elapsed.cpu) | {
+            "applied_per_s": self.answered / elapsed.wall,
+            "all_cpu_us": 1e6 * (elapsed.cpu + redis_cpu_seconds) / self.answered,
+        }
 
 
 async def load(url: str, seconds: int, folder: str) -> Load:

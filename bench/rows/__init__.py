@@ -4,6 +4,7 @@ from . import cache, cold, rest, sdk, startup, streams, turns, wake, webhooks
 
 ROWS = {
     "long": turns.LONG,
+    "longer": turns.LONGER,
     "many": turns.MANY,
     "webhooks": webhooks.ROW,
     "wake": wake.ROW,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench.figures import Figure, Line, Results, Target, percentile, rounded
+from bench.comparison import Compared
+from bench.figures import TIMES, Figure, Line, Results, Target, percentile, rounded
 from bench.page import PAGE, write_page
 from bench.rows import ROWS
 from bench.rows.cache import breaks
@@ -17,6 +19,7 @@ from bench.sizes import QUICK
 from bench.trial import BenchError, Stage
 from bench.workload import SCRIPTS, Library, measure
 from support import ROOT, missing
+from support.release import COMMIT, installed_release
 
 
 def bench(*arguments, **variables):
@@ -36,13 +39,48 @@ def measured(*rows):
 ON_THE_PAGE = ("long", "many", "rest")
 
 
-@pytest.mark.parametrize("row", [row for row in ROWS if row not in (*ON_THE_PAGE, "cache")])
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if row not in (*ON_THE_PAGE, "cache", "webhooks")]
+)
 def test_a_row_does_its_work_and_has_a_target(row):
-    if ROWS[row].needs and not shutil.which(ROWS[row].needs):
-        missing(f"{ROWS[row].needs} (apt install {ROWS[row].needs})")
     lines = measured(row)["lines"]
     assert all(line["ours"]["median"] > 0 for line in lines)
     assert lines[0]["target"]
+
+
+def test_webhooks_are_held_against_a_floor_that_does_the_same_work():
+    if not shutil.which("wrk"):
+        missing("wrk (apt install wrk)")
+    done = bench("webhooks", "--quick", "--repeats=1", "--json")
+    assert done.returncode == 0, done.stderr
+    applied, *_, accepted, _ = json.loads(done.stdout)["lines"]
+    assert applied["against"]["label"] == "a floor that applies them"
+    assert accepted["against"]["label"] == "a floor that only accepts"
+
+
+def test_the_working_tree_and_a_commit_take_turns_to_go_first():
+    installed_release()
+    done = bench("many", "--against", COMMIT, "--quick", "--repeats=2")
+    assert done.returncode == 0, done.stderr
+    order = re.findall(r"many: Wakeloop \((.+)\)", done.stderr)
+    assert order == ["the working tree", COMMIT, COMMIT, "the working tree"]
+    assert re.search(
+        rf"CPU a turn, Redis's included( \| [\d.]+ ms.*){{2}} \| [\d.]+{TIMES}", done.stdout
+    )
+
+
+def test_the_rows_import_nothing_private_since_they_run_on_other_commits():
+    files = (ROOT / "bench").rglob("*.py")
+    private = {file.name for file in files if re.search(r"wakeloop[\w.]*\._", file.read_text())}
+    assert private == {"machine.py", "stage.py"}  # which only the runner imports
+
+
+@pytest.mark.parametrize(
+    ("now", "before", "unit", "gain"),
+    [(1, 2, "ms", 2), (3, 2, "turns/s", 1.5), (1, 2, "a second", 0.5), (0, 0, "", None)],
+)
+def test_a_gain_is_above_one_when_the_working_tree_does_better(now, before, unit, gain):
+    assert Compared("work", Figure.of([now], unit), Figure.of([before], unit)).gain == gain
 
 
 def test_no_request_breaks_the_prompt_cache():
@@ -79,7 +117,9 @@ def test_a_run_can_be_reused_and_replaces_only_the_figures_of_the_page(tmp_path)
     [
         (["lung"], "There is no row 'lung'"),
         (["--write", "--quick"], "--write needs a whole run"),
-        (["--write", "long"], "--write also needs many"),
+        (["--write", "long"], "--write also needs longer, many"),
+        (["--against", "HEAD", "--write"], "Leave out --write"),
+        (["--against", "no-such-commit"], "Git finds no commit 'no-such-commit'"),
     ],
 )
 def test_a_run_that_could_not_be_what_was_asked_for_is_refused(arguments, complaint):
