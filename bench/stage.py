@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from wakeloop._store.install import server_program
+from wakeloop._store.embedded.install import server_program
 
 from .processes import HOST, free_port, server
 from .trial import Stage

@@ -1,0 +1,187 @@
+"""A connection to one server that every task shares.
+
+Commands that arrive while a batch is on the wire go out together as the next batch. That costs a
+third of the CPU of a connection per task, and a caller can be cancelled at any moment without
+breaking the connection for others.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+from redis import exceptions
+from redis.asyncio import Connection
+
+from ...._core.errors import StoreError
+from .errors import explain, is_demotion
+from .url import Endpoint
+from .wire import Argument, Wire, pack
+
+TIMEOUT_SECONDS = 4  # two tries fit in the ten seconds that GitHub waits for an answer
+_LOOKS = 8  # at a silent server within that time. A stalled loop spends only one of them
+_REPLICA_SECONDS = 2
+_WAIT_MS = 200  # WAIT blocks the connection, so it is done in steps with other commands between
+
+
+class _Request(msgspec.Struct):
+    packed: bytes
+    reply: asyncio.Future[Any]
+    asking: bool
+    replicas: int
+    result: Any = None  # held back until the replicas have the write
+    deadline: float = 0
+
+    def settle(self, outcome: Any) -> None:
+        if self.reply.done():
+            return
+        if isinstance(outcome, StoreError):
+            self.reply.set_exception(outcome)
+        else:
+            self.reply.set_result(outcome)
+
+
+class Node:
+    def __init__(self, endpoint: Endpoint, options: dict[str, Any], where: str) -> None:
+        self.endpoint = endpoint
+        self.where = where
+        self.failing = False
+        self._options = options
+        self._wire: Wire | None = None
+        self._connecting: asyncio.Task[None] | None = None
+        self._queue: list[_Request] = []
+        self._batch: list[_Request] = []
+        self._unreplicated: list[_Request] = []
+        self._readers: deque[Callable[[Any], None]] = deque()  # one for each reply that is owed
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._silent_looks = 0
+
+    def new_connection(self) -> Connection:
+        host, port = self.endpoint
+        place: dict[str, Any] = {"path": host} if port is None else {"host": host, "port": port}
+        options = self._options | place
+        connection: Connection = options.pop("connection_class", Connection)(
+            protocol=2, socket_timeout=None, socket_connect_timeout=TIMEOUT_SECONDS, **options
+        )
+        return connection
+
+    def call(
+        self, *command: Argument, asking: bool = False, replicas: int = 0
+    ) -> asyncio.Future[Any]:
+        loop = asyncio.get_running_loop()
+        request = _Request(pack(command), loop.create_future(), asking, replicas)
+        if not (self._queue or self._readers):
+            loop.call_soon(self._send)
+        self._queue.append(request)
+        return request.reply
+
+    def _send(self) -> None:
+        if self._readers or not (self._queue or self._unreplicated):
+            return
+        if self._wire is None:
+            self._connecting = self._connecting or asyncio.create_task(self._connect())
+            return
+        self._batch, self._queue = self._queue, []
+        commands, readers = [], self._readers
+        replicas = max(each.replicas for each in self._unreplicated) if self._unreplicated else 0
+        for request in self._batch:
+            if request.asking:
+                commands.append(pack(("ASKING",)))
+                readers.append(lambda _: None)
+            commands.append(request.packed)
+            replicas = max(replicas, request.replicas)
+            readers.append(
+                partial(self._hold_back, request) if request.replicas else request.settle
+            )
+        if replicas:
+            commands.append(pack(("WAIT", replicas, _WAIT_MS)))
+            readers.append(self._acknowledge)
+        self._silent_looks = 0
+        self._watchdog = self._watchdog or self._look_later()
+        self._wire.send(b"".join(commands))
+
+    async def _connect(self) -> None:
+        connection = self.new_connection()
+        try:
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                await connection.connect()  # type: ignore[no-untyped-call]
+            self._wire = Wire(connection, self._hear, self._fail)
+        except BaseException as error:
+            await connection.disconnect(nowait=True)
+            if not isinstance(error, Exception):
+                raise
+            self._connecting = None
+            self._fail(error)
+        else:
+            self._connecting = None
+            self._send()
+
+    def _hear(self, reply: Any) -> None:
+        if not self._readers:
+            return self._fail(ConnectionError("the server spoke out of turn"))
+        if isinstance(reply, Exception):
+            # After a demotion, connect again: the host's name may lead to the new primary by now.
+            if not isinstance(reply, exceptions.ResponseError) or is_demotion(reply):
+                return self._fail(reply)
+            reply = explain(reply, self.where)
+        self._silent_looks = 0
+        self._readers.popleft()(reply)
+        if not self._readers:
+            self.failing, self._batch = False, []
+            self._send()
+
+    def _look_later(self) -> asyncio.TimerHandle:
+        return asyncio.get_running_loop().call_later(TIMEOUT_SECONDS / _LOOKS, self._look)
+
+    def _look(self) -> None:
+        self._watchdog = None
+        self._silent_looks += 1
+        if self._readers and self._silent_looks >= _LOOKS:
+            self._fail(TimeoutError())
+        elif self._readers:
+            self._watchdog = self._look_later()
+
+    def _fail(self, cause: Exception) -> None:
+        """The queue fails too, or its callers would sit through a second timeout."""
+        if self._wire:
+            self._wire.close()
+        requests = (*self._unreplicated, *self._batch, *self._queue)
+        self._wire, self._unreplicated, self._batch, self._queue = None, [], [], []
+        self._readers.clear()
+        self.failing |= bool(requests)
+        for request in requests:
+            request.settle(explain(cause, self.where))
+
+    def _hold_back(self, request: _Request, result: Any) -> None:
+        if isinstance(result, StoreError):
+            request.settle(result)
+        else:
+            request.result, request.deadline = result, time.monotonic() + _REPLICA_SECONDS
+            self._unreplicated.append(request)
+
+    def _acknowledge(self, replicas: int | StoreError) -> None:
+        for request in self._unreplicated:
+            if isinstance(replicas, StoreError):
+                request.settle(StoreError(f"Cannot wait for --replicas. {replicas}"))
+            elif replicas >= request.replicas:
+                request.settle(request.result)
+            elif time.monotonic() > request.deadline:
+                shortfall = (
+                    f"Only {replicas} replica(s) of Redis at {self.where} have the write, and "
+                    f"--replicas is {request.replicas}. Bring a replica back, or lower --replicas."
+                )
+                request.settle(StoreError(shortfall))
+        self._unreplicated = [each for each in self._unreplicated if not each.reply.done()]
+
+    async def disconnect(self) -> None:
+        """Fail what is under way. A later call connects again."""
+        connecting, self._connecting = self._connecting, None
+        was_failing = self.failing
+        self._fail(ConnectionError("the connection was closed"))
+        self.failing = was_failing
+        if connecting:
+            connecting.cancel()
+            await asyncio.wait([connecting])
