@@ -30,6 +30,7 @@ class NoSuchCommit(BenchError):
 class Installed(NamedTuple):
     name: str  # the short hash
     python: Path  # `wakeloop` is beside it
+    packages: Path  # on PYTHONPATH, this makes the current interpreter run the commit
     source: Path  # the commit's files
 
 
@@ -37,7 +38,9 @@ def install(revision: str) -> Installed:
     """Install what git knows by that name, unless it is installed already."""
     commit = _resolve(revision)
     home = Path(sys.prefix) / "commits" / commit
-    installed = Installed(commit[:7], home / "env" / "bin" / "python", home / "source")
+    environment = home / "env"
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(environment)}))
+    installed = Installed(commit[:7], environment / "bin" / "python", packages, home / "source")
     installed.source.mkdir(parents=True, exist_ok=True)
     with (home / "lock").open("wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -48,7 +51,7 @@ def install(revision: str) -> Installed:
         unmet, done = _unmet_requirements(installed.source), home / "done"
         if not done.exists() or done.read_text().splitlines() != unmet:
             done.unlink(missing_ok=True)
-            _make_environment(home / "env", installed.source, unmet)
+            _make_environment(environment, packages, installed.source, unmet)
             done.write_text("\n".join(unmet))
     return installed
 
@@ -72,11 +75,10 @@ def _unmet_requirements(source: Path) -> list[str]:
     return [each for each in project["dependencies"] if not is_met(Requirement(each))]
 
 
-def _make_environment(folder: Path, source: Path, unmet: list[str]) -> None:
+def _make_environment(folder: Path, packages: Path, source: Path, unmet: list[str]) -> None:
     venv.create(folder, clear=True, symlinks=True)
     # Python does not follow the .pth files in a folder that is added this way, and it is one of
     # those that points to the working tree.
-    packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
     (packages / "shared.pth").write_text(sysconfig.get_path("purelib"))
 
     pip_install = [find_uv_bin(), "pip", "install", "--compile-bytecode", "--python", folder]

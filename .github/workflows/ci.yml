@@ -28,6 +28,7 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+          fetch-depth: 0 # tests/release installs the release from the history
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}

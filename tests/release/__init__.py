@@ -1,0 +1,1 @@
+"""What users wrote for the release, and stored with it, must keep working."""

@@ -1,0 +1,3 @@
+from support.release import release
+
+__all__ = ["release"]
