@@ -6,6 +6,8 @@ import subprocess
 from contextlib import asynccontextmanager
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import AsyncMock
 
 import pytest
 import redis.asyncio
@@ -20,7 +22,7 @@ from wakeloop._config import Limits, mask
 from wakeloop._core.instance import Address
 from wakeloop._store.base import Input, Lane
 from wakeloop._store.redis.keys import shard_of
-from wakeloop._store.redis.link import Link, public_url
+from wakeloop._store.redis.link import Link, public_url, subscription
 from wakeloop._store.redis.link.url import parse
 from wakeloop._store.redis.preflight import check_server
 from wakeloop._store.redis.store import RedisStore
@@ -329,7 +331,9 @@ async def test_a_replica_or_a_lone_server_in_the_wrong_role_is_named(sentinels, 
             await open_at(url)
 
 
-async def test_tls_checks_both_certificates_and_the_host_name(tmp_path, kind, serve, open_at):
+async def test_tls_checks_both_certificates_and_the_host_name(
+    tmp_path, kind, serve, open_at, wakeloop, namespace
+):
     cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
     names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert]
@@ -349,6 +353,56 @@ async def test_tls_checks_both_certificates_and_the_host_name(tmp_path, kind, se
         daemon = await serve(app(), redis=f"rediss://127.0.0.1:{port}?{ca}&{client}")
         await daemon.webhook("key=k", data="x")
         assert (await daemon.rested("agent", "k")).result.text == "ok"
+        unchecked = f"rediss://localhost:{port}?ssl_cert_reqs=none&{client}"
+        exported = await wakeloop("export", "--redis", unchecked, "--namespace", namespace)
+        assert '"key":"k"' in exported.stdout, exported.stderr
+
+
+async def test_the_login_name_and_database_reach_a_unix_socket_and_a_port(kind):
+    with TemporaryDirectory() as folder:  # tmp_path can be too long for a socket's path
+        options = ["--unixsocket", f"{folder}/s", "--requirepass", "s3cret"]
+        with RedisServer(folder, *options, kind=kind) as server:
+            for place in (f"unix://{folder}/s", server.url):
+                async with linked(f"{place}?password=s3cret&db=2&client_name=mine") as link:
+                    info = (await link.call("CLIENT", "INFO")).split()
+                assert {b"db=2", b"name=mine"} <= set(info)
+                for query, complaint in [
+                    ("", "refused the login"),
+                    ("password=wrong", "refused the login"),
+                    ("username=nobody", "refused the login"),
+                    ("password=s3cret&db=99", "DB index is out of range"),
+                ]:
+                    async with linked(f"{place}?{query}") as link:
+                        with pytest.raises(StoreError, match=complaint):
+                            await link.call("PING")
+
+
+async def test_a_server_with_no_room_for_a_client_is_named_and_then_used(tmp_path):
+    with RedisServer(tmp_path) as server:
+        async with linked(server.url) as first, linked(server.url) as second:
+            await first.call("CONFIG", "SET", "maxclients", 1)
+            with pytest.raises(StoreError, match="max number of clients"):
+                await second.call("PING")
+            await first.call("CONFIG", "SET", "maxclients", 10)
+            assert await second.call("PING") == b"PONG"
+
+
+async def test_a_subscription_is_made_again_when_its_server_falls_silent(tmp_path, monkeypatch):
+    monkeypatch.setattr(subscription, "CHECK_SECONDS", 0.05)
+    monkeypatch.setattr(subscription, "connect", connect := AsyncMock(wraps=subscription.connect))
+    server, heard = Server(tmp_path / "server", "valkey"), []
+    try:
+        await server.start()
+        async with (
+            linked(server.url) as link,
+            background(lambda: link.subscribe(["c"], heard.append)),
+        ):
+            await until(lambda: heard)
+            with server.frozen():
+                await until(lambda: connect.call_count > 1)
+            await until(lambda: heard.count(None) > 1)
+    finally:
+        server.kill()
 
 
 async def test_the_documented_acl_rule_is_enough_and_keeps_to_its_namespace(

@@ -27,7 +27,8 @@ def is_demotion(cause: Exception) -> bool:
 
 
 def explain(cause: Exception, where: str) -> StoreError:
-    said = mask(str(cause)).rstrip(".") or "no answer in time"
+    wordless = "no answer in time" if isinstance(cause, TimeoutError) else type(cause).__name__
+    said = mask(str(cause)).rstrip(".") or wordless
     error: StoreError
     if isinstance(cause, exceptions.AuthenticationError):
         error = StoreError(

@@ -14,15 +14,15 @@ from typing import Any
 
 import msgspec
 from redis import exceptions
-from redis.asyncio import Connection
 
 from ...._core.errors import StoreError
 from .errors import explain, is_demotion
 from .url import Endpoint
-from .wire import Argument, Wire, pack
+from .wire import OUT_OF_TURN, TIMEOUT_SECONDS, Argument, Wire, connect, pack
 
-TIMEOUT_SECONDS = 4  # two tries fit in the ten seconds that GitHub waits for an answer
-_LOOKS = 8  # at a silent server within that time. A stalled loop spends only one of them
+# Silence is counted in checks and not in seconds, so that a stalled event loop costs only one.
+CHECKS = 8
+CHECK_SECONDS = TIMEOUT_SECONDS / CHECKS
 _REPLICA_SECONDS = 2
 _WAIT_MS = 200  # WAIT blocks the connection, so it is done in steps with other commands between
 
@@ -49,7 +49,7 @@ class Node:
         self.endpoint = endpoint
         self.where = where
         self.failing = False
-        self._options = options
+        self.options = options
         self._wire: Wire | None = None
         self._connecting: asyncio.Task[None] | None = None
         self._queue: list[_Request] = []
@@ -57,16 +57,7 @@ class Node:
         self._unreplicated: list[_Request] = []
         self._readers: deque[Callable[[Any], None]] = deque()  # one for each reply that is owed
         self._watchdog: asyncio.TimerHandle | None = None
-        self._silent_looks = 0
-
-    def new_connection(self) -> Connection:
-        host, port = self.endpoint
-        place: dict[str, Any] = {"path": host} if port is None else {"host": host, "port": port}
-        options = self._options | place
-        connection: Connection = options.pop("connection_class", Connection)(
-            protocol=2, socket_timeout=None, socket_connect_timeout=TIMEOUT_SECONDS, **options
-        )
-        return connection
+        self._silent_checks = 0
 
     def call(
         self, *command: Argument, asking: bool = False, replicas: int = 0
@@ -99,50 +90,44 @@ class Node:
         if replicas:
             commands.append(pack(("WAIT", replicas, _WAIT_MS)))
             readers.append(self._acknowledge)
-        self._silent_looks = 0
-        self._watchdog = self._watchdog or self._look_later()
+        self._silent_checks = 0
+        self._watchdog = self._watchdog or self._check_later()
         self._wire.send(b"".join(commands))
 
     async def _connect(self) -> None:
-        connection = self.new_connection()
         try:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                await connection.connect()  # type: ignore[no-untyped-call]
-            self._wire = Wire(connection, self._hear, self._fail)
-        except BaseException as error:
-            await connection.disconnect(nowait=True)
-            if not isinstance(error, Exception):
-                raise
+            self._wire = await connect(self.endpoint, self.options, self._on_reply, self._fail)
+        except Exception as error:
             self._connecting = None
             self._fail(error)
         else:
             self._connecting = None
             self._send()
 
-    def _hear(self, reply: Any) -> None:
+    def _on_reply(self, reply: Any) -> None:
         if not self._readers:
-            return self._fail(ConnectionError("the server spoke out of turn"))
+            return self._fail(ConnectionError(OUT_OF_TURN))
         if isinstance(reply, Exception):
             # After a demotion, connect again: the host's name may lead to the new primary by now.
             if not isinstance(reply, exceptions.ResponseError) or is_demotion(reply):
                 return self._fail(reply)
             reply = explain(reply, self.where)
-        self._silent_looks = 0
+        self._silent_checks = 0
         self._readers.popleft()(reply)
         if not self._readers:
             self.failing, self._batch = False, []
             self._send()
 
-    def _look_later(self) -> asyncio.TimerHandle:
-        return asyncio.get_running_loop().call_later(TIMEOUT_SECONDS / _LOOKS, self._look)
+    def _check_later(self) -> asyncio.TimerHandle:
+        return asyncio.get_running_loop().call_later(CHECK_SECONDS, self._check)
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         self._watchdog = None
-        self._silent_looks += 1
-        if self._readers and self._silent_looks >= _LOOKS:
+        self._silent_checks += 1
+        if self._readers and self._silent_checks >= CHECKS:
             self._fail(TimeoutError())
         elif self._readers:
-            self._watchdog = self._look_later()
+            self._watchdog = self._check_later()
 
     def _fail(self, cause: Exception) -> None:
         """The queue fails too, or its callers would sit through a second timeout."""

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Coroutine, Iterable
 from typing import Any, NamedTuple
 
+import anyio
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from ...._core.errors import StoreError
@@ -72,8 +73,9 @@ async def best(questions: Iterable[Coroutine[Any, Any, View]]) -> View:
             done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
             views = [task.result() for task in done if not task.exception()]
         if waiting:
-            done, _ = await asyncio.wait(waiting, timeout=_GRACE_SECONDS)
-            views += [task.result() for task in done if not task.exception()]
+            with anyio.move_on_after(_GRACE_SECONDS):
+                await asyncio.wait(waiting)
+            views += [task.result() for task in waiting if task.done() and not task.exception()]
         return max(views, key=lambda view: view.rank) if views else tasks[0].result()
     finally:
         for task in tasks:

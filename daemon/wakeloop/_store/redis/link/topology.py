@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+import anyio
+
 from ...._core.errors import StoreError
 from .node import Node
 from .survey import ALL_SLOTS, View, ask_cluster, ask_sentinel, best, fields
@@ -79,7 +81,8 @@ class Topology:
 
     async def refresh(self) -> None:
         """Look for a change. If nobody can tell, the last view stands."""
-        await asyncio.wait([self._start_survey()], timeout=_SURVEY_SECONDS)
+        with anyio.move_on_after(_SURVEY_SECONDS):
+            await asyncio.wait([self._start_survey()])
 
     async def _learn(self) -> None:
         survey = self._start_survey()

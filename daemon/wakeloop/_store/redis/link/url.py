@@ -63,7 +63,7 @@ class Target(NamedTuple):
     kind: Kind
     seeds: list[Endpoint]
     service: str
-    options: dict[str, Any]  # for redis-py's connections, with their `connection_class`
+    options: dict[str, Any]  # as redis-py reads them; `connection_class` says whether to use TLS
     sentinel_options: dict[str, Any]
 
 
