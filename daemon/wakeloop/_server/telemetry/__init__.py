@@ -17,10 +17,10 @@ class Telemetry(Observer):
         self.tracing = Tracing.if_wanted()
 
     def woke(self, i: Instance, waited_ms: int) -> None:
-        self.metrics.wake_latency.of[i.agent,].observe(waited_ms / 1000)
+        self.metrics.wake_latency(i.agent).observe(waited_ms / 1000)
 
     def hook_ran(self, i: Instance, name: str, seconds: float) -> None:
-        self.metrics.hook_time.of[i.agent, name].observe(seconds)
+        self.metrics.hook_time(i.agent, name).observe(seconds)
 
     def work(
         self, i: Instance, call: ToolCall | None, records: list[r.Record]

@@ -34,5 +34,5 @@ async def observed(request: web.Request, handler: Handler) -> web.StreamResponse
             response = await handler(request)
             span.set_attribute("http.response.status_code", response.status)
     if (source := request.match_info.get("source")) in request.app[SERVICE].router.sources:
-        telemetry.metrics.deliveries.of[source, response.status] += 1
+        telemetry.metrics.deliveries(source, response.status).inc()
     return response

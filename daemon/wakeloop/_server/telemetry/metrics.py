@@ -1,18 +1,28 @@
 """Prometheus metrics. No label holds a key, or anything else that a sender or a model chooses."""
 
-from functools import partial
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache, partial
 from typing import get_args
 
 import anyio
-from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 
 from ..._core import records as r
 from ..._core.errors import StoreError
 from ..._core.instance import Instance
 from ..._core.messages import ToolCall
 from ..._core.state import Status
+from ..._core.usage import Usage
 from ..._engine.scheduler import Engine
-from .tallies import Counter, Histogram, Timing
 
 _QUICK = (0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
 _SLOW = (0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
@@ -20,13 +30,24 @@ _STORE_SECONDS = 3
 
 
 class Metrics:
+    """A counter or a histogram is a function here, which gives the series with those labels."""
+
     def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        counter = partial(Counter, registry)
+
+        def counter(name: str, help: str, labels: list[str]) -> Callable[..., Counter]:
+            return cache(Counter(name, help, labels, "wakeloop", registry=registry).labels)
+
+        def histogram(
+            name: str, help: str, labels: list[str], buckets: Sequence[float]
+        ) -> Callable[..., Histogram]:
+            made = Histogram(name, help, labels, "wakeloop", registry=registry, buckets=buckets)
+            return cache(made.labels)
+
         gauge = partial(Gauge, namespace="wakeloop", registry=registry)
-        quick = partial(Histogram, registry, _QUICK)
-        slow = partial(Histogram, registry, _SLOW)
+        quick, slow = partial(histogram, buckets=_QUICK), partial(histogram, buckets=_SLOW)
         agent = ["agent"]
 
         self.wake_latency = quick("wake_latency_seconds", "From stored to applied.", agent)
@@ -50,29 +71,29 @@ class Metrics:
         self._dead = gauge("dead_letters", "Sends that were given up on.")
         self._store_up = gauge("store_up", "Whether Redis answered for this scrape.")
 
-    def timing(self, i: Instance, call: ToolCall | None) -> Timing:
+    def timing(self, i: Instance, call: ToolCall | None) -> AbstractContextManager[object]:
         if call is None:
-            return Timing(self._model_time.of[i.agent,])
-        labels = (i.agent, call.name)
-        known = labels in self._tool_time.of or any(spec.name == call.name for spec in i.tools)
-        return Timing(self._tool_time.of[labels if known else (i.agent, "other")])
+            return self._model_time(i.agent).time()
+        is_offered = any(spec.name == call.name for spec in i.tools)
+        return self._tool_time(i.agent, call.name if is_offered else "other").time()
 
     def count(self, agent: str, commit: r.Commit) -> None:
-        self._commits.of[agent,] += 1
+        self._commits(agent).inc()
         for record in commit.records:
             if isinstance(record, r.Rested):
-                self._runs.of[agent, record.outcome] += 1
+                self._runs(agent, record.outcome).inc()
             elif isinstance(record, r.Failed):
-                self._failures.of[agent, record.error.kind] += 1
+                self._failures(agent, record.error.kind).inc()
             elif isinstance(record, r.Retrying):
-                self._retries.of[agent, record.error.kind] += 1
+                self._retries(agent, record.error.kind).inc()
             if (usage := r.usage_of(record)) and not r.is_relayed(record):
-                self._cost.of[agent,] += usage.usd
-                tokens = self._tokens.of
-                tokens[agent, "input"] += usage.input_tokens
-                tokens[agent, "output"] += usage.output_tokens
-                tokens[agent, "cache_read"] += usage.cache_read_tokens
-                tokens[agent, "cache_write"] += usage.cache_write_tokens
+                self._count_usage(agent, usage)
+
+    def _count_usage(self, agent: str, usage: Usage) -> None:
+        """A model may report a negative amount, for which a counter would raise."""
+        self._cost(agent).inc(max(0, usage.usd))
+        for kind in ("input", "output", "cache_read", "cache_write"):
+            self._tokens(agent, kind).inc(max(0, getattr(usage, f"{kind}_tokens")))
 
     async def scrape(self, engine: Engine) -> bytes:
         self._active.set(len(engine.workers))
