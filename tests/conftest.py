@@ -16,7 +16,10 @@ from wakeloop._store.embedded.server import Embedded
 # No test, and no process that a test starts, may reach a real provider or a developer's daemon.
 for _name in list(os.environ):
     _foreign = _name.startswith(
-        ("ANTHROPIC_", "OPENAI_", "OPENROUTER_", "OLLAMA_", "OTEL_", "WAKELOOP_")
+        (
+            *("ANTHROPIC_", "OPENAI_", "OPENROUTER_", "OLLAMA_", "DEEPSEEK_", "MISTRAL_"),
+            *("AWS_", "AZURE_", "GEMINI_", "GOOGLE_", "CLOUD_ML_", "OTEL_", "WAKELOOP_"),
+        )
     )
     if _foreign and not _name.startswith("WAKELOOP_TEST_"):
         del os.environ[_name]

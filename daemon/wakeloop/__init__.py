@@ -17,7 +17,7 @@ from ._core.errors import (
     WakeloopError,
 )
 from ._core.events import Event
-from ._core.messages import Message, ToolCall, ToolSpec, image
+from ._core.messages import Message, ToolCall, ToolSpec, image, pdf
 from ._core.patch import Deny, Hold, Patch, Send
 from ._core.state import Change, Failure, Relative, RunResult, State
 from ._core.usage import Usage
@@ -76,6 +76,7 @@ __all__ = [
     "image",
     "keep_secret",
     "optional",
+    "pdf",
     "run",
     "run_sync",
     "tool",

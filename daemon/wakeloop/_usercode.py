@@ -123,7 +123,9 @@ class _Watch:
         awaited = steps.throw(error)
         self._ignored = self._ignored + 1 if self._cancellations() > 0 else 0
         if self._ignored <= _MOST_IGNORED:
-            self._give_up_at = time.monotonic() + 0.9 if self._ignored == _MOST_IGNORED else math.inf
+            self._give_up_at = (
+                time.monotonic() + 0.9 if self._ignored == _MOST_IGNORED else math.inf
+            )
         return awaited
 
 

@@ -130,11 +130,13 @@ async def test_max_turns_rests_as_stopped_and_the_next_run_starts_afresh():
     assert (await h.send("more")).usage.turns == 6
 
 
-async def test_an_empty_answer_is_not_stored_and_ends_the_run():
-    h = harness(["", "ok"])
-    state = await h.send("go")
-    assert (texts(state), state.outcome, state.result.text) == ([("user", "go")], "answered", "")
-    assert (await h.send("again")).result.text == "ok"
+async def test_an_empty_answer_is_asked_for_again_and_a_second_one_stops_the_run():
+    h = harness(["", "ok", "", " ", "well"])
+    assert (await h.send("go")).result.text == "ok"
+    state = await h.send("again")
+    assert (state.outcome, state.reason) == ("stopped", "the model's answer was empty")
+    assert [m.text for m in state.messages if not m.hidden] == ["go", "ok", "again"]
+    assert (await h.send("once more")).result.text == "well"
 
 
 async def test_a_hook_can_answer_in_the_models_place():

@@ -10,7 +10,7 @@ from support.agents import Slow, add, call, event, harness, records
 from wakeloop import Tool, run
 from wakeloop._core import records as r
 from wakeloop._core.values import encode
-from wakeloop._store.base import Input, Lane, LeaseLost
+from wakeloop._store.base import Input, Lane, LeaseLost, Release
 from wakeloop._store.memory import MemoryStore
 from wakeloop.testing import Scripted
 
@@ -18,14 +18,13 @@ from wakeloop.testing import Scripted
 @pytest.fixture
 def saved(monkeypatch):
     """The kinds of result that were stored as inputs."""
-    kinds, put = [], MemoryStore.put
+    kinds, save = [], MemoryStore.save_result
 
-    async def noting(store, address, input):
-        if input.lane == Lane.RESULT:
-            kinds.append(type(r.decode(input.body)[0]).__name__)
-        return await put(store, address, input)
+    async def noting(store, lease, id, body):
+        kinds.append(type(r.decode(body)[0]).__name__)
+        return await save(store, lease, id, body)
 
-    monkeypatch.setattr(MemoryStore, "put", noting)
+    monkeypatch.setattr(MemoryStore, "save_result", noting)
     return kinds
 
 
@@ -67,7 +66,7 @@ async def test_an_event_whose_hint_is_late_still_goes_before_the_action(waits):
         if len(request.messages) > 1:
             return "3"
         body = encode([r.EventReceived(event(), ("news",))])
-        await h._store.put(h._address, Input("late", Lane.OTHER, body, quiet=True))
+        await h._store.put(h._address, Input("late", Lane.OTHER, body))  # a Harness hears no hints
         return call(a=1, b=2)
 
     h = harness(script, hook)
@@ -90,7 +89,7 @@ async def test_an_answer_in_hand_outlives_a_lost_lease_and_is_applied_once(lande
         h._store.commit = commit
         if landed:
             await commit(lease, write)
-        await h._store.release(lease, h._store.now(), None)
+        await h._store.release(lease, Release(h._store.now()))
         raise LeaseLost
 
     h._store.commit = loses

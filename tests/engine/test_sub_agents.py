@@ -63,7 +63,7 @@ async def test_a_child_that_stops_or_fails_answers_with_an_error(helper, complai
     assert complaint in state.messages[2].text
 
 
-@pytest.mark.parametrize("args", [{}, {"task": 1}, {"task": " "}, {"task": "x", "more": 1}])
+@pytest.mark.parametrize("args", [{}, {"task": [1]}, {"task": " "}, {"task": "x", "more": 1}])
 async def test_a_wrong_call_starts_no_child(args):
     helper = child([])
     state = await harness([call("child", **args), "ok"], agents=[helper]).send("go")

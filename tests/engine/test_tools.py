@@ -77,7 +77,7 @@ async def test_a_raw_schema_is_checked():
     ("asked", "complaint"),
     [
         (call(a=1), "missing required field `b`"),
-        (call(a="1", b=2), "Expected `int`, got `str` - at `$.a`"),
+        (call(a="one", b=2), "Expected `int`, got `str` - at `$.a`"),
         (call(a=1, b=2, c=3), "unknown field `c`"),
         (call("ad"), "Unknown tool 'ad'. Did you mean 'add'?"),
     ],

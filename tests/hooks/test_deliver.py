@@ -58,9 +58,9 @@ async def test_events_that_a_stop_overtakes_are_kept_and_do_not_undo_it():
 
 
 async def test_a_run_that_is_kept_open_gets_its_events():
-    h = harness(["", "ok"], deliver("idle"), lambda s: Patch(stop=False))
+    h = harness(["", "", "ok"], deliver("idle"), lambda s: Patch(stop=False))
     await h.send("go")
-    assert shape(await h.push(event())) == ["user", 1, "assistant"]
+    assert shape(await h.push(event())) == ["user", "user", 1, "assistant"]
 
 
 async def test_an_event_cannot_close_or_forge_its_marks():

@@ -46,13 +46,17 @@ async def test_each_question_gets_one_reply_which_is_the_answer(script):
     [
         [call("post", text="rude"), "I could not."],
         ["rude", "Oh."],
-        [""],
         [call(a="?"), "It failed.", "It did."],
     ],
 )
-async def test_nothing_is_sent_after_a_failure_or_for_an_empty_answer(script):
+async def test_nothing_is_sent_after_a_failure(script):
     h = replying(script)
     assert ((await h.send("Hello?")).outcome, h.posts) == ("answered", [])
+
+
+async def test_nothing_is_sent_for_an_empty_answer():
+    h = replying(["", ""])
+    assert ((await h.send("Hello?")).outcome, h.posts) == ("stopped", [])
 
 
 async def test_a_plain_answer_passes_the_gates_and_a_denial_is_final():

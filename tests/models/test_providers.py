@@ -197,7 +197,7 @@ async def test_a_cancelled_call_still_counts_what_it_had_used(providers):
     providers.script(Say("half", cut="stall"))
     h = Harness(Agent("agent", model=providers.model("anthropic")))
     await h.send("go", wait=False)
-    await until(lambda: h._engine.workers[0]._work.unreported_usage(h._instance))
+    await until(lambda: h._engine.workers[0]._jobs.unreported_usage(h._instance))
     assert (await h.interrupt()).usage.input_tokens == 100
     assert len(await records(h, "usage")) == 1
 

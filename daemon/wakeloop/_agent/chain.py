@@ -17,7 +17,7 @@ from .._core.instance import Instance
 from .._core.messages import Message, ToolCall
 from .._core.state import Action, Failure, State
 from .._core.values import same
-from .._store.base import Store
+from .._store.base import Queries
 from .compiled import CompiledAgent
 from .hooks import Hook
 from .output import Unusable
@@ -60,12 +60,11 @@ class Chain:
     def __init__(
         self,
         compiled: CompiledAgent,
-        store: Store,
+        store: Queries | Recorded,
         draft: Draft,
         hook_ran: HookRan | None = None,
-        recorded: Recorded | None = None,
     ) -> None:
-        self._hook_ran, self._recorded = hook_ran, recorded
+        self._hook_ran = hook_ran
         self._compiled, self._store, self._draft = compiled, store, draft
         self._output = output = compiled.agent._output
         self._controls = Controls(draft, stops_on_error=bool(output and output.fallback))
@@ -152,6 +151,8 @@ class Chain:
 
     def _ending(self) -> r.Rested:
         ending = self._controls.ending()
+        if ending.outcome == "answered" and self._draft.instance.silent and not self._typed:
+            return replace(ending, outcome="stopped", reason="the model's answer was empty")
         vetoed = ending.outcome == "stopped" and not _gave_out(self._controls)
         return ending if vetoed or self._typed is None else self._typed
 
@@ -229,7 +230,7 @@ class Chain:
     async def _fire(self, hook: Hook) -> None:
         draft, compiled, began = self._draft, self._compiled, time.perf_counter()
         state = self._view_at_rest() if hook.before == "rest" else draft.view
-        scope = Scope(hook.name, compiled, self._store, draft.instance, draft.usage, self._recorded)
+        scope = Scope(hook.name, compiled, self._store, draft.instance, draft.usage)
         try:
             try:
                 patch = await patch_of(hook, state, scope)

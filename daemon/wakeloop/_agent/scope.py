@@ -18,7 +18,7 @@ from .._core.spelling import suggest
 from .._core.transcript import repair
 from .._core.usage import Usage
 from .._shapes import Shape
-from .._store.base import WINDOW_MS, Store, Window
+from .._store.base import WINDOW_MS, Queries, Window
 from .._tasks import backoff
 from ..models import Model, ModelRequest, ModelStream
 from ..models._names import resolve
@@ -63,10 +63,9 @@ class Scope(msgspec.Struct):
 
     name: str
     compiled: CompiledAgent
-    store: Store
+    store: Queries | Recorded
     instance: Instance
     uncommitted: Usage
-    recorded: Recorded | None = None
     noted: list[Completed | Read] = msgspec.field(default_factory=list)
     _token: Any = None
 
@@ -86,8 +85,8 @@ async def agent_usage(window: Window = "lifetime") -> Usage:
         raise SetupError("agent_usage() can be called only from a hook or a tool.")
     if window not in WINDOW_MS:
         raise SetupError(f"There is no window {window!r}. {suggest(window, WINDOW_MS)}")
-    if scope.recorded:
-        reading = scope.recorded.reading(window)
+    if isinstance(scope.store, Recorded):
+        reading = scope.store.reading(window)
     else:
         reading = Read(
             window, await scope.store.usage(scope.instance.agent, window) + scope.uncommitted
@@ -130,8 +129,8 @@ async def complete(
 
 
 async def _ask(model: Model, system: str, messages: list[Message], scope: Scope | None) -> str:
-    if scope and scope.recorded:
-        return scope.recorded.completion(scope.name, scope.noted)
+    if scope and isinstance(scope.store, Recorded):
+        return scope.store.completion(scope.name, scope.noted)
     room = None
     timeout = scope.compiled.limits.model_silence_seconds if scope else 120
     for attempt in count():

@@ -90,5 +90,6 @@ def warnings_of(app: App) -> list[str]:
     return [
         f"Agent {agent.name!r}: {UNDRAINED_INBOX}"
         for agent in app.agents
-        if agent.name in filled and all(hook.before and not hook.drains_inbox for hook in agent.hooks)
+        if agent.name in filled
+        and all(hook.before and not hook.drains_inbox for hook in agent.hooks)
     ]

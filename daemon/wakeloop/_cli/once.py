@@ -1,6 +1,5 @@
 """Run one of an app's agents once, with no server."""
 
-import asyncio
 import logging
 import sys
 from typing import Annotated

@@ -1,7 +1,5 @@
 """Run the daemon until a signal says to stop."""
 
-import asyncio
-import signal
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import quote
@@ -266,8 +267,15 @@ class Client:
         return await self._post(agent, key, "fork", to=to, at=at)
 
     async def dead_letters(self) -> list[Json]:
-        """Up to 1,000 of the sends that were given up on."""
-        return list((await self._transport.json("GET", "/v1/dead-letters"))["dead_letters"])
+        """The sends that were given up on, oldest first."""
+        letters: dict[str, Json] = {}
+        for offset in count(0, 1000):
+            page = await self._transport.json("GET", f"/v1/dead-letters?offset={offset}")
+            known = len(letters)
+            letters |= {each["id"]: each for each in page["dead_letters"]}
+            if len(letters) == known or offset + 1000 >= page["total"]:
+                break
+        return list(letters.values())
 
     async def resend_dead_letter(self, id: str) -> None:
         """Try a dead letter once more. If that fails, it stays."""

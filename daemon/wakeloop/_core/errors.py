@@ -1,11 +1,6 @@
 """The errors that Wakeloop raises on purpose. Each message names the cause and the fix."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .state import State
+from .state import State
 
 
 class WakeloopError(Exception):

@@ -7,7 +7,9 @@ from msgspec.structs import replace
 from . import notices
 from . import records as r
 from .draft import Draft
+from .errors import SetupError
 from .instance import Instance
+from .messages import Message, as_message, is_blank
 
 _FIRES_HOOKS = frozenset((*get_args(r.ChangeRecord), r.Resumed))
 
@@ -73,3 +75,11 @@ def next_alarm(i: Instance) -> tuple[int, r.Record] | None:
         if deadline := i.deferred.get(call.id):
             alarms.append((deadline, r.ToolAnswered(call.since, notices.timed_out(call))))
     return None if i.held else min(alarms, key=lambda alarm: alarm[0], default=None)
+
+
+def as_prompt(prompt: object) -> Message:
+    """A user's message from anything that `as_message` takes, or from a list of parts."""
+    message = as_message({"content": prompt} if isinstance(prompt, list | tuple) else prompt)
+    if message.role != "user" or is_blank(message):
+        raise SetupError("The content of a message is a user's text or parts, and cannot be empty.")
+    return message

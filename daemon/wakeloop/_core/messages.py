@@ -8,7 +8,6 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import force_setattr
 
-from .errors import SetupError
 from .pdfs import pdf as pdf
 from .pdfs import text_with_pdf
 from .spelling import suggest
@@ -175,14 +174,6 @@ def is_blank(message: Message) -> bool:
     if message.role == "tool" or message.tool_calls or message.text.strip():
         return False
     return isinstance(message.content, str) or all(p["type"] == "text" for p in message.content)
-
-
-def as_prompt(prompt: object) -> Message:
-    """A user's message from anything that `as_message` takes, or from a list of parts."""
-    message = as_message({"content": prompt} if isinstance(prompt, list | tuple) else prompt)
-    if message.role != "user" or is_blank(message):
-        raise SetupError("The content of a message is a user's text or parts, and cannot be empty.")
-    return message
 
 
 def result_of(call: ToolCall, content: Content, *, is_error: bool = False) -> Message:

@@ -15,7 +15,6 @@ from .._core.instance import Instance
 from .._core.messages import ToolCall
 from .._usercode import culprit
 
-
 UNDRAINED_INBOX = (
     "events reach its inbox, but no hook takes them out, so the model never sees them. "
     "Add deliver() from wakeloop_hooks to its hooks."

@@ -1,7 +1,6 @@
 """One attempt at a model call, and the record that it leaves."""
 
 import asyncio
-import logging
 import math
 from contextlib import suppress
 
@@ -79,7 +78,7 @@ class ModelCall:
             )
         except usercode.TimedOut:
             late = ModelError(
-                f"{model.name} had not finished its answer in time ({limits.cite('model_seconds')}).",
+                f"{model.name} did not finish in time ({limits.cite('model_seconds')}).",
                 kind="timeout",
                 retryable=self._instance.attempts.retries < _MAX_OVERRUNS,
             )
@@ -104,14 +103,14 @@ class ModelCall:
     def _responded(self, reply: ModelReply) -> r.Responded:
         i, usage = self._instance, replace(self.stream.usage, turns=1)
         if is_blank(reply.message):
-            if i.messages and i.messages[-1] == _ASK_AGAIN:
-                why = f"{i.model} gave an empty answer twice. Resume to ask again."
-                raise ModelError(why, kind="empty_answer")
-            return r.Responded(i.model_call, usage, reply.stop_reason, None, (_ASK_AGAIN,))
+            again = () if i.messages and i.messages[-1] == _ASK_AGAIN else (_ASK_AGAIN,)
+            return r.Responded(i.model_call, usage, reply.stop_reason, None, again)
         queued = {call.id for message in i.queued for call in message.tool_calls}
         ids = (f"call_{i.incarnation}_{i.seq}_m{n}" for n in range(len(reply.message.tool_calls)))
         (message,) = with_sound_ids(
-            [reply.message], lambda id: id in queued or i.messages.call(id), lambda: next(ids)
+            [self._coerced(reply.message)],
+            lambda id: id in queued or i.messages.call(id),
+            lambda: next(ids),
         )
         complaints = tuple(
             result_of(
@@ -122,6 +121,18 @@ class ModelCall:
             for position, raw in reply.unreadable.items()
         )
         return r.Responded(i.model_call, usage, reply.stop_reason, message, complaints)
+
+    def _coerced(self, message: Message) -> Message:
+        """Gates must see the very arguments that a tool will get."""
+        tools, calls = self._compiled.tools, list(message.tool_calls)
+        for n, call in enumerate(calls):
+            if (
+                call.name in tools
+                and (args := tools[call.name]._coerced(call.args)) is not call.args
+            ):
+                calls[n] = ToolCall(call.name, args=args, id=call.id)
+                message = replace(message, tool_calls=calls)
+        return message
 
     def _failed(self, raised: usercode.Raised) -> r.Retrying | r.ModelErred:
         i, error, usage = self._instance, raised.error, self.stream.usage

@@ -18,6 +18,7 @@ from .._core.events import Event
 from .._core.instance import Address, Instance
 from .._core.state import moment, spelled_out
 from .._core.values import encode, thaw
+from .._http import http_session
 from .._store.mailbox import Mailbox
 from .._tasks import PerLoop, backoff
 from ..models._provider import retry_after
@@ -33,8 +34,7 @@ _LONGEST_BACKOFF_SECONDS = 3600
 def _new_session() -> "aiohttp.ClientSession":
     import aiohttp
 
-    timeout = aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS)
-    return aiohttp.ClientSession(timeout=timeout, cookie_jar=aiohttp.DummyCookieJar())
+    return http_session(timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS))
 
 
 _sessions = PerLoop(_new_session, lambda session: session.close())

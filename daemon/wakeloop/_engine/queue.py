@@ -88,10 +88,10 @@ class InputQueue:
         return Lane.OTHER
 
     def _first(self, i: Instance, yielding: bool) -> Pending | None:
-        if self._front and (first := self._front[0]).body:
-            if first.lane <= self.last_lane(i) and not (yielding and first.lane == Lane.OTHER):
-                return first
-        return None
+        if not (self._front and (first := self._front[0]).body):
+            return None
+        is_put_off = yielding and first.lane == Lane.OTHER
+        return None if is_put_off or first.lane > self.last_lane(i) else first
 
     def has_backlog(self, i: Instance) -> bool:
         """Whether the next input is from outside, and can be applied without asking the store."""
@@ -174,7 +174,8 @@ class InputQueue:
             if hand.saving is None:
                 write.input_ids.remove(hand.pending.id)
                 hand.write = write
-            if not (hand.saving and await asyncio.shield(hand.saving)) and acts:
+            is_alone = hand.saving is not None and await asyncio.shield(hand.saving)
+            if acts and not is_alone:
                 write.unless = "input"
         self.stale = False
 

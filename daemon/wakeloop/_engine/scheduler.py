@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -76,7 +76,7 @@ class Engine(Generic[S]):
 
     async def run(self) -> None:
         """Work until cancelled."""
-        tasks = {
+        tasks: dict[str, Callable[[], Awaitable[None]]] = {
             "scheduling": self._keep_dispatching,
             "hints": partial(self.store.hints, self.hint),
             "lease renewal": self._leases.run,
@@ -160,7 +160,9 @@ class Engine(Generic[S]):
             await self._bell.wait(wait)
 
     def _review_capacity(self) -> None:
-        waiting = [slot.worker for slot in self._slots.values() if slot.commits == slot.worker.commits]
+        waiting = [
+            slot.worker for slot in self._slots.values() if slot.commits == slot.worker.commits
+        ]
         self.capacity.review(len(self._slots), (worker.waits_for for worker in waiting))
         for slot in self._slots.values():
             slot.commits = slot.worker.commits
@@ -206,7 +208,9 @@ class Engine(Generic[S]):
 
     async def _run_worker(self, worker: Worker, previous: _Slot | None, asked_at: float) -> None:
         address, due = worker.lease.address, None
-        held = self._leases.hold(partial(self._renew, worker), partial(self._lost, worker), asked_at)
+        held = self._leases.hold(
+            partial(self._renew, worker), partial(self._lost, worker), asked_at
+        )
         try:
             if previous:  # it may still be storing a result, which this worker must find
                 await previous.task.stop()

@@ -16,7 +16,7 @@ from .._core.messages import Message, ToolCall, result_of
 from .._core.state import Relative
 from .._core.values import as_text
 from .._store.journal import Journal
-from .tool_call import as_result
+from ..tools._results import as_result
 
 
 def tell_family(draft: Draft, compiled: CompiledAgent) -> Iterator[r.Outgoing]:

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,19 +12,18 @@ from .. import _usercode as usercode
 from .._agent.compiled import CompiledAgent
 from .._agent.patches import check_patch
 from .._agent.scope import Scope
-from .._config import mask
 from .._core import records as r
 from .._core.events import Event, frozen_event
 from .._core.fold import due_in
 from .._core.instance import Instance
-from .._core.messages import Content, ToolCall, as_content, result_of
+from .._core.messages import ToolCall, result_of
 from .._core.notices import UNKNOWN_OUTCOME
 from .._core.spelling import suggest
 from .._core.usage import NO_USAGE
-from .._core.values import encode
 from .._store.journal import Journal
 from .._tasks import in_thread
 from ..tools import Deferred, Tool, ToolContext, ToolError
+from ..tools._results import as_result
 from .services import Services
 
 log = logging.getLogger("wakeloop")
@@ -97,36 +96,6 @@ async def _off_the_loop(bound: Callable[[], Any], tool: Tool) -> Any:
         return await bound()
     result = await in_thread(bound, f"The tool {tool.name!r}")
     return await result if inspect.isawaitable(result) else result
-
-
-def as_result(value: Any, limit: int) -> Content:
-    """What a tool returned, as the model will read it: text, JSON, or parts with an image."""
-    if isinstance(value, str):
-        return _cut(value, limit)
-    parts = value if isinstance(value, list | tuple) else [value]
-    if any(isinstance(part, Mapping) and part.get("type") == "image" for part in parts):
-        try:
-            content: Any = as_content(parts)
-        except ValueError:
-            pass  # data that only looks like an image part
-        else:
-            share = limit // max(1, sum("text" in part for part in content))
-            return [{**p, "text": _cut(p["text"], share)} if "text" in p else p for p in content]
-    if isinstance(value, bytes):
-        value = value.decode(errors="replace")
-    if not isinstance(value, str):
-        try:
-            value = "" if value is None else encode(value).decode()
-        except (TypeError, ValueError, RecursionError):
-            value = str(value)
-    return _cut(value, limit)
-
-
-def _cut(text: str, limit: int) -> str:
-    text = mask(text)
-    if len(text) <= limit:
-        return text
-    return f"{text[:limit]}\n[Cut: this shows the first {limit} of {len(text)} characters.]"
 
 
 async def _past_events(journal: Journal, i: Instance) -> list[Event]:

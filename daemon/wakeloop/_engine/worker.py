@@ -284,9 +284,8 @@ class Worker:
         await self._store_commits(starts_work, acts, may_release=True)
         # A stored result, or an input with nothing in flight, shows that the step which crashed
         # the process has passed.
-        if self._guard.is_open and pending:
-            if pending.lane == Lane.RESULT or not (old.model_call or old.in_flight):
-                await self._guard.close()
+        if pending and (pending.lane == Lane.RESULT or not (old.model_call or old.in_flight)):
+            await self._guard.close()
         return True
 
     def _can_wait(self, draft: Draft, i: Instance) -> bool:

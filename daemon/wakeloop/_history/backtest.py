@@ -61,7 +61,7 @@ async def backtest(
         if step.commit.time < since:
             continue
         tested.commits += 1
-        draft, recorded = await _replay(compiled, journal, step, own)
+        draft, recorded = await _replay(compiled, step, own)
         found = list(_compare(step, draft, recorded, own))
         for kind, text in found:
             when = moment(step.commit.time)
@@ -76,7 +76,7 @@ async def backtest(
 
 
 async def _replay(
-    compiled: CompiledAgent, journal: Journal, step: Step, own: Instance | None
+    compiled: CompiledAgent, step: Step, own: Instance | None
 ) -> tuple[Draft, Recorded]:
     before, records = step.before, step.commit.records
     if own is not None and own.ext is not before.ext:
@@ -99,7 +99,7 @@ async def _replay(
 
     changed = fires_hooks(records[0])
     of_tools = [x for x in records if isinstance(x, r.Patched) and x.hook.startswith("tool:")]
-    chain = Chain(compiled, journal.store, draft, recorded=recorded)
+    chain = Chain(compiled, recorded, draft)
     await chain.run(changed, [_whole(draft.instance, patch) for patch in of_tools], may_act)
     return draft, recorded
 

@@ -46,7 +46,13 @@ class Search:
     """For the events with one id, from any source or from the given one."""
 
     def __init__(
-        self, id: str, source: str | None, store: Inputs, journal: Journal, viewer: Viewer, limits: Limits
+        self,
+        id: str,
+        source: str | None,
+        store: Inputs,
+        journal: Journal,
+        viewer: Viewer,
+        limits: Limits,
     ) -> None:
         self._id, self._source, self._store = id, source, store
         self._journal, self._viewer, self._limits = journal, viewer, limits

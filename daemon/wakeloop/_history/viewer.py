@@ -10,8 +10,6 @@ from dataclasses import dataclass, field
 
 from .._config import MIB
 from .._core import records as r
-from .._core import snapshot
-from .._core.fold import fold
 from .._core.instance import Address, Instance
 from .._core.state import Relative
 from .._store.journal import Journal, read_snapshot

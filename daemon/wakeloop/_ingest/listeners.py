@@ -4,9 +4,9 @@ import asyncio
 import logging
 import math
 import time
-from functools import partial
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
 
 import anyio
@@ -14,7 +14,7 @@ import anyio
 from .. import _usercode as usercode
 from .._core.errors import StoreError, WakeloopError
 from .._core.events import Event, random_id
-from .._store.base import LeaseLost, Store
+from .._store.base import Cursors, LeaseLost
 from .._store.leases import LeaseKeeper
 from .._tasks import backoff
 from .router import Router
@@ -29,7 +29,7 @@ class Listener:
     """`name` is what the lease and the cursor are kept under."""
 
     def __init__(
-        self, source: PullSource, name: str, router: Router, store: Store, lease_seconds: float
+        self, source: PullSource, name: str, router: Router, store: Cursors, lease_seconds: float
     ) -> None:
         self.source = source
         self.problem: str | None = None
@@ -51,7 +51,10 @@ class Listener:
                 await self._store.lead(self._name, self._token, 0)
 
     async def _listen_while_leading(self) -> None:
-        lead, asked_at = partial(self._store.lead, self._name, self._token, self._lease_ms), time.monotonic()
+        lead, asked_at = (
+            partial(self._store.lead, self._name, self._token, self._lease_ms),
+            time.monotonic(),
+        )
         try:
             await lead()
         except (StoreError, LeaseLost):

@@ -119,7 +119,9 @@ async def run_with(agent: Agent, settings: AppSettings, prompt: object, options:
             name = f"{source.name}:{address.agent}:{address.key}"
             listener = Listener(source, name, router, store, engine.lease_seconds)
             with providing(WAKELOOP_REDIS_URL=options.store or ""):
-                await stack.enter_async_context(background(partial(engine.supervisor.keep, name, listener.run)))
+                await stack.enter_async_context(
+                    background(partial(engine.supervisor.keep, name, listener.run))
+                )
         return await session.finish(options.timeout)
 
 

@@ -21,8 +21,9 @@ from .._core.errors import (
     StoreError,
     WakeloopError,
 )
+from .._core.inputs import as_prompt
 from .._core.instance import Address, Instance
-from .._core.messages import ToolCall, as_prompt
+from .._core.messages import ToolCall
 from .._core.patch import Deny
 from .._core.state import Outcome, RunResult, State
 from .._core.usage import NO_USAGE, Usage

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from .._core import records as r
 from .._core.instance import Instance
 from .._core.messages import ToolCall, result_of
-from .._engine.tool_call import as_result
 from .._ingest.sources import Rejected
+from ..tools._results import as_result
 from .call import Call
 from .schemas import AnswerBody
 

@@ -81,7 +81,9 @@ class Call:
             instance = await self.service.viewer.state(self.address, at)
         except Trimmed as error:
             if at is None:
-                raise Unreadable(f"{error} Restore it from a backup, or `wakeloop rm` it.") from None
+                raise Unreadable(
+                    f"{error} Restore it from a backup, or `wakeloop rm` it."
+                ) from None
             raise Rejected(410, f"{error} Its agent has max_log=.") from None
         if instance is None:
             raise Rejected(

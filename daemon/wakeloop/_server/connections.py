@@ -1,4 +1,4 @@
-"""Bound what strangers cost: every connection is one until a signature or a token vouches for it.
+"""Limit the memory that unauthenticated requests take, until a signature or a token is verified.
 
 They share one budget. When it is spent, the one that has held the most for the longest is cut
 off. Refusing the newcomer instead would let slow uploads keep out small, genuine deliveries.
@@ -18,6 +18,7 @@ from aiohttp.typedefs import Handler
 
 from .._config import Limits
 from .._ingest.rationed_log import RationedLog
+from .._tasks import take_turn
 from .acceptor import Acceptor
 from .replies import raw_problem
 
@@ -31,7 +32,6 @@ class UnverifiedBudget:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.refusals = RationedLog()
-        self.turn = asyncio.Lock()
         self._held: dict[Connection, int] = {}
         self._total = 0
         self.clock = count()  # age is counted in arrivals, so that a stalled loop ages nobody
@@ -105,12 +105,10 @@ class Connection(asyncio.Protocol):
             self._budget.charge(self, size)
 
     async def give_way(self) -> None:
-        """Between steps of heavy work. However many ask, one goes on in each pass of the loop."""
-        async with self._budget.turn:
-            await asyncio.sleep(0)
+        await take_turn()
 
     def vouch(self) -> None:
-        """The request at hand is no stranger's."""
+        """The request at hand has been authenticated."""
         self._vouched = True
         self._budget.release(self)
 

@@ -1,5 +1,6 @@
 """Sends that were given up on: list them, send one again, or drop it."""
 
+from typing import Annotated
 from urllib.parse import urlsplit
 
 import msgspec
@@ -9,14 +10,17 @@ from .._core import records as r
 from .._core.instance import Address
 from .._core.state import moment
 from .._ingest.sources import Rejected
-from .._store.redis.store import RedisStore
-from .._store.base import Store
 from .._store.journal import StoredDeadLetter
+from .._store.redis.store import RedisStore
 from .call import Call
 from .replies import json_reply
-from .schemas import DeadLetter, DeadLetters, OffsetQuery
+from .schemas import DeadLetter, DeadLetters
 
 _LISTED = 1000
+
+
+class OffsetQuery(msgspec.Struct):
+    offset: Annotated[int, msgspec.Meta(ge=0, le=10**9, description="Leave out this many.")] = 0
 
 
 async def list_dead_letters(call: Call) -> web.Response:

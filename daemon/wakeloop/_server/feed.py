@@ -11,8 +11,8 @@ import msgspec
 from .._config import Limits
 from .._core.errors import StoreError
 from .._core.instance import Address
+from .._store.base import FeedEntry
 from .._store.redis.store import RedisStore
-from .._store.base import FeedEntry, Store
 from .._tasks import Background, Bell, Supervisor
 
 PAGE = 64

@@ -51,7 +51,9 @@ async def explain_event(call: Call) -> web.Response:
         also_in = Address(call.known_agent(query.agent), clean(query.key))
     elif query.agent or query.key:
         raise Rejected(400, "Pass both `agent` and `key`, or neither.")
-    search = Search(clean(query.id), query.source, engine.journal, service.viewer, engine.limits)
+    search = Search(
+        clean(query.id), query.source, engine.store, engine.journal, service.viewer, engine.limits
+    )
     return json_reply(await search.run(service.delivery_log, service.router.sources, also_in))
 
 

@@ -20,7 +20,7 @@ from .telemetry.http import TELEMETRY, observed
 def make_http_app(service: Service) -> web.Application:
     app = web.Application(middlewares=[observed, as_problems])
     app[SERVICE] = service
-    app[TELEMETRY] = service.engine.observer = Telemetry()
+    app[TELEMETRY] = service.engine.services.observer = Telemetry()
     for endpoint in ENDPOINTS:
         path = endpoint.path.replace("}", ":[^/]+}")  # the default pattern leaves out braces
         app.router.add_route(endpoint.method, path, partial(_handle, endpoint))

@@ -12,8 +12,8 @@ from .._core.state import RunResult, Status, moment, spelled_out
 from .._core.usage import Usage
 from .._core.values import clean
 from .._ingest.sources import Rejected
+from .._store.base import Listed
 from .._store.redis.store import RedisStore
-from .._store.base import Listed, Store
 from . import schemas as s
 from .call import Call
 from .replies import json_reply

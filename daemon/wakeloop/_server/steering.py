@@ -12,12 +12,13 @@ from .._agent.agent import as_context, as_url
 from .._config import mask, secrets_in
 from .._core import records as r
 from .._core.events import Event, random_id
-from .._core.messages import Message, as_prompt
-from .._core.spelling import suggest
-from .._store.journal import Trimmed, Unreadable
+from .._core.inputs import as_prompt
 from .._core.instance import Instance
+from .._core.messages import Message
+from .._core.spelling import suggest
 from .._engine.watch import POLL_SECONDS, RunWatch
 from .._ingest.sources import Rejected
+from .._store.journal import Unreadable
 from .._store.mailbox import TooLarge, message_id
 from . import schemas as s
 from .call import Call

@@ -116,7 +116,6 @@ class Write(msgspec.Struct):
     dead_letters: Mapping[str, bytes] = {}
     holds: bool | None = None  # if its held calls have changed: whether any are left
     release: Release | None = None
-    front_length: int = FRONT_LENGTH  # of the reply
 
 
 class FeedEntry(NamedTuple):

@@ -19,7 +19,7 @@ from .._core.messages import ToolCall
 from .._core.state import spelled_out
 from .._core.usage import NO_USAGE
 from .._core.values import encode
-from .base import Entry, Claim, Logs, Write
+from .base import Claim, Entry, Logs, Write
 
 CACHED_INSTANCES = 1000
 CACHED_BYTES = 64 * MIB

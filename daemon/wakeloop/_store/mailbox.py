@@ -17,7 +17,7 @@ from .._core.instance import Address, Instance
 from .._core.messages import Message
 from .._core.state import moment
 from .._core.values import DEPTH_CEILING, encode, freeze
-from .base import REMEMBER_IDS_MS, Input, Lane, Store
+from .base import REMEMBER_IDS_MS, Input, Inputs, Lane
 
 # An input with no id of its sender's is remembered only for as long as we might resend it.
 _RESEND_MS = 60_000
@@ -57,7 +57,7 @@ def event_id(address: Address, source: str, id: str) -> str:
 class Mailbox:
     """Each method returns False if the input was a duplicate, or its instance is gone."""
 
-    def __init__(self, store: Store, limits: Limits) -> None:
+    def __init__(self, store: Inputs, limits: Limits) -> None:
         self.store = store
         self.limits = limits
         self.max_instances: dict[str, int | None] = {}

@@ -2,11 +2,10 @@
 
 import secrets
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Any
 
 import anyio
 from anyio.lowlevel import checkpoint
@@ -15,7 +14,7 @@ from .._config import Limits
 from .._core.instance import Address
 from .._core.usage import NO_USAGE, Usage
 from . import base
-from .base import Claims, Entry, FeedEntry, Front, Input, Lane, Lease, LeaseLost, Listed, Window
+from .base import Claims, Entry, Front, Input, Lane, Lease, LeaseLost, Listed, Window
 
 
 def wall_clock() -> int:

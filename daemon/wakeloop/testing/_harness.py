@@ -16,19 +16,20 @@ from .._config import Limits
 from .._core import records as r
 from .._core.errors import WakeloopError
 from .._core.events import INBOX, Event, as_event
+from .._core.inputs import as_prompt
 from .._core.instance import Address, Instance
-from .._core.messages import Content, ToolCall, as_prompt, result_of
+from .._core.messages import Content, ToolCall, result_of
 from .._core.patch import MessageLike
 from .._core.spelling import suggest
 from .._core.state import State
 from .._engine.scheduler import Engine
 from .._engine.subagents import family_of
-from .._engine.tool_call import as_result
 from .._ingest.router import Router
 from .._store.mailbox import message_id
 from .._store.memory import MemoryStore, wall_clock
 from .._tasks import Background
 from ..models import Model
+from ..tools._results import as_result
 from ._stand_ins import load, replace_tools, with_model
 
 _NEVER_SECONDS = 10**10  # for a lease, which no jump of the clock may outlast

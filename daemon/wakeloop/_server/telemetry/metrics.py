@@ -23,6 +23,8 @@ from ..._core.messages import ToolCall
 from ..._core.state import Status
 from ..._core.usage import Usage
 from ..._engine.scheduler import Engine
+from ..._store.redis.store import RedisStore
+from ..._tasks import abandoned
 
 _QUICK = (0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
 _SLOW = (0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
@@ -69,6 +71,7 @@ class Metrics:
         self._active = gauge("active_instances", "Instances with a worker on this daemon.")
         self.spooled = gauge("spooled_events", "Events in this daemon's spool.")
         self._dead = gauge("dead_letters", "Sends that were given up on.")
+        self._abandoned = gauge("abandoned_calls", "Calls that would not stop when cancelled.")
         self._store_up = gauge("store_up", "Whether Redis answered for this scrape.")
 
     def timing(self, i: Instance, call: ToolCall | None) -> AbstractContextManager[object]:
@@ -95,7 +98,8 @@ class Metrics:
         for kind in ("input", "output", "cache_read", "cache_write"):
             self._tokens(agent, kind).inc(max(0, getattr(usage, f"{kind}_tokens")))
 
-    async def scrape(self, engine: Engine) -> bytes:
+    async def scrape(self, engine: Engine[RedisStore]) -> bytes:
+        self._abandoned.set(abandoned.total())
         self._active.set(len(engine.workers))
         try:
             with anyio.fail_after(_STORE_SECONDS):
@@ -105,9 +109,9 @@ class Metrics:
             self._store_up.set(0)
         return generate_latest(self._registry)
 
-    async def _ask_the_store(self, engine: Engine) -> None:
+    async def _ask_the_store(self, engine: Engine[RedisStore]) -> None:
         store = engine.store
-        self._dead.set(await store.count_dead_letters())
+        self._dead.set(await store.dead_letters.count())
         for agent in list(engine.agents):
             count, oldest = await store.backlog(agent)
             self._backlog.labels(agent).set(count)

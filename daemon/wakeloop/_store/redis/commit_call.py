@@ -7,7 +7,7 @@ from itertools import chain
 from msgspec import to_builtins
 
 from ..._core.instance import Address
-from ..base import HELD, HOURS_KEPT, WINDOW_MS, Lease, Write
+from ..base import FRONT_LENGTH, HELD, HOURS_KEPT, WINDOW_MS, Lease, Write
 from .keys import Keys
 from .link import Argument
 
@@ -27,7 +27,9 @@ def of(k: Keys, lease: Lease, write: Write, feed_cap: int) -> tuple[list[str], l
     address, last, head = lease.address, write.entries[-1], _flat(write.head)
     agent, names = address.agent, list(keys(k, address, last.status))
     args: list[Argument] = [*address, lease.token, write.id, write.unless, feed_cap]
-    args += (write.front_length, 4 * len(write.entries), *chain(*write.entries))
+    args += (FRONT_LENGTH, 4 * len(write.entries))
+    for entry in write.entries:
+        args += entry
     args += (len(write.input_ids), *write.input_ids, len(head), *head)
 
     def add(part: str, values: Sequence[Argument], *more_keys: str) -> None:
@@ -50,7 +52,10 @@ def of(k: Keys, lease: Lease, write: Write, feed_cap: int) -> tuple[list[str], l
     if write.snapshot:
         add("snapshot", (write.snapshot, write.log_start), k.snapshot(address))
     if write.snapshot or write.version:
-        guard: dict[str, Argument] = {"snapshot": write.snapshot and last.seq, "version": write.version}
+        guard: dict[str, Argument] = {
+            "snapshot": write.snapshot and last.seq,
+            "version": write.version,
+        }
         add("guard", _flat({name: value for name, value in guard.items() if value}))
     if write.usage and (amounts := _flat(to_builtins(write.usage))):
         add("usage", (last.time // WINDOW_MS["hour"], HOURS_KEPT, *amounts), k.usage(agent))

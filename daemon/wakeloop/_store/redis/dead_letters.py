@@ -39,7 +39,9 @@ class DeadLetters:
         for k in self._keys:
             await self._index(k)
             flat = await self._call("ZRANGE", k.dead_order, 0, skip + count - 1, "WITHSCORES")
-            found += [(int(time), id, k.dead) for id, time in zip(flat[::2], flat[1::2], strict=True)]
+            found += [
+                (int(time), id, k.dead) for id, time in zip(flat[::2], flat[1::2], strict=True)
+            ]
         page = sorted(found)[skip : skip + count]
         letters = await asyncio.gather(*(self._call("HGET", key, id) for _, id, key in page))
         if gone := [id for (_, id, _), letter in zip(page, letters, strict=True) if not letter]:

@@ -19,12 +19,12 @@ from ..._core.instance import Address
 from ..base import WINDOW_MS, Lane
 from ..export import lines
 from ..export.roster import Roster
+from ..journal import Journal
 from .keys import meta
 from .link import Link, public_url
 from .namespace import Namespace
 from .preflight import Server
 from .store import RedisStore
-from ..journal import Journal
 
 Progress = Callable[[int, int], None]
 """Told how much is done, and of how much."""
@@ -113,7 +113,9 @@ async def _copy(space: Namespace, journal: Journal, address: Address, output: _O
     )
 
 
-async def _instance(space: Namespace, journal: Journal, address: Address) -> AsyncIterator[lines.Line]:
+async def _instance(
+    space: Namespace, journal: Journal, address: Address
+) -> AsyncIterator[lines.Line]:
     k, agent = space.shard(address), address.agent
     keys = [of(address) for of in (k.guard, k.head, k.ext, k.snapshot, k.pending, k.inputs, k.log)]
     keys += [k.names(address), k.aliases(agent), k.due(agent), k.leases(agent)]

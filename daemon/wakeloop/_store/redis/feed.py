@@ -35,7 +35,9 @@ class Feed:
         sizes = [size for info in primaries if (size := int(fields(info).get("maxmemory", 0)))]
         shards_each = -(-len(self._keys) // len(primaries))
         old = self.cap
-        self.cap = min([self._limit, *(size // _SHARE_OF_MAXMEMORY // shards_each for size in sizes)])
+        self.cap = min(
+            [self._limit, *(size // _SHARE_OF_MAXMEMORY // shards_each for size in sizes)]
+        )
         for k in self._keys if self.cap < self._limit else ():
             await self._link.script("trim_feed", [k.feed, k.feed_meter, k.feed_parts], [self.cap])
         return self.cap < old

@@ -16,13 +16,25 @@ from ..._core.instance import Address
 from ..._core.state import Status
 from ..._core.usage import NO_USAGE, Usage
 from .. import base
-from ..base import FRONT_LENGTH, Claim, Claims, Entry, Front, Input, Lane, Lease, LeaseLost, Listed, Window
+from ..base import (
+    FRONT_LENGTH,
+    Claim,
+    Claims,
+    Entry,
+    Front,
+    Input,
+    Lane,
+    Lease,
+    LeaseLost,
+    Listed,
+    Window,
+)
 from . import commit_call, surveys
 from .dead_letters import DeadLetters
 from .deliveries import Deliveries
 from .feed import Feed, as_dict, as_entry
 from .keys import Keys, shard_of
-from .link import TIMEOUT_SECONDS, Argument, Link
+from .link import Argument, Link
 from .preflight import Server, inspect, require_namespace
 
 

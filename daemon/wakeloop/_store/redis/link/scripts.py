@@ -24,14 +24,21 @@ def barrier_beside(key: str) -> str:
 
 
 @cache
+def _sources() -> dict[str, str]:
+    """All at once, since a busy daemon may later have no file descriptor to spare."""
+    return {
+        each.name: each.read_text() for each in (files("wakeloop._store.redis") / "lua").iterdir()
+    }
+
+
+@cache
 def assemble(name: str, grows: bool, replicated: bool) -> tuple[str, str]:
     """Source and digest. At Redis's memory limit, only a script that `grows` is refused."""
-    folder = files("wakeloop._store.redis") / "lua"
     parts = (
         "#!lua" if grows else "#!lua flags=allow-oom",
         f"do {_TAKE_BARRIER} {_WRITE_BARRIER if replicated else ''} end",
-        (folder / "_shared.lua").read_text(),
-        (folder / f"{name}.lua").read_text(),
+        _sources()["_shared.lua"],
+        _sources()[f"{name}.lua"],
     )
     source = "\n".join(parts)
     return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
