@@ -2,8 +2,9 @@ import pytest
 from msgspec.structs import replace
 
 from support.agents import add, event, on
-from support.providers import KEY, Fail, Refusal, Say, check_anthropic
-from wakeloop import Agent, Patch, run
+from support.providers import KEY, Chunks, Fail, Refusal, Say, check_anthropic
+from wakeloop import Agent, Message, Patch, run
+from wakeloop.models import Price
 from wakeloop.testing import Harness
 
 ADD = ("add", {"a": 1, "b": 2})
@@ -97,3 +98,66 @@ async def test_a_name_takes_its_key_and_address_from_the_environment(providers, 
     assert (await run("go", model=name)).text == "hello"
     assert providers.requests[0]["model"] == "claude-opus-5-5"
     assert KEY in str(providers.headers[0])
+
+
+async def test_thinking_stays_out_after_a_reset_that_the_first_release_stored(providers):
+    providers.script(Say("a", thinking="old"), "c")
+    reset = Message("assistant", content="b", native={"anthropic": {"reset": True}})
+    h = harness(providers, on("event", Patch(inject=["2", reset])))
+    await h.send("1")
+    await h.push(event())
+    await h.send("3")
+    assert thoughts(providers.requests[1]) == []
+
+
+def answer_that_used(**usage):
+    return Chunks(
+        [
+            {"type": "message_start", "message": {"usage": usage}},
+            {
+                "type": "content_block_start",
+                "index": 0,
+                "content_block": {"type": "text", "text": "ok"},
+            },
+            {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+            {"type": "message_stop"},
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("price", "usd"), [(None, 0.8 + 0.25), (Price(input=1, output=1, cache_write=1.25), 0.2625)]
+)
+async def test_the_one_hour_cache_marks_every_block_and_costs_twice_the_input(
+    providers, price, usd
+):
+    written = {"ephemeral_1h_input_tokens": 100_000, "ephemeral_5m_input_tokens": 50_000}
+    providers.script(answer_that_used(cache_creation_input_tokens=150_000, cache_creation=written))
+    hour = {"type": "ephemeral", "ttl": "1h"}
+    state = await harness(providers, options={"cache_control": hour}, price=price).send("go")
+    (request,) = providers.requests
+    assert request["cache_control"] == request["system"][0]["cache_control"] == hour
+    assert (state.usage.usd, state.usage.cache_write_tokens) == (pytest.approx(usd), 150_000)
+
+
+async def test_web_searches_are_priced(providers):
+    providers.script(answer_that_used(server_tool_use={"web_search_requests": 3}))
+    assert (await harness(providers).send("go")).usage.usd == pytest.approx(0.03)
+
+
+async def test_arguments_are_streamed_unless_a_gateway_refuses_that(providers):
+    refusal = Fail(400, "tools.0.custom.eager_input_streaming: Extra inputs are not permitted")
+    providers.script("a", refusal, "b", "c")
+    h = harness(providers)
+    for question in "123":
+        await h.send(question)
+    eager = [request["tools"][0].get("eager_input_streaming") for request in providers.requests]
+    assert eager == [True, True, None, None]
+
+
+async def test_the_last_block_is_marked_where_automatic_caching_is_refused(providers):
+    providers.script(Fail(400, "cache_control: Extra inputs are not permitted"), "ok")
+    await harness(providers).send("go")
+    request = providers.requests[1]
+    assert "cache_control" not in request
+    assert request["messages"][-1]["content"][-1]["cache_control"] == {"type": "ephemeral"}

@@ -1,10 +1,12 @@
 """The ways in which OpenAI-compatible servers differ."""
 
+import json
+
 import pytest
 
-from support.agents import add
+from support.agents import add, on
 from support.providers import KEY, Chunks, Say, delta
-from wakeloop import Tool, ToolContext, run
+from wakeloop import Message, Patch, Tool, ToolContext, run
 from wakeloop.models import OpenAICompatible
 
 
@@ -89,3 +91,35 @@ async def test_openais_key_goes_to_no_other_server(providers, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", f"{providers.url}/v1")
     await run("go", model="openai:small")
     assert [KEY in headers["authorization"] for headers in providers.headers] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("raw", "results"),
+    [
+        (ONE + TWO, ["1", "2"]),
+        (f"{ONE}\n{TWO}\n", ["1", "2"]),
+        ("{}" + ONE, ["1"]),
+        (ONE + ONE, ["1"]),
+        (json.dumps(ONE), ["1"]),
+    ],
+    ids=["two objects", "two lines", "an empty object first", "repeated", "encoded twice"],
+)
+async def test_each_object_in_one_calls_arguments_runs_once(providers, raw, results):
+    providers.script(Say(calls=[("add", raw)]), "ok")
+    result = await run("go", model=providers.model("openai"), tools=[add])
+    assert [m.text for m in result.state.messages if m.role == "tool"] == results
+
+
+async def test_a_whole_object_and_a_broken_one_run_nothing(providers):
+    providers.script(Say(calls=[("add", ONE + TWO[:5])]), "ok")
+    result = await run("go", model=providers.model("openai"), tools=[add])
+    assert [m.is_error for m in result.state.messages if m.role == "tool"] == [True]
+
+
+async def test_reasoning_details_that_the_first_release_stored_go_back(providers):
+    details = [{"type": "reasoning.text", "text": "hm"}]
+    native = {"openai": {"model": "small", "reasoning_details": details}}
+    past = ["a", Message("assistant", content="b", native=native), "c"]
+    providers.script("ok")
+    await run("c", model=providers.model("openai"), hooks=[on("message", Patch(messages=past))])
+    assert providers.requests[0]["messages"][1]["reasoning_details"] == details

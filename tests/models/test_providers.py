@@ -1,4 +1,4 @@
-"""Both providers, through their real SDKs, against a server that refuses what the real ones do."""
+"""Each API, through their real SDKs, against a server that refuses what the real ones do."""
 
 import base64
 from datetime import UTC, datetime, timedelta
@@ -8,7 +8,7 @@ import pytest
 
 from support import free_port, until
 from support.agents import add, event, on, records
-from support.providers import KEY, Fail, Say
+from support.providers import KEY, Chunks, Fail, Say, delta
 from wakeloop import Agent, Message, ModelError, Patch, SetupError, Tool, ToolCall, image, run
 from wakeloop.models import Anthropic, OpenAICompatible, Price
 from wakeloop.testing import Harness
@@ -17,7 +17,11 @@ PNG = b"\x89PNG\r\n\x1a\n"
 ADD = ("add", {"a": 1, "b": 2})
 
 
-@pytest.fixture(params=["anthropic", "openai"])
+def room(request):
+    return request.get("max_tokens") or request["max_output_tokens"]
+
+
+@pytest.fixture(params=["anthropic", "openai", "responses", "bedrock", "vertex"])
 def kind(request):
     return request.param
 
@@ -31,7 +35,7 @@ def agent(providers, kind):
     return make
 
 
-async def test_a_tool_round_trip_with_its_usage_and_cost(providers, agent):
+async def test_a_tool_round_trip_with_its_usage_and_cost(providers, agent, kind):
     providers.script(Say("Adding.", [ADD, ADD]), Say("It is 3.", cached=1000))
     state = await agent(price=Price(input=10, output=100, cache_read=1)).send("1+2?")
 
@@ -39,7 +43,7 @@ async def test_a_tool_round_trip_with_its_usage_and_cost(providers, agent):
     usage = state.usage
     assert (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens) == (200, 40, 1000)
     assert (usage.usd, state.context_tokens) == (0.007, 1120)
-    assert KEY in str(providers.headers[0])
+    assert KEY in str(providers.headers[0]) or kind == "bedrock"  # which signs with it
 
 
 async def test_a_known_model_has_its_list_price_and_an_unknown_one_is_not_free(providers):
@@ -75,7 +79,7 @@ async def test_an_answer_cut_at_max_tokens_runs_no_tool_and_gets_more_room(provi
     providers.script(Say(calls=[("add", '{"a": 1, "b": 2')], stop="max_tokens"), "whole")
     state = await agent(max_tokens=5000).send("go")
     assert [m.text for m in state.messages] == ["go", "whole"]
-    assert [request["max_tokens"] for request in providers.requests] == [5000, 10_000]
+    assert list(map(room, providers.requests)) == [5000, 10_000]
     assert (state.usage.output_tokens, state.result.turns) == (40, 1)
 
 
@@ -91,7 +95,9 @@ async def test_a_refusal_is_not_tried_again(providers, agent):
     assert (state.error.kind, len(state.messages), len(providers.requests)) == ("refusal", 1, 1)
 
 
-@pytest.mark.parametrize("raw", ['{"a": 1,', "[1, 2]", "null", '{"a": "\\ud800'])
+@pytest.mark.parametrize(
+    "raw", ['{"a": 1,', "[1, 2]", "7", '{"a": NaN}', '{"a": 1e999}', '{"a": "\\ud800']
+)
 async def test_unreadable_arguments_get_an_error_and_do_not_poison_the_history(
     providers, agent, raw
 ):
@@ -132,8 +138,10 @@ async def test_retry_after_may_be_a_date(providers, agent):
     ],
 )
 async def test_an_error_that_retries_cannot_cure_fails_at_once(
-    providers, agent, failure, error_kind, caplog
+    providers, agent, kind, failure, error_kind, caplog
 ):
+    if (kind, failure.status) == ("bedrock", 200):
+        pytest.skip("Bedrock's errors have a status, or come as frames")
     providers.script(failure)
     h = agent()
     state = await h.send("go")
@@ -141,6 +149,7 @@ async def test_an_error_that_retries_cannot_cure_fails_at_once(
     assert KEY not in str(await h.log()) + caplog.text
 
 
+@pytest.mark.parametrize("kind", ["anthropic", "openai"])
 async def test_a_server_that_is_down_is_named(kind, monkeypatch):
     monkeypatch.setenv("WAKELOOP_MAX_MODEL_RETRIES", "0")
     provider = Anthropic if kind == "anthropic" else OpenAICompatible
@@ -206,12 +215,73 @@ async def test_a_hook_may_switch_to_the_same_model_with_more_room(agent, provide
     providers.script("ok")
     roomier = providers.model(kind, max_tokens=50_000)
     await agent(on("message", Patch(model=roomier)), max_tokens=100).send("go")
-    assert providers.requests[0]["max_tokens"] == 50_000
+    assert room(providers.requests[0]) == 50_000
 
 
 @pytest.mark.parametrize(
-    "options", [{"price": {"input": 1, "output": 2}}, {"max_tokens": 0}, {"max_tokens": "4k"}]
+    "options",
+    [
+        {"price": {"input": 1, "output": 2}},
+        {"max_tokens": 0},
+        {"max_tokens": "4k"},
+        {"options": "fast"},
+        {"options": {"tools": "search"}},
+    ],
 )
 async def test_an_option_that_would_fail_every_call_is_refused(providers, kind, options):
     with pytest.raises(SetupError, match=next(iter(options))):
         providers.model(kind, **options)
+
+
+@pytest.mark.parametrize("raw", ["null", " ", '"{}"', "[]"])
+async def test_a_tool_that_needs_no_arguments_runs_however_none_are_written(providers, agent, raw):
+    providers.script(Say(calls=[("ping", raw)]), "ok")
+    state = await agent(tools=[Tool(lambda: "pong", name="ping")]).send("go")
+    assert state.messages[2].text == "pong"
+
+
+@pytest.mark.parametrize("given", [None, [], [{"type": "search", "name": "search"}]])
+async def test_options_add_to_the_agents_tools(providers, agent, kind, given):
+    if given and kind == "openai":
+        given = [
+            {"type": "function", "function": {"name": "search", "parameters": {"type": "object"}}}
+        ]
+    providers.script("ok")
+    await agent(options={"tools": given}).send("go")
+    names = [tool.get("function", tool)["name"] for tool in providers.requests[0]["tools"]]
+    assert names == ["add", "search"][: 1 + bool(given)]
+
+
+ARGUMENTS = '{"a": 1, "b": 2}'
+CALL = {"type": "function_call", "call_id": "c", "name": "add", "arguments": ARGUMENTS}
+USE = {"type": "tool_use", "id": "c", "name": "add", "input": {}}
+PAUSE_IN_A_CALL = {
+    "anthropic": [
+        {"type": "content_block_start", "index": 0, "content_block": USE},
+        1.5,
+        {
+            "type": "content_block_delta",
+            "index": 0,
+            "delta": {"type": "input_json_delta", "partial_json": ARGUMENTS},
+        },
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use"}},
+        {"type": "message_stop"},
+    ],
+    "openai": [
+        delta(tool_calls=[{"index": 0, "id": "c", "function": {"name": "add"}}]),
+        1.5,
+        delta("tool_calls", tool_calls=[{"index": 0, "function": {"arguments": ARGUMENTS}}]),
+    ],
+    "responses": [
+        {"type": "response.output_item.added", "item": CALL},
+        1.5,
+        {"type": "response.completed", "response": {"output": [CALL]}},
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", PAUSE_IN_A_CALL)
+async def test_a_pause_in_a_calls_arguments_is_not_silence(providers, agent, kind, monkeypatch):
+    monkeypatch.setenv("WAKELOOP_MAX_MODEL_SILENCE_SECONDS", "1")
+    providers.script(Chunks(PAUSE_IN_A_CALL[kind]), "ok")
+    assert [m.text for m in (await agent().send("go")).messages] == ["go", "", "3", "ok"]

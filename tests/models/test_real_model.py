@@ -1,4 +1,4 @@
-"""A real model behind llama.cpp, which speaks both APIs. See docs/development.md."""
+"""A real model behind llama.cpp, which speaks all three APIs. See docs/development.md."""
 
 import os
 
@@ -12,8 +12,8 @@ URL = os.environ.get("WAKELOOP_TEST_MODEL_URL")
 
 @pytest.mark.skipif(not URL, reason="opt-in: set WAKELOOP_TEST_MODEL_URL to a local llama-server")
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("provider", "path"), [(Anthropic, ""), (OpenAICompatible, "/v1")])
-async def test_a_real_model_makes_a_tool_round_trip(provider, path):
+@pytest.mark.parametrize("api", ["messages", "chat", "responses"])
+async def test_a_real_model_makes_a_tool_round_trip(api):
     cities = []
 
     @tool
@@ -22,7 +22,11 @@ async def test_a_real_model_makes_a_tool_round_trip(provider, path):
         cities.append(city)
         return "17 degrees and foggy"
 
-    model = provider("smollm2", base_url=URL + path, api_key="dummy", max_tokens=200)
+    options = {"api_key": "dummy", "max_tokens": 200}
+    if api == "messages":
+        model = Anthropic("smollm2", base_url=URL, **options)
+    else:
+        model = OpenAICompatible("smollm2", base_url=f"{URL}/v1", api=api, **options)
     result = await run(
         "What is the weather in Oslo?", model=model, tools=[get_weather], max_turns=4
     )

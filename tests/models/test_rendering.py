@@ -9,23 +9,30 @@ from wakeloop import Message, ToolCall, ToolSpec, image
 from wakeloop._core.messages import result_of
 from wakeloop.models import ModelRequest, _rendering
 from wakeloop.models._anthropic_format import Conversation
-from wakeloop.models._openai_format import Chat
+from wakeloop.models._chat_format import Chat
+from wakeloop.models._dialects import Dialect
+from wakeloop.models._media import fingerprint
+from wakeloop.models._rendering import Plan
+from wakeloop.models._responses_format import Responses
 
 PICTURE = image(b"\x89PNG\r\n\x1a\n")
 REASONED = {"openai": {"model": "small", "reasoning_details": [{"type": "reasoning.text"}]}}
 
 
-@pytest.fixture(params=["anthropic", "openai"])
+PLAN = Plan("host small", Dialect(takes_user_after_tool=False))
+
+
+@pytest.fixture(params=[Conversation, Chat, Responses])
 def render(request):
-    def as_json(messages, **fields):
+    async def as_json(messages, **fields):
         asked = ModelRequest(messages=messages, **fields)
-        new = Conversation(asked) if request.param == "anthropic" else Chat("small")
-        return [bytes(each) for each in new.of(messages).messages]
+        new = Conversation(PLAN, asked) if request.param is Conversation else request.param(PLAN)
+        return [bytes(each) for each in (await new.of(messages)).messages]
 
     return as_json
 
 
-def next_messages(rng, request, n):
+async def next_messages(rng, request, n):
     if rng.random() < 0.3:
         return [Message("user", content=rng.choice([f"note {n}", ["look", PICTURE]]))]
     thinking = [{"type": "thinking", "thinking": "hm", "signature": "s"}] * rng.randrange(2)
@@ -33,18 +40,21 @@ def next_messages(rng, request, n):
         {"type": "tool_use", "id": f"call_{k}--{n:020x}", "name": "look", "input": {"n": 1}}
         for k in range(rng.randrange(3))
     ]
-    asked = Conversation(request, with_thinking=rng.random() < 0.9).of(request.messages)
+    refused = frozenset([fingerprint(PICTURE["data"])] * (rng.random() < 0.03))
+    plan = replace(PLAN, without_replay=rng.random() < 0.1, without_media=refused)
+    asked = await Conversation(plan, request).of(request.messages)
     answer = asked.answer([*thinking, {"type": "text", "text": f"answer {n}"}, *calls])
     answer = replace(answer, native={**answer.native, **rng.choice([{}, REASONED])})
+    answer = plan.recorded_in(answer)
     return [answer, *(result_of(c, rng.choice(["", "ok", [PICTURE]])) for c in answer.tool_calls)]
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_growth_and_edits_render_as_they_would_from_nothing(render, seed):
+async def test_growth_and_edits_render_as_they_would_from_nothing(render, seed):
     rng, messages, fields = random.Random(seed), [], {}
     for n in range(60):
         copies = [replace(message) for message in messages]  # which no rendering knows
-        messages += next_messages(rng, ModelRequest(messages=copies, **fields), n)
+        messages += await next_messages(rng, ModelRequest(messages=copies, **fields), n)
         at = rng.randrange(len(messages))
         match rng.randrange(25):
             case 0:
@@ -53,15 +63,17 @@ def test_growth_and_edits_render_as_they_would_from_nothing(render, seed):
                 del messages[at:]
             case 2:
                 fields = {"system": f"system {n}", "tools": [ToolSpec(f"tool_{n}")]}
-        assert render(messages, **fields) == render([replace(m) for m in messages], **fields)
+        assert await render(messages, **fields) == await render(
+            [replace(m) for m in messages], **fields
+        )
 
 
-def test_an_edit_that_python_takes_for_equal_is_sent(render):
+async def test_an_edit_that_python_takes_for_equal_is_sent(render):
     question = Message("user", content="go")
     for value, sent in ((1, b"1"), (True, b"true")):
         call = ToolCall("set", args={"on": value}, id="c")
         answer = Message("assistant", tool_calls=[call])
-        assert b":" + sent + b"}" in render([question, answer, result_of(call, "ok")])[1]
+        assert b":" + sent + b"}" in (await render([question, answer, result_of(call, "ok")]))[1]
 
 
 def talk(turns, text="hello"):
@@ -75,19 +87,19 @@ def encoded(monkeypatch):
     return values
 
 
-def test_only_the_end_of_a_transcript_that_has_grown_is_encoded(render, encoded):
-    render(messages := talk(100))
+async def test_only_the_end_of_a_transcript_that_has_grown_is_encoded(render, encoded):
+    await render(messages := talk(100))
     encoded.clear()
-    render(messages + talk(1))
+    await render(messages + talk(1))
     assert len(encoded) == 3
 
 
-def test_the_renderings_that_were_used_longest_ago_make_room(render, encoded, monkeypatch):
-    monkeypatch.setattr(_rendering, "_kept", _rendering._Shelf(50_000))
+async def test_the_renderings_that_were_used_longest_ago_make_room(render, encoded, monkeypatch):
+    monkeypatch.setattr(_rendering, "_kept", _rendering._Cache(50_000))
     first, second, third = (talk(10, "x" * 700) for _ in range(3))
     costs = []
     for messages in (first, second, first, third, first, second):
         encoded.clear()
-        render(messages)
+        await render(messages)
         costs.append(len(encoded))
     assert costs == [21, 21, 1, 21, 1, 21]

@@ -13,6 +13,7 @@ from .._core.messages import Message
 from .._core.state import Failure, RunResult
 from .._core.values import as_text, thaw
 from .._shapes import Shape, unfenced_json
+from ..models._reasoning import split_reasoning
 from ..tools import Tool, ToolError
 
 FINISH = "agent_finish"
@@ -94,7 +95,7 @@ class Output:
 
 def _read(text: str) -> Any:
     try:
-        return unfenced_json(text)
+        return unfenced_json(split_reasoning(text)[1])
     except ValueError as error:
         raise OutputError(str(error)) from None
 

@@ -1,10 +1,9 @@
 """Claude, through Anthropic's SDK."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import msgspec
 from msgspec import Raw
 
 from .._config import env, unset
@@ -12,14 +11,17 @@ from .._core.errors import ModelError, SetupError
 from .._core.usage import Usage
 from .._core.values import encode
 from ._anthropic_format import Conversation
+from ._arguments import read_arguments
+from ._dialects import Dialect
 from ._model import ModelReply, ModelRequest, ModelStream
-from ._prices import Price
-from ._provider import Provider, read_arguments
+from ._prices import Extras, Price
+from ._provider import Provider, with_options
+from ._reasoning import AnswerWriter, split_reasoning
+from ._rendering import Plan
 
-_CACHE = {"cache_control": {"type": "ephemeral"}}
-_THINKING_REFUSED = re.compile(r"different conversation|signature|thinking.*block", re.IGNORECASE)
-_USUAL_OUTPUT = 16_000
+USUAL_OUTPUT = 16_000
 _LARGEST_OUTPUT = 128_000
+_FIVE_MINUTES = {"type": "ephemeral"}
 _MAX_PAUSES = 5
 _DELTA_FIELDS = {
     "text_delta": "text",
@@ -29,43 +31,52 @@ _DELTA_FIELDS = {
 }
 
 
-@dataclass
-class _Streamed:
+class MessagesReader:
     """One response, put together from its events."""
 
-    blocks: dict[int, dict[str, Any]] = field(default_factory=dict)
-    counts: dict[str, Any] = field(default_factory=dict)
-    stop: dict[str, Any] = field(default_factory=dict)
-    ended: bool = False
+    def __init__(self, stream: ModelStream, costed: Callable[[Usage, Extras], Usage]) -> None:
+        self.blocks: dict[int, dict[str, Any]] = {}
+        self.stop: dict[str, Any] = {}
+        self.ended = self.is_busy = False
+        self._stream, self._costed, self._spent = stream, costed, stream.usage
+        self._writer = AnswerWriter(stream)
+        self._counts: dict[str, Any] = {}
 
-    def take(self, event: Mapping[str, Any], stream: ModelStream) -> bool:
-        """Add an event, and say whether it changed the usage."""
-        if event.get("type") == "content_block_delta":  # nearly all are, and `match` is slow
+    def take(self, event: Mapping[str, Any]) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
             block, delta = self.blocks[event["index"]], event["delta"]
             if name := _DELTA_FIELDS.get(delta["type"]):
                 block[name] = (block.get(name) or "") + delta[name]
-                stream.write(delta[name] if name == "text" else "")
-            return False
-        match event:
-            case {"type": "content_block_start", "index": index, "content_block": block}:
-                self.blocks[index] = block
-                stream.write(block.get("text", ""))
-            case {"type": "message_delta", "delta": delta}:
-                self.stop = delta
-            case {"type": "message_stop"}:
-                self.ended = True
-        counts = event.get("message", event).get("usage") or {}
-        self.counts.update({name: count for name, count in counts.items() if count is not None})
-        return bool(counts)
+                if name == "text":
+                    self._writer.write(delta[name])
+        elif kind == "content_block_start":
+            block = self.blocks[event["index"]] = event["content_block"]
+            self.is_busy = block["type"] != "text"
+            self._writer.write(block.get("text", ""))
+        elif kind == "content_block_stop":
+            self.is_busy = False
+        elif kind == "message_start":
+            self._count(event["message"].get("usage"))
+        elif kind == "message_delta":
+            self.stop = event["delta"]
+            self._count(event.get("usage"))
+        elif kind == "message_stop":
+            self.ended = True
 
-    @property
-    def usage(self) -> Usage:
-        return Usage(
-            input_tokens=self.counts.get("input_tokens", 0),
-            output_tokens=self.counts.get("output_tokens", 0),
-            cache_read_tokens=self.counts.get("cache_read_input_tokens", 0),
-            cache_write_tokens=self.counts.get("cache_creation_input_tokens", 0),
+    def _count(self, new: Mapping[str, Any] | None) -> None:
+        counts = self._counts
+        counts.update({name: count for name, count in (new or {}).items() if count is not None})
+        usage = Usage(
+            input_tokens=counts.get("input_tokens", 0),
+            output_tokens=counts.get("output_tokens", 0),
+            cache_read_tokens=counts.get("cache_read_input_tokens", 0),
+            cache_write_tokens=counts.get("cache_creation_input_tokens", 0),
         )
+        for_an_hour = counts.get("cache_creation", {}).get("ephemeral_1h_input_tokens") or 0
+        searches = counts.get("server_tool_use", {}).get("web_search_requests") or 0
+        extras = Extras(min(for_an_hour, usage.cache_write_tokens), searches)
+        self._stream.usage = self._spent + self._costed(usage, extras)
 
 
 class Anthropic(Provider):
@@ -80,6 +91,7 @@ class Anthropic(Provider):
         max_concurrent: Calls at once in one daemon; the rest queue.
         price: For a model that the price list lacks or gets wrong.
         options: More fields for each request, such as `{"output_config": {"effort": "low"}}`.
+            Its `tools` are added to the agent's, and its `cache_control` is used for every mark.
     """
 
     _sdk_name = _price_list = "anthropic"
@@ -91,16 +103,18 @@ class Anthropic(Provider):
         *,
         base_url: str | None = None,
         api_key: str | None = None,
-        max_tokens: int = _USUAL_OUTPUT,
+        max_tokens: int = USUAL_OUTPUT,
         cache: bool = True,
         max_concurrent: int | None = None,
         price: Price | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(name, base_url, api_key, max_tokens, max_concurrent, price, options)
-        self._cache = _CACHE if cache else {}
+        # The two marks must agree: a one-hour mark may not follow a five-minute one.
+        mark = self._options.pop("cache_control", _FIVE_MINUTES if cache else None)
+        self._cache = {"cache_control": mark} if mark else {}
 
-    def _credentials(self) -> dict[str, str]:
+    def _credentials(self) -> dict[str, Any]:
         if key := self._api_key or env("ANTHROPIC_API_KEY", None):
             return {"api_key": key}
         if token := env("ANTHROPIC_AUTH_TOKEN", None):
@@ -108,51 +122,66 @@ class Anthropic(Provider):
         raise SetupError(f"The model {self.name} needs a key. {unset('ANTHROPIC_API_KEY')}")
 
     def check(self) -> None:
-        """Raise `SetupError` if there is no key. Nothing is sent."""
+        """Raise `SetupError` if a key or another setting is missing. Nothing is sent."""
         self._credentials()
 
     def _make_client(self, http_client: Any) -> Any:
         from anthropic import AsyncAnthropic
 
-        credentials: dict[str, Any] = self._credentials()
+        credentials = self._credentials()
         base_url = self._base_url or env("ANTHROPIC_BASE_URL", "https://api.anthropic.com")
         return AsyncAnthropic(
             base_url=base_url, max_retries=0, http_client=http_client, **credentials
         )
 
-    async def _respond(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
-        conversation = Conversation(request).of(request.messages)
-        try:
-            return await self._converse(conversation, request, stream)
-        except ModelError as error:
-            refused = error.kind == "request" and _THINKING_REFUSED.search(str(error))
-            if not (refused and conversation.has_thinking):
-                raise
-        conversation = Conversation(request, with_thinking=False).of(request.messages)
-        return await self._converse(conversation, request, stream)
+    def _first_plan(self) -> Plan:
+        # Other models' servers speak this API too, and some skip a document without a word.
+        return Plan(self.name, Dialect(api="messages", takes_pdf_files="claude" in self.name))
 
-    async def _converse(
-        self, conversation: Conversation, request: ModelRequest, stream: ModelStream
-    ) -> ModelReply:
-        room = max(request.max_tokens or 0, self._max_tokens or _USUAL_OUTPUT)
-        body: dict[str, Any] = {"model": self.name, "max_tokens": room, "stream": True}
-        body |= self._cache
+    def _rendering(self, plan: Plan, request: ModelRequest) -> Conversation:
+        return Conversation(plan, request)
+
+    async def _post(self, body: dict[str, Any], reader: MessagesReader, timeout: float) -> None:
+        await self._stream("/v1/messages", body, reader, timeout)
+
+    def _body(self, conversation: Conversation, room: int) -> dict[str, Any]:
+        dialect, messages = conversation.plan.dialect, conversation.messages
+        body = {"model": self.name, "max_tokens": room, "stream": True, "messages": messages}
+        if dialect.takes_automatic_caching:
+            body |= self._cache
+        elif self._cache:
+            last = msgspec.json.decode(messages[-1])
+            last["content"][-1] |= self._cache
+            body["messages"] = [*messages[:-1], Raw(encode(last))]
         if conversation.tools:
-            body["tools"] = conversation.tools
+            # Otherwise each argument is held back until it is whole, which may take minutes.
+            eager = {"eager_input_streaming": True} if dialect.streams_arguments else {}
+            body["tools"] = [{**tool, **eager} for tool in conversation.tools]
         if conversation.system:  # marked too, since every instance of an agent starts with it
             body["system"] = [{**conversation.system[0], **self._cache}]
+        return with_options(body, self._options)
 
+    async def _send(
+        self, conversation: Conversation, request: ModelRequest, stream: ModelStream
+    ) -> ModelReply:
+        room = max(request.max_tokens or 0, self._max_tokens or USUAL_OUTPUT)
         blocks: list[dict[str, Any]] = []
         unreadable: dict[int, str] = {}
         for _ in range(_MAX_PAUSES + 1):
-            paused = [Raw(encode({"role": "assistant", "content": blocks}))] if blocks else []
-            streamed = await self._stream(body, conversation.messages + paused, request, stream)
-            reason = self._stop_reason(streamed, room)
-            for block in streamed.blocks.values():
-                if raw := block.pop("partial_json", None):
+            body, reader = self._body(conversation, room), MessagesReader(stream, self._costed)
+            if blocks:
+                paused = Raw(encode({"role": "assistant", "content": blocks}))
+                body["messages"] = [*body["messages"], paused]
+            await self._post(body, reader, request.timeout)
+            reason = self._stop_reason(reader, room)
+            for block in reader.blocks.values():
+                if block["type"] == "text":
+                    block["text"] = split_reasoning(block["text"])[1]
+                elif raw := block.pop("partial_json", None):
                     block["input"] = args = read_arguments(raw)
                     if args is None:
                         block["input"] = {}
+                    if args is None and block["type"] == "tool_use":
                         unreadable[sum(each["type"] == "tool_use" for each in blocks)] = raw
                 blocks.append(block)
             if reason != "pause_turn":
@@ -160,23 +189,9 @@ class Anthropic(Provider):
                 return ModelReply(answer, stop_reason=reason, unreadable=unreadable)
         raise ModelError(f"{self.name} paused its turn {_MAX_PAUSES + 1} times.", kind="pause_turn")
 
-    async def _stream(
-        self,
-        body: Mapping[str, Any],
-        messages: list[Raw],
-        request: ModelRequest,
-        stream: ModelStream,
-    ) -> _Streamed:
-        streamed, spent = _Streamed(), stream.usage
-        async with self._events("/v1/messages", body, messages, request.timeout) as events:
-            async for event in events:
-                if streamed.take(event, stream):
-                    stream.usage = spent + self._costed(streamed.usage)
-        return streamed
-
-    def _stop_reason(self, streamed: _Streamed, room: int) -> str:
+    def _stop_reason(self, reader: MessagesReader, room: int) -> str:
         """The reason, if it is one that leaves the answer whole."""
-        match reason := streamed.stop.get("stop_reason") if streamed.ended else None:
+        match reason := reader.stop.get("stop_reason") if reader.ended else None:
             case "end_turn" | "stop_sequence" | "tool_use" | "pause_turn":
                 return str(reason)
             case None:
@@ -184,10 +199,7 @@ class Anthropic(Provider):
             case "max_tokens":
                 raise self._out_of_room(room, min(2 * room, _LARGEST_OUTPUT))
             case "refusal":
-                category = (streamed.stop.get("stop_details") or {}).get("category")
-                why = f" ({category})" if category else ""
-                message = f"{self.name} gave a refusal{why}. Change the request before resuming."
-                raise ModelError(message, kind="refusal")
+                raise self._refusal((reader.stop.get("stop_details") or {}).get("category"))
             case "model_context_window_exceeded":
                 message = f"{self.name} ran out of context window. Shorten the transcript."
                 raise ModelError(message, kind="context_overflow")

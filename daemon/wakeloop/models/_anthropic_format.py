@@ -10,10 +10,10 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from .._core.messages import Content, Message, ToolCall
+from .._core.messages import Content, Message, Part, ToolCall
 from .._core.values import encode
 from ._model import ModelRequest
-from ._rendering import CONTINUED, NO_OUTPUT, Rendering
+from ._rendering import CONTINUED, NO_OUTPUT, Plan, Rendering
 
 Block = Mapping[str, Any]
 NATIVE = "anthropic"
@@ -23,25 +23,25 @@ def _text(text: str) -> list[Block]:
     return [{"type": "text", "text": text}] if text.strip() else []
 
 
-def _content(content: Content) -> list[Block]:
-    if isinstance(content, str):
-        return _text(content)
-    blocks: list[Block] = []
-    for part in content:
-        if part["type"] == "text":
-            blocks += _text(part["text"])
-        else:
-            source = {**part, "type": "url" if "url" in part else "base64"}
-            blocks.append({"type": "image", "source": source})
-    return blocks
+def _blocks(content: Content) -> list[Block]:
+    return _text(content) if isinstance(content, str) else [_block(part) for part in content]
+
+
+def _block(part: Part) -> Block:
+    if file := part.get("pdf"):
+        source = {"type": "base64", "media_type": "application/pdf", "data": file["data"]}
+        return {"type": "document", "source": source, "title": file["name"] or None}
+    if part["type"] == "image":
+        return {"type": "image", "source": {**part, "type": "url" if "url" in part else "base64"}}
+    return part
 
 
 def _tool_use(call: ToolCall) -> Block:
     return {"type": "tool_use", "id": call.id, "name": call.name, "input": call.args}
 
 
-def _tool_result(message: Message) -> Block:
-    blocks = _content(message.content) or _text(NO_OUTPUT)
+def _tool_result(message: Message, content: Content) -> Block:
+    blocks = _blocks(content) or _text(NO_OUTPUT)
     plain = len(blocks) == 1 and blocks[0]["type"] == "text"
     block = {"type": "tool_result", "tool_use_id": message.tool_call_id}
     error = {"is_error": True} if message.is_error else {}
@@ -62,31 +62,20 @@ def _as_answered(message: Message, layout: Sequence[Any]) -> list[Block]:
     return [*blocks, *_text(text), *map(_tool_use, calls)]
 
 
-def _is_reset(message: Message) -> bool:
-    return "reset" in message.native.get(NATIVE, ())
-
-
 class Conversation(Rendering):
-    def __init__(self, request: ModelRequest, *, with_thinking: bool = True) -> None:
+    def __init__(self, plan: Plan, request: ModelRequest) -> None:
         self.system = _text(request.system)
         self.tools = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
             for tool in request.tools
         ]
-        self.has_thinking = False
-        self._with_thinking = with_thinking
-        self._first_thinker = 0
         self._digest = hashlib.sha256(encode([self.system, self.tools]))
-        super().__init__(basis=(self._digest.digest(), with_thinking))
+        super().__init__(plan, basis=self._digest.digest())
 
-    def _leads_to(self, messages: list[Message], basis: object) -> bool:
-        new = messages[len(self._rendered) :]
-        return super()._leads_to(messages, basis) and not any(map(_is_reset, new))
-
-    def _extend(self, messages: list[Message]) -> None:
-        resets = (n for n, message in enumerate(messages) if message.native and _is_reset(message))
-        self._first_thinker = max(resets, default=self._first_thinker)
-        super()._extend(messages)
+    def _omitted(self, message: Message) -> Mapping[str, Any] | None:
+        if "reset" in message.native.get(NATIVE, ()):  # as version 0.1 stored it
+            return {"replay": True, "media": ()}
+        return super()._omitted(message)
 
     def _add(self, message: Message) -> None:
         if message.role == "assistant":
@@ -94,9 +83,9 @@ class Conversation(Rendering):
             self._open = {"role": "assistant", "content": self._assistant(message)}
             return
         if message.role == "tool":
-            blocks = [_tool_result(message)]
+            blocks = [_tool_result(message, self._content(message))]
         else:
-            blocks = _content(message.content) or _text(CONTINUED)
+            blocks = _blocks(self._content(message)) or _text(CONTINUED)
         if self._open and self._open["role"] == "user":
             blocks = self._open["content"] + blocks
         else:
@@ -105,14 +94,10 @@ class Conversation(Rendering):
 
     def _assistant(self, message: Message) -> list[Block]:
         native = message.native.get(NATIVE, ())
-        if (
-            "layout" in native
-            and self._with_thinking
-            and len(self._rendered) >= self._first_thinker
-        ):
+        if "layout" in native and self._may_replay:
             blocks = _as_answered(message, native["layout"])
             if self._digest_with(blocks) == native["digest"]:
-                self.has_thinking = True
+                self.has_replay = True
                 return blocks
         return [*_text(message.text), *map(_tool_use, message.tool_calls)] or _text(NO_OUTPUT)
 
@@ -139,14 +124,11 @@ class Conversation(Rendering):
             if block["type"] == "tool_use"
         ]
         message = Message("assistant", content=text, tool_calls=calls)
-        # Once the API has refused the earlier thinking, it stays out of every later request.
-        native: dict[str, Any] = {} if self._with_thinking else {"reset": True}
-        if any(block["type"] not in ("text", "tool_use") for block in blocks):
-            native["layout"] = [
-                len(b["text"]) if b["type"] == "text" else None if b["type"] == "tool_use" else b
-                for b in blocks
-            ]
-            native["digest"] = self._digest_with(_as_answered(message, native["layout"]))
-        if not native:
+        if all(block["type"] in ("text", "tool_use") for block in blocks):
             return message
+        layout = [
+            len(b["text"]) if b["type"] == "text" else None if b["type"] == "tool_use" else b
+            for b in blocks
+        ]
+        native = {"layout": layout, "digest": self._digest_with(_as_answered(message, layout))}
         return Message("assistant", content=text, tool_calls=calls, native={NATIVE: native})

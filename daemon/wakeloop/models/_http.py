@@ -5,13 +5,13 @@ of each request, and reads each stream as fast as it comes. This one sends throu
 reads at the pace that `_pacing.py` sets.
 """
 
-import asyncio
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 
 import aiohttp
+import anyio
 import httpx2
 import yarl
 
@@ -21,7 +21,9 @@ _SECONDS_TO_KEEP_ALIVE = 5  # less than servers do, so that none closes a connec
 
 
 def client(tls: ssl.SSLContext) -> httpx2.AsyncClient:
-    return httpx2.AsyncClient(transport=_Transport(tls), follow_redirects=True)
+    made = httpx2.AsyncClient(transport=_Transport(tls), follow_redirects=True)
+    made.headers.clear()  # the SDKs bring their own, and merging the two is slow
+    return made
 
 
 class _Transport(httpx2.AsyncBaseTransport):
@@ -35,14 +37,15 @@ class _Transport(httpx2.AsyncBaseTransport):
             timeout=aiohttp.ClientTimeout(),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
+            skip_auto_headers=["Accept-Encoding"],
         )
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        url, silence = request.url, request.extensions["timeout"]["read"]
+        url, timeouts = request.url, request.extensions["timeout"]
         if (origin := (url.scheme, url.netloc)) not in self._proxies:
             self._proxies[origin] = _proxy_for(url)
         with _as_httpx_errors():
-            async with asyncio.timeout(silence):
+            with anyio.fail_after(timeouts["read"]):
                 response = await self._session.request(
                     request.method,
                     yarl.URL(str(url), encoded=True),
@@ -51,7 +54,7 @@ class _Transport(httpx2.AsyncBaseTransport):
                     proxy=self._proxies[origin],
                     allow_redirects=False,
                 )
-        body = _Body(response, silence)
+        body = _Body(response, timeouts)
         return httpx2.Response(response.status, headers=response.raw_headers, stream=body)
 
     async def aclose(self) -> None:
@@ -79,15 +82,20 @@ def _as_httpx_errors() -> Iterator[None]:
 
 
 class _Body(httpx2.AsyncByteStream):
-    def __init__(self, response: aiohttp.ClientResponse, silence: float | None) -> None:
-        self._response, self._silence = response, silence
+    """The timeout is looked up at each read, so its reader can change it on the way."""
+
+    def __init__(self, response: aiohttp.ClientResponse, timeouts: Mapping[str, float]) -> None:
+        self._response, self._timeouts = response, timeouts
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         pace, content = pacer(), self._response.content
         with _as_httpx_errors():
             while not content.at_eof():
-                async with asyncio.timeout(self._silence):
-                    chunk = await content.readany()
+                if not (chunk := content.read_nowait()):
+                    with anyio.move_on_after(self._timeouts["read"]) as waiting:
+                        chunk = await content.readany()
+                    if waiting.cancelled_caught:
+                        raise TimeoutError
                 if not pace.crowded:
                     yield chunk
                     continue

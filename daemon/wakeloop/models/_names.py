@@ -1,36 +1,42 @@
 """A model from its name."""
 
-from .._config import env
+from collections.abc import Callable
+
 from .._core.errors import SetupError
 from ._anthropic import Anthropic
+from ._clouds import Bedrock, Vertex
 from ._model import Model
-from ._openai import OPENROUTER_URL, OpenAICompatible
-from ._prices import FREE
+from ._openai import Azure, DeepSeek, Gemini, Mistral, Ollama, OpenAICompatible, OpenRouter
+
+PROVIDERS: dict[str, Callable[[str], Model]] = {
+    "anthropic": Anthropic,
+    "azure": Azure,
+    "bedrock": Bedrock,
+    "deepseek": DeepSeek,
+    "gemini": Gemini,
+    "mistral": Mistral,
+    "ollama": Ollama,
+    "openai": OpenAICompatible,
+    "openrouter": OpenRouter,
+    "vertex": Vertex,
+}
+
+
+def split_name(name: str) -> tuple[str | None, str]:
+    """The provider, if the name gives one, and the model. A model's own name may hold a colon."""
+    provider, colon, model = name.partition(":")
+    if colon and provider in PROVIDERS:
+        return provider, model
+    return "anthropic" if name.startswith("claude-") and not colon else None, name
 
 
 def resolve(model: str | Model) -> Model:
     if isinstance(model, Model):
         return model
-    match model.split(":", 1) if isinstance(model, str) else None:
-        case ["anthropic", name]:
-            return Anthropic(name)
-        case [name] if name.startswith("claude-"):
-            return Anthropic(name)
-        case ["openai", name]:
-            return OpenAICompatible(name)
-        case ["openrouter", name]:
-            url = env("OPENROUTER_BASE_URL", OPENROUTER_URL)
-            return OpenAICompatible(name, base_url=url)._run_by("openrouter")
-        case ["ollama", name]:
-            return OpenAICompatible(name, base_url=_ollama_url(), price=FREE)
-    raise SetupError(
-        f"{model!r} is not a model. Write 'anthropic:NAME', 'openai:NAME', 'openrouter:NAME' or "
-        "'ollama:NAME', or pass an object from wakeloop.models."
-    )
-
-
-def _ollama_url() -> str:
-    host = env("OLLAMA_HOST", "127.0.0.1").rstrip("/").removesuffix("/v1")
-    if "://" not in host:
-        host = f"http://{host}" if ":" in host.rpartition("]")[2] else f"http://{host}:11434"
-    return f"{host}/v1"
+    provider, name = split_name(model) if isinstance(model, str) else (None, "")
+    if provider is None:
+        raise SetupError(
+            f"{model!r} is not a model. Write 'PROVIDER:NAME', such as 'anthropic:NAME', or pass "
+            f"an object from wakeloop.models. The providers are {', '.join(PROVIDERS)}."
+        )
+    return PROVIDERS[provider](name)

@@ -3,7 +3,7 @@
 import time
 from decimal import Decimal
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 class Price(msgspec.Struct, frozen=True, kw_only=True):
-    """Dollars for a million tokens. Cache reads and writes cost as input unless given."""
+    """Dollars for a million tokens. Cache reads and writes cost as input unless given.
+
+    A write to Claude's one-hour cache costs twice the input.
+    """
 
     input: float
     output: float
@@ -38,15 +41,30 @@ class Price(msgspec.Struct, frozen=True, kw_only=True):
 FREE = Price(input=0, output=0)
 
 
-def at_price(usage: Usage, price: Price) -> Usage:
-    return replace(usage, usd=price.of(usage))
+class Extras(NamedTuple):
+    """What costs more than `Usage` shows. The names are those of genai-prices."""
+
+    cache_write_1h_tokens: int = 0  # among the usage's `cache_write_tokens`
+    web_searches: int = 0
 
 
-def at_list_price(usage: Usage, model: str, provider: str | None) -> Usage:
+NO_EXTRAS = Extras()
+
+
+def at_price(usage: Usage, price: Price, extras: Extras = NO_EXTRAS) -> Usage:
+    if not (for_an_hour := extras.cache_write_1h_tokens):
+        return replace(usage, usd=price.of(usage))
+    as_input = Usage(input_tokens=2 * for_an_hour, cache_write_tokens=-for_an_hour)
+    return replace(usage, usd=price.of(usage + as_input))
+
+
+def at_list_price(
+    usage: Usage, model: str, provider: str | None, extras: Extras = NO_EXTRAS
+) -> Usage:
     """The usage with the published price. An unknown price is not zero: it is marked unpriced."""
-    if flat := _flat_price(model, provider, minute=int(time.time() // 60)):
+    if not any(extras) and (flat := _flat_price(model, provider, minute=int(time.time() // 60))):
         return at_price(usage, flat)
-    if listed := _look_up(usage, model, provider):
+    if listed := _look_up(usage, model, provider, extras):
         return replace(usage, usd=float(listed.total_price))
     return replace(usage, unpriced_tokens=usage.tokens)
 
@@ -67,7 +85,9 @@ def _flat_price(model: str, provider: str | None, minute: int) -> Price | None:
     return None if has_tiers else Price(**{"input": 0, "output": 0} | given)
 
 
-def _look_up(usage: Usage, model: str, provider: str | None) -> "PriceCalculation | None":
+def _look_up(
+    usage: Usage, model: str, provider: str | None, extras: Extras = NO_EXTRAS
+) -> "PriceCalculation | None":
     import genai_prices
 
     counts = genai_prices.Usage(
@@ -75,6 +95,7 @@ def _look_up(usage: Usage, model: str, provider: str | None) -> "PriceCalculatio
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cache_read_tokens,
         cache_write_tokens=usage.cache_write_tokens,
+        **{name: count for name, count in extras._asdict().items() if count},
     )
     try:
         return genai_prices.calc_price(counts, model, provider_id=provider)

@@ -1,46 +1,46 @@
-"""What the two SDK-backed models share: the client, the stream, prices and errors."""
+"""What the SDK-backed models share: the client, the stream, second tries and prices."""
 
-import json
-import re
-import time
+import logging
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
-from email.utils import parsedate_to_datetime
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import contextmanager
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import anyio
 from msgspec import Raw
+from msgspec.structs import replace
 
 from .._config import keep_secret, mask
 from .._core.errors import ModelError, SetupError
 from .._core.messages import Message, message_tokens, text_tokens
 from .._core.usage import Usage
-from .._core.values import as_json, encode
+from .._core.values import encode
 from .._tasks import PerLoop, in_thread
+from ._errors import ProviderError
+from ._errors import retry_after as retry_after
 from ._events import ErrorEvent, events
 from ._loading import Loaded, load
 from ._model import Model, ModelReply, ModelRequest, ModelStream
 from ._pacing import pacer
-from ._prices import Price, at_list_price, at_price
+from ._prices import NO_EXTRAS, Extras, Price, at_list_price, at_price
+from ._rendering import Plan, Rendering
+from ._retries import other_plans
 
-_OVERFLOW = re.compile(
-    r"prompt is too long|context[ _](length|window|size)|maximum context|too many tokens", re.I
-)
-_BILLING = re.compile(r"insufficient_quota|credit balance|usage limit|spend limit", re.I)
-# Errors inside a stream have a type, and HTTP's status is 200 by then.
-_STATUS_OF_TYPE = {
-    "invalid_request_error": 400,
-    "exceed_context_size_error": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "request_too_large": 413,
-    "rate_limit_error": 429,
-    "overloaded_error": 529,
-}
+log = logging.getLogger("wakeloop")
+
+_LEFT_BY_CALLS = ("_accepted", "_loaded", "_clients")
+_TRANSCRIPT_FIELDS = ("messages", "input")
+_TIMES_THE_SILENCE_WHILE_BUSY = 5
+
+
+class Reader(Protocol):
+    """Puts one response together from its events."""
+
+    # The model has begun a tool's arguments or its reasoning, which a server may send all at once.
+    is_busy: bool
+
+    def take(self, event: Mapping[str, Any]) -> None: ...
 
 
 class Provider(Model):
@@ -65,6 +65,10 @@ class Provider(Model):
         for option, count in (("max_tokens", max_tokens), ("max_concurrent", max_concurrent)):
             if count is not None and not (isinstance(count, int) and count > 0):
                 raise SetupError(f"{option} of {name!r} must be 1 or more, not {count!r}.")
+        if options is not None and not isinstance(options, Mapping):
+            raise SetupError(f"The options of {name!r} must be a dict of fields for each request.")
+        if not isinstance((options or {}).get("tools") or [], list | tuple):
+            raise SetupError(f"In the options of {name!r}, 'tools' must be a list.")
         if price is not None and not isinstance(price, Price):
             raise SetupError(f"The price of {name!r} must be a Price(input=..., output=...).")
         self.name = name
@@ -74,6 +78,7 @@ class Provider(Model):
         self._max_tokens = max_tokens
         self._price = price
         self._options = dict(options or {})
+        self._accepted: Plan | None = None  # with the dialect that the server last accepted
         self._loaded: Loaded | None = None
         self._clients: PerLoop[Any] = PerLoop(self._connect, lambda client: client.close())
         keep_secret("API_KEY", api_key or "")
@@ -83,7 +88,7 @@ class Provider(Model):
 
     def _settings(self) -> dict[str, Any]:
         """All but what a call leaves behind. A hook's model is swapped for a known, equal one."""
-        return {k: v for k, v in vars(self).items() if k not in ("_loaded", "_clients")}
+        return {name: value for name, value in vars(self).items() if name not in _LEFT_BY_CALLS}
 
     def __hash__(self) -> int:
         return hash((self.name, self._base_url))
@@ -92,7 +97,14 @@ class Provider(Model):
     def _make_client(self, http_client: Any) -> Any: ...
 
     @abstractmethod
-    async def _respond(self, request: ModelRequest, stream: ModelStream) -> ModelReply: ...
+    def _first_plan(self) -> Plan: ...
+
+    @abstractmethod
+    def _rendering(self, plan: Plan, request: ModelRequest) -> Rendering: ...
+
+    @abstractmethod
+    async def _send(self, rendering: Any, request: ModelRequest, stream: ModelStream) -> ModelReply:
+        """Ask with a complete rendering, of the kind that `_rendering` makes."""
 
     async def respond(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
         """Make one attempt, streaming the answer. Any failure is a `ModelError`."""
@@ -102,15 +114,46 @@ class Provider(Model):
         await pacer().turn_to_start()
         return await self._respond(request, stream)
 
+    async def _respond(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
+        """A request that is refused is sent again, for as long as there is something to change."""
+        plan = self._accepted or self._first_plan()
+        errors: dict[Plan, ProviderError] = {}
+        while True:
+            rendering = await self._rendering(plan, request).of(request.messages)
+            try:
+                reply = await self._send(rendering, request, stream)
+            except ProviderError as error:
+                errors[plan] = error
+                untried = (p for p in self._other_plans(error, rendering) if p not in errors)
+                if (following := next(untried, None)) is None:
+                    raise self._error_to_report(errors) from None
+                plan = following
+                continue
+            if not errors:
+                self._accepted = plan
+                return reply
+            self._accepted = Plan(plan.origin, plan.dialect)
+            if plan.without_media:
+                log.warning(
+                    "Text was sent in place of an image or a PDF. %s", [*errors.values()][-1]
+                )
+            return replace(reply, message=plan.recorded_in(reply.message))
+
+    def _other_plans(self, error: ProviderError, sent: Rendering) -> Iterator[Plan]:
+        return other_plans(error, sent)
+
+    def _error_to_report(self, errors: Mapping[Plan, ProviderError]) -> ProviderError:
+        return [*errors.values()][-1]
+
     @property
     def priced(self) -> bool:
         """Whether it was given a price, or the price list has one."""
         return not self._costed(Usage(input_tokens=1)).unpriced_tokens
 
-    def _costed(self, usage: Usage) -> Usage:
+    def _costed(self, usage: Usage, extras: Extras = NO_EXTRAS) -> Usage:
         if self._price:
-            return at_price(usage, self._price)
-        return at_list_price(usage, self.name, self._price_list)
+            return at_price(usage, self._price, extras)
+        return at_list_price(usage, self.name, self._price_list, extras)
 
     def _load(self) -> Loaded:
         if self._loaded is None:
@@ -125,37 +168,43 @@ class Provider(Model):
         self.check()  # before there is anything to close
         return self._make_client(_http.client(self._load().tls))
 
-    @asynccontextmanager
-    async def _events(
-        self, path: str, body: Mapping[str, Any], messages: list[Raw], timeout: float
-    ) -> AsyncIterator[AsyncIterator[Any]]:
-        """The decoded events of one streamed request.
+    def _events(self, stream: Any) -> AsyncGenerator[Any, None]:
+        return events(stream.response)
+
+    async def _stream(
+        self, path: str, body: Mapping[str, Any], reader: Reader, timeout: float
+    ) -> None:
+        """Send one request, and give the reader its events.
 
         The body goes to the SDK as bytes, since its own checking and copying of a long transcript
         would block the event loop for tens of milliseconds.
         """
-        fields = {name: Raw(encode(value)) for name, value in {**body, **self._options}.items()}
-        sdk = self._load().sdk
-        with self._errors(sdk, timeout):
+        sdk, timeouts = self._load().sdk, {"read": timeout}
+        with self._as_model_errors(sdk, timeouts):
             client = await self._clients.get()
             stream = await client.post(
                 path,
-                content=encode({**fields, "messages": messages}),
+                content=_encoded(body),
                 cast_to=object,
                 options={"timeout": timeout, "headers": {"Content-Type": "application/json"}},
                 stream=True,
                 stream_cls=sdk.AsyncStream[object],
             )
-            decoded = events(stream.response)
+            in_force = stream.response.request.extensions["timeout"]
+            decoded, while_busy = self._events(stream), timeout * _TIMES_THE_SILENCE_WHILE_BUSY
             try:
-                yield decoded
+                with pacer().streaming():
+                    async for event in decoded:
+                        reader.take(event)
+                        in_force["read"] = while_busy if reader.is_busy else timeout
             finally:
+                timeouts["read"] = in_force["read"]
                 with anyio.CancelScope(shield=True):
                     await decoded.aclose()
                     await stream.close()
 
     @contextmanager
-    def _errors(self, sdk: ModuleType, timeout: float) -> Iterator[None]:
+    def _as_model_errors(self, sdk: ModuleType, timeouts: Mapping[str, float]) -> Iterator[None]:
         import httpx2
 
         try:
@@ -163,10 +212,11 @@ class Provider(Model):
         except SetupError as error:
             raise ModelError(str(error), kind="auth") from None
         except sdk.APIStatusError as error:
-            raise self._failure(error.status_code, error.body, error.response.headers) from None
+            raise self._error(error.status_code, error.body, error.response.headers) from None
         except (sdk.APITimeoutError, httpx2.TimeoutException):
             message = (
-                f"{self.name} was silent for {timeout:g} s (WAKELOOP_MAX_MODEL_SILENCE_SECONDS)."
+                f"{self.name} was silent for {timeouts['read']:g} s "
+                "(WAKELOOP_MAX_MODEL_SILENCE_SECONDS)."
             )
             raise ModelError(message, kind="timeout", retryable=True) from None
         except (sdk.APIConnectionError, httpx2.RequestError) as error:
@@ -176,7 +226,7 @@ class Provider(Model):
             )
             raise ModelError(mask(message), kind="connection", retryable=True) from None
         except (sdk.APIError, ErrorEvent) as error:
-            raise self._failure(200, error.body) from None
+            raise self._error(200, error.body) from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise self._cut_short(f"it sent something unreadable: {error!r}") from None
 
@@ -192,57 +242,38 @@ class Provider(Model):
             max_tokens=more,
         )
 
-    def _failure(self, status: int, body: Any, headers: Mapping[str, str] = {}) -> ModelError:
-        error = body.get("error", body) if isinstance(body, dict) else body
-        details = error if isinstance(error, dict) else {"message": error}
-        said = mask(str(details.get("message") or error or "no reason given"))[:2000].rstrip(".")
-        if status == 200:
-            code = details.get("code")
-            by_type = _STATUS_OF_TYPE.get(str(details.get("type")), 500)
-            status = code if isinstance(code, int) and code >= 400 else by_type
+    def _refusal(self, why: str | None) -> ModelError:
+        why = f" ({why})" if why else ""
+        message = f"{self.name} gave a refusal{why}. Change the request before resuming."
+        return ModelError(message, kind="refusal")
 
-        clues = f"{said} {details.get('type')} {details.get('code')}"
-        if status == 402 or _BILLING.search(clues):
-            kind, fix = "billing", " Add credit or raise the limit, then resume."
-        elif status == 429:
-            kind, fix = "rate_limit", ""
-        elif status == 413 or _OVERFLOW.search(clues):
-            kind, fix = "context_overflow", " Shorten the transcript from a hook, or restart."
-        elif status in (401, 403):
-            kind, fix = "auth", f" Check {self._key_hint}."
-        elif status >= 500 or status in (408, 409):
-            kind, fix = "overloaded" if status in (503, 529) else "server", ""
-        else:
-            kind, fix = "request", " Check the model's name and base URL." * (status == 404)
-        return ModelError(
-            f"{self.name} answered {status}: {said}.{fix}",
-            kind=kind,
-            retryable=kind in ("rate_limit", "overloaded", "server"),
-            retry_after=retry_after(headers),
-        )
+    def _error(self, status: int, body: Any, headers: Mapping[str, str] = {}) -> ProviderError:
+        return ProviderError(self.name, self._key_hint, status, body, headers)
 
 
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a reply asks us to wait, in any of the three forms in use."""
-    readers: dict[str, list[Callable[[str], float]]] = {
-        "retry-after-ms": [lambda text: float(text) / 1000],
-        "retry-after": [float, lambda text: parsedate_to_datetime(text).timestamp() - time.time()],
-    }
-    for name, ways in readers.items():
-        for read in ways:
-            with suppress(KeyError, ValueError):
-                if 0 <= (seconds := read(headers[name])) < 1e9:
-                    return seconds
-    return None
+def _encoded(body: Mapping[str, Any]) -> bytes:
+    """The transcript is encoded already. It goes last, so a request starts with the one before."""
+    fields = {k: Raw(encode(value)) for k, value in body.items() if k not in _TRANSCRIPT_FIELDS}
+    return encode(fields | {name: body[name] for name in _TRANSCRIPT_FIELDS if name in body})
 
 
-def read_arguments(text: str) -> Mapping[str, Any] | None:
-    """A call's arguments, or None if they are not a JSON object."""
-    try:
-        value = as_json(json.loads(text or "{}"))
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
+def with_options(body: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """An option adds to a list such as `tools`, and replaces any other field but the transcript."""
+    merged = {**body, **options}
+    for name in body.keys() & options.keys():
+        ours, theirs = body[name], options[name]
+        if name in _TRANSCRIPT_FIELDS:
+            merged[name] = ours
+        elif name == "tools":
+            names = set(map(_tool_name, ours))
+            merged[name] = [*ours, *(t for t in theirs or () if _tool_name(t) not in names)]
+        elif isinstance(ours, list) and isinstance(theirs, list | tuple):
+            merged[name] = [*ours, *(each for each in theirs if each not in ours)]
+    return merged
+
+
+def _tool_name(tool: Mapping[str, Any]) -> object:
+    return tool.get("function", tool).get("name")
 
 
 def estimated(request: ModelRequest, answer: Message) -> Usage:

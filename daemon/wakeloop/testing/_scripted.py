@@ -8,6 +8,7 @@ from .._core.messages import Message, ToolCall
 from ..models import Model, ModelReply, ModelRequest, ModelStream, Price
 from ..models._prices import FREE, at_price
 from ..models._provider import estimated
+from ..models._reasoning import split_reasoning
 
 Answer = str | ToolCall | Sequence[str | ToolCall] | Message | Exception
 Script = Callable[[ModelRequest], Answer | Awaitable[Answer]]
@@ -21,7 +22,8 @@ class Scripted(Model):
 
     The function takes the request: `system`, `messages` and `tools`. An answer is a string, a
     `ToolCall`, a list of those, or an exception to raise, such as a `ModelError`. Tokens are
-    estimated from the text, and are free unless there is a `price`.
+    estimated from the text, and are free unless there is a `price`. A `<think>` block in a string
+    is left out, as it is from a provider's answer.
 
     Attributes:
         requests: The requests so far; of a long run, the latest thousand.
@@ -71,6 +73,6 @@ def _as_message(answer: Answer) -> Message:
     parts = list(answer) if isinstance(answer, list | tuple) else [answer]
     if not all(isinstance(part, str | ToolCall) for part in parts):
         raise TypeError(f"A scripted answer is a string, a ToolCall or a list, not {answer!r}.")
-    text = "".join(part for part in parts if isinstance(part, str))
+    _, text = split_reasoning("".join(part for part in parts if isinstance(part, str)))
     calls = [part for part in parts if isinstance(part, ToolCall)]
     return Message("assistant", content=text, tool_calls=calls)

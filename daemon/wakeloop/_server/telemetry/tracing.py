@@ -6,6 +6,7 @@ its latest such input, whichever daemon does it.
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,11 +19,20 @@ from ..._core.instance import Instance
 from ..._core.messages import ToolCall
 from ..._core.usage import Usage
 from ..._store.mailbox import traced
+from ...models._names import split_name
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
 _NANOSECONDS_PER_MS = 1_000_000
+_PROVIDER_NAMES = {  # where the conventions' name is not ours
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "vertex": "gcp.vertex_ai",
+}
+_LOCAL_TAG = re.compile(r"latest$|instruct$|v?[0-9]")
 
 
 class Tracing:
@@ -76,8 +86,7 @@ class Tracing:
                 "tool.call.id": call.id,
             }
         else:
-            provider, _, model = i.model.partition(":") if ":" in i.model else ("", "", i.model)
-            provider = provider or ("anthropic" if model.startswith("claude-") else "_OTHER")
+            provider, model = _provider_and_model(i.model)
             name, kind = f"chat {model}", "CLIENT"
             own = {"operation.name": "chat", "request.model": model, "provider.name": provider}
         with self._span(name, kind, i.trace, attributes=_attributes(i, own)) as span:
@@ -114,6 +123,15 @@ class Tracing:
                 ) as span:
                     if isinstance(record, r.Failed):
                         self._fail(span, record.error.kind)
+
+
+def _provider_and_model(name: str) -> tuple[str, str]:
+    """An instance knows its model by a short name, or else by the name of a `Model` object."""
+    name = re.sub(r"^object:|#[0-9]+$", "", name)
+    provider, model = split_name(name)
+    if provider is None or (provider == "mistral" and _LOCAL_TAG.match(model)):  # "mistral:7b"
+        return "_OTHER", name
+    return _PROVIDER_NAMES.get(provider, provider), model
 
 
 def _attributes(i: Instance, own: Mapping[str, str]) -> dict[str, str | int]:
