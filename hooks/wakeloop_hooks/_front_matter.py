@@ -50,7 +50,7 @@ def _values_as_written(front_matter: str) -> dict[str, list[str]]:
         if entry and (not entry[1] or slipped):
             current = [entry[3].strip()]
             values.setdefault(key, current)
-        elif current and not line.startswith("#"):
+        elif current and not line.startswith("#") and (nested or current is not values.get("name")):
             current.append(line.strip())
     return values
 

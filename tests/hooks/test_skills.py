@@ -66,6 +66,7 @@ async def test_selecting_an_unknown_skill_fails_the_instance():
         "\n " + CLEAN.replace("\n", " \t\n"),
         CLEAN.replace("description:", "  description :"),
         CLEAN.replace("name: ", " name:\t"),
+        CLEAN.replace("deploy", "deploy\nAuthor: me: myself"),
         CLEAN.replace("Ship a release.", '"Ship a release."\nmetadata:\n  name: other'),
         CLEAN.replace("Ship a release.", ">\n  Ship a\n  release."),
         CLEAN.replace("Ship a release.", "|-\n  Ship a\n  release."),
