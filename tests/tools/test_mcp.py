@@ -94,7 +94,8 @@ async def test_a_stdio_server_is_started_again_after_it_dies_busy_or_idle(tmp_pa
 
 
 async def test_a_stdio_server_that_hangs_is_killed_and_started_again():
-    async with connected(MCP(command=SERVER, timeout=2)) as tools:
+    wrapped = ["sh", "-c", 'echo "A banner, not JSON"; "$@"; true', "sh", *SERVER]  # as npx does
+    async with connected(MCP(command=wrapped, timeout=2)) as tools:
         first = await tools["mcp_pid"]()
         os.kill(int(first), signal.SIGSTOP)
         with anyio.move_on_after(0.1):  # the restart does not depend on a caller's patience
