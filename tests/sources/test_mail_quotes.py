@@ -102,3 +102,20 @@ async def test_a_long_mail_keeps_both_ends_and_says_how_much_is_between(size):
     text = await shown(f"Hello{'.' * (size - 10)}Large")
     assert (text[:5], text[-5:]) == ("Hello", "Large")
     assert f"[… {size - 4000} characters are left out …]" in text
+
+
+async def test_a_greeting_of_great_length_is_read_in_time():
+    text = await shown(f"Hi {'!' * 190_000} a b c\n\n{WROTE}\n> Which size?")
+    assert text.endswith(f"a b c\n\n{LEFT_OUT}")
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "It prints this:\n\n> E4711",
+        "Order 1\n________________________________\n\nOrder 2\n---\nOrder 3",
+        "On second thoughts, no.\nOn Friday you wrote: keep it.\n-- \nAnn\nPS: Large.",
+    ],
+)
+async def test_what_stands_above_the_copy_is_whole(said):
+    assert await shown(f"{said}\n\n{WROTE}\n\n\n> Which size?") == f"{said}\n\n{LEFT_OUT}"

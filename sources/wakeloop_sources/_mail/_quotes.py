@@ -116,7 +116,7 @@ def _leads_on(above: str) -> bool:
     return (
         not above
         or above.endswith((",", ":", "\uff1a"))
-        or bool(_GREETING.fullmatch(above) or _POINTS_BELOW.search(above))
+        or bool((len(above) < 60 and _GREETING.fullmatch(above)) or _POINTS_BELOW.search(above))
     )
 
 
