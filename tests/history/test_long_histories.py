@@ -7,7 +7,8 @@ import pytest
 from support.agents import call, on
 from wakeloop import Agent, ApiError, App, Patch
 from wakeloop._core.instance import Address
-from wakeloop._history import replay, viewer
+from wakeloop._history import viewer
+from wakeloop._store import journal
 from wakeloop._store.journal import Journal
 from wakeloop.testing import Scripted
 
@@ -17,7 +18,8 @@ A, PATH = Address("agent", "k"), "/v1/agents/agent/k"
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
     monkeypatch.setattr(viewer, "INTERVAL", 4)
-    monkeypatch.setattr(replay, "_PAGE", 3)
+    monkeypatch.setattr(journal, "_FIRST_PAGE", 2)
+    monkeypatch.setattr(journal, "_LONGEST_PAGE", 3)
 
 
 async def talk(daemon, turns, word="m"):
@@ -70,7 +72,7 @@ async def test_the_log_reads_backwards_to_the_first_commit_that_it_has(serve, ma
         assert (page["first"], page["last"], bool(page["commits"])) == (first, 14, True)
         seqs += [commit["seq"] for commit in page["commits"]]
     assert seqs == expected
-    assert [entry.seq async for entry in replay.backwards(daemon.engine.store, A)] == expected
+    assert [entry.seq async for entry in daemon.engine.journal.backwards(A)] == expected
     assert [c["seq"] async for c in daemon.client.log(*A, after=11, backwards=True)] == [14, 13, 12]
 
 

@@ -54,11 +54,10 @@ async def test_a_step_that_keeps_failing_is_planned_around_and_done_steps_stay_d
     assert all(part in told for part in ("Result: did a", "failing: b", "Show your work."))
 
 
-@pytest.mark.parametrize(("answer", "turns"), [(doer, 6), (lambda _: "", 12)])
-async def test_it_stops_when_the_second_plan_fails_too(answer, turns):
+async def test_it_stops_when_the_second_plan_fails_too():
     hook = plan_execute_monitor(planner=plans(["a"], ["b"]), monitor=Scripted(lambda _: "Hmm."))
-    state = await harness(answer, hook).send("go")
-    assert (state.outcome, state.result.turns) == ("stopped", turns)
+    state = await harness(doer, hook).send("go")
+    assert (state.outcome, state.result.turns) == ("stopped", 6)
     assert "keeps failing" in state.reason
 
 

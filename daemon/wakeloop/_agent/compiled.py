@@ -43,6 +43,7 @@ class CompiledAgent:
         self.retain_ms = int(agent.retain.total_seconds() * 1000) if agent.retain else None
         self.inheritable: list[Hook] = []  # from any agent that has this one as a sub-agent
         self.toolset_of: dict[str, str] = {}  # a tool's name -> that of its toolset's first tool
+        self.is_connecting = False  # it lacks the tools of its toolsets, and is not run
         self.has_blocked = False  # one of its hooks has kept the event loop for long
 
         self._finish = finish_tool(agent._output)
@@ -129,13 +130,13 @@ class CompiledAgent:
 
     async def connect(self, stack: AsyncExitStack) -> None:
         """Add the tools of the agent's toolsets, which stay connected until `stack` closes."""
+        tools: list[Tool] = []
         for toolset in self.agent.toolsets:
-            tools = await stack.enter_async_context(toolset.connect())
-            self._offered += tuple(tool.spec for tool in tools)
-            refuse_repeats(f"tools of agent {self.agent.name!r}", (s.name for s in self._offered))
-            self._plain_definition = None
-            self.tools |= {tool.name: tool for tool in tools}
-            self.toolset_of |= {tool.name: tools[0].name for tool in tools}
+            tools += await stack.enter_async_context(toolset.connect())
+        offered = (*self._offered, *(tool.spec for tool in tools))
+        refuse_repeats(f"tools of agent {self.agent.name!r}", (spec.name for spec in offered))
+        self._offered, self._plain_definition = offered, None
+        self.tools |= {tool.name: tool for tool in tools}
 
     def model(self, name: str) -> Model:
         if name not in self._models:

@@ -178,6 +178,8 @@ class Engine(Generic[S]):
             if due is None or due > self.store.now() or agent not in self.agents:
                 continue
             self._due[agent] = None
+            if self.agents[agent].is_connecting:
+                continue
             if Party("the hooks of", agent) in self.capacity.full:
                 continue
             keys = [a.key for a in self._only if a.agent == agent] if self._only else [""]

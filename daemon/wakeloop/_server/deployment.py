@@ -1,9 +1,7 @@
 """Put an app to work in a daemon, and another in its place while that runs."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
 from functools import partial
 
 import anyio
@@ -15,13 +13,12 @@ from .._ingest.listeners import Listener
 from .._ingest.router import Router
 from .._ingest.sources import PullSource
 from .._tasks import Background
-from .._usercode import describe
 from .service import Role, Service
+from .toolsets import Toolsets
 
 log = logging.getLogger("wakeloop")
 
 _RETIRE_POLL_SECONDS = 0.5
-_CLOSE_SECONDS = 10
 
 
 def checked_agents(app: App, limits: Limits, role: Role) -> list[CompiledAgent]:
@@ -31,50 +28,19 @@ def checked_agents(app: App, limits: Limits, role: Role) -> list[CompiledAgent]:
     return compiled_agents
 
 
-class _Toolsets:
-    """One app's connections, in a task of their own: each must close in the task that opened it."""
-
-    def __init__(self, compiled_agents: Sequence[CompiledAgent]) -> None:
-        self.connected: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._kits = compiled_agents
-        self._unwanted = asyncio.Event()
-        self._holder = Background(self._hold)
-
-    async def _hold(self) -> None:
-        try:
-            async with AsyncExitStack() as stack:
-                for compiled in self._kits:
-                    await compiled.connect(stack)
-                if not self.connected.done():
-                    self.connected.set_result(None)
-                await self._unwanted.wait()
-        except (Exception, SystemExit) as error:
-            if self.connected.done():
-                log.error("A toolset failed: %s", describe(error))
-            else:
-                self.connected.set_exception(error)
-
-    async def close(self) -> None:
-        self._unwanted.set()
-        if self.connected.done() and not self.connected.cancelled():
-            with anyio.CancelScope(shield=True):
-                await asyncio.wait([self._holder.task], timeout=_CLOSE_SECONDS)
-        await self._holder.stop()
-
-
 class Deployment:
     def __init__(self, service: Service, redis_url: str) -> None:
         self._service, self._redis_url = service, redis_url
-        self._toolsets: _Toolsets | None = None
-        self._retiring: dict[_Toolsets, Background] = {}
+        self._toolsets: Toolsets | None = None
+        self._retiring: dict[Toolsets, Background] = {}
         self._listening: list[Background] = []
 
     async def deploy(self, app: App, compiled_agents: Sequence[CompiledAgent]) -> None:
         """If this raises, the app that was running still is."""
         service = self._service
-        toolsets = _Toolsets(() if service.role == "ingest" else compiled_agents)
+        toolsets = Toolsets(() if service.role == "ingest" else compiled_agents)
         try:
-            await toolsets.connected
+            await toolsets.connected(starting=self._toolsets is None)
         except BaseException:
             await toolsets.close()
             raise
@@ -110,7 +76,7 @@ class Deployment:
         listening, self._listening = self._listening, []
         await Background.stop_all(listening)
 
-    async def _retire(self, toolsets: _Toolsets) -> None:
+    async def _retire(self, toolsets: Toolsets) -> None:
         """Close them once no worker is left that may have begun something with the old code."""
         engine = self._service.engine
         earlier = set(engine.workers)
