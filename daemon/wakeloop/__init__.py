@@ -17,10 +17,11 @@ from ._core.errors import (
     WakeloopError,
 )
 from ._core.events import Event
-from ._core.messages import Message, ToolCall, ToolSpec, image
+from ._core.messages import Message, ToolCall, ToolSpec, image, pdf
 from ._core.patch import Deny, Hold, Patch, Send
 from ._core.state import Change, Failure, Relative, RunResult, State
 from ._core.usage import Usage
+from ._http import http_session
 from ._ingest.routes import Route
 from ._ingest.sources import PullSource, PushSource, Rejected, Reply, Request, Sender
 from ._run.run import run, run_sync
@@ -71,9 +72,11 @@ __all__ = [
     "before",
     "complete",
     "env",
+    "http_session",
     "image",
     "keep_secret",
     "optional",
+    "pdf",
     "run",
     "run_sync",
     "tool",
