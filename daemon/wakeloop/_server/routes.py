@@ -93,7 +93,13 @@ ENDPOINTS = [
         body=s.AnswerBody,
         refusals=(409,),
     ),
-    Endpoint("GET", "/v1/dead-letters", dead_letters.list_dead_letters, {200: s.DeadLetters}),
+    Endpoint(
+        "GET",
+        "/v1/dead-letters",
+        dead_letters.list_dead_letters,
+        {200: s.DeadLetters},
+        dead_letters.OffsetQuery,
+    ),
     Endpoint("POST", _LETTER, dead_letters.resend_dead_letter, {204: None}, refusals=(502,)),
     Endpoint("DELETE", _LETTER, dead_letters.drop_dead_letter, {204: None}),
     Endpoint(

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from datetime import datetime
-from typing import TYPE_CHECKING, cast
 
 import msgspec
 from aiohttp import web
@@ -11,9 +10,6 @@ from .._core.state import moment
 from .._ingest.delivery_log import Note
 from .call import Call
 from .replies import json_reply
-
-if TYPE_CHECKING:
-    from .._store.redis.store import RedisStore
 
 _TYPES_PER_SOURCE = 50
 
@@ -39,7 +35,7 @@ async def list_unrouted(call: Call) -> web.Response:
     Each source's 50 most recent types are given, the newest first.
     """
     await call.service.delivery_log.write()
-    stored = await cast("RedisStore", call.engine.store).deliveries.find(b"", ())
+    stored = await call.engine.store.deliveries.find(b"", ())
     notes = (msgspec.json.decode(each, type=Note) for each in stored[::-1] if b'"ignored"' in each)
     sources = defaultdict[str, dict[str, UnroutedType]](dict)
     for note in (each for each in notes if each.outcome == "ignored"):

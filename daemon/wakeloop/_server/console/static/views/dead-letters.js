@@ -57,10 +57,10 @@ function card(letter, changed) {
 /** Returns a function from the overview's dead letters to items for `sync`, the oldest first. */
 export function deadLetters(refresh) {
   let wanted = PAGE;
-  let all = null;
+  let last = null;
 
   function changed() {
-    all = null;
+    last = null;
     refresh();
   }
 
@@ -70,16 +70,18 @@ export function deadLetters(refresh) {
   }
 
   return async (some) => {
-    // The overview has only a sample of many.
-    if (some.total <= some.dead_letters.length) all = some;
-    else if (all?.total !== some.total) all = await request("dead-letters");
-    const { dead_letters: letters, total } = all;
+    const print = JSON.stringify([some, wanted]);
+    let letters = some.dead_letters;
+    if (last?.print === print) letters = last.letters;
+    while (letters.length < Math.min(wanted, some.total)) {
+      const page = await request("dead-letters", { query: { offset: letters.length } });
+      if (!page.dead_letters.length) break;
+      letters = [...letters, ...page.dead_letters];
+    }
+    last = { print, letters };
     const shown = letters.slice(0, wanted);
-    const rest = total - shown.length;
-    const more = () =>
-      shown.length < letters.length
-        ? h("button.button", { onclick }, `Show more dead letters (${count(rest)})`)
-        : h("p.muted.small", `And ${count(rest)} more, which are listed as these are dealt with.`);
+    const rest = some.total - shown.length;
+    const more = () => h("button.button", { onclick }, `Show more dead letters (${count(rest)})`);
     return [
       ...shown.map((each) => [`letter ${each.id}`, each, () => card(each, changed)]),
       rest > 0 && ["more letters", rest, more],
