@@ -13,6 +13,7 @@ from support.mail import certificate
 from support.providers import KEY, Chunks, Providers, delta
 from wakeloop import Message, ModelError
 from wakeloop.models import Anthropic, ModelRequest, ModelStream, OpenAICompatible, _pacing
+from wakeloop.models._events import EventData
 
 
 @pytest.fixture(params=["anthropic", "openai"])
@@ -78,6 +79,16 @@ async def test_a_certificate_is_refused_until_it_is_trusted(kind, tmp_path, monk
         providers.script(*(answers := ["long " * 200_000, "short"]))
         model = providers.model(kind)
         assert [await ask(model), await ask(model)] == answers
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
+def test_events_are_the_same_wherever_the_bytes_are_cut(newline):
+    sent = ": hello\n\nevent: a\ndata: é\u2028é\n\n\ndata:[1,\ndata:2]\nid: 7\n\ndata: cut"
+    sent = sent.encode().replace(b"\n", newline)
+    for size in range(1, len(sent) + 1):
+        parser, chunks = EventData(), (sent[n : n + size] for n in range(0, len(sent), size))
+        found = [data.decode() for chunk in chunks for data in parser.feed(chunk)]
+        assert found == ["é\u2028é", "[1,\n2]"]
 
 
 async def test_half_a_surrogate_pair_does_not_break_the_stream(providers):

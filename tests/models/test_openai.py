@@ -25,6 +25,23 @@ QUIRKS = {
         piece(TWO, "add", id="a.b:0", index=1),
     ],
     "objects": [piece({"a": 1, "b": 0}, "add", index=0), piece({"a": 2, "b": 0}, "add", index=1)],
+    "a new id on each piece": [
+        piece(ONE[:5], "add", id="x", index=0),
+        piece(ONE[5:], id="z", index=0),
+        piece(TWO, "add", id="y", index=1),
+    ],
+    "a finish after each piece": [
+        piece(None, "add", id="x", index=0),
+        delta("tool_calls"),
+        piece(ONE, index=0),
+        delta("tool_calls"),
+        piece(TWO, "add", id="y", index=1),
+    ],
+    "a name in pieces": [
+        piece("", "ad", index=0),
+        piece(ONE, "d", index=0),
+        piece(TWO, "add", index=1),
+    ],
     "interleaved, with the name repeated": [
         piece(ONE[:5], "add", id="x", index=0),
         piece(TWO[:5], "add", id="y", index=1),

@@ -285,3 +285,10 @@ async def test_a_pause_in_a_calls_arguments_is_not_silence(providers, agent, kin
     monkeypatch.setenv("WAKELOOP_MAX_MODEL_SILENCE_SECONDS", "1")
     providers.script(Chunks(PAUSE_IN_A_CALL[kind]), "ok")
     assert [m.text for m in (await agent().send("go")).messages] == ["go", "", "3", "ok"]
+
+
+@pytest.mark.parametrize("name", ["", "add<|channel|>commentary", "x" * 200], ids=len)
+async def test_a_call_to_an_impossible_name_does_not_poison_the_history(providers, agent, name):
+    providers.script(Say(calls=[(name, {})]), "ok")
+    state = await agent().send("go")
+    assert (state.messages[2].is_error, state.result.text) == (True, "ok")

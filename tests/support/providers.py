@@ -111,6 +111,7 @@ def check_anthropic(body):
                     _require(block.get("content") or not block.get("is_error"), "an empty error")
                 case "tool_use":
                     _require(_ID.fullmatch(block["id"]) and block["id"] not in seen, "a bad id")
+                    _require(_NAME.fullmatch(block["name"]), "a bad name")
                     _require(isinstance(block["input"], dict), "input must be an object")
                     seen.add(block["id"])
                     unanswered.add(block["id"])
@@ -139,6 +140,7 @@ def check_openai(body):
         for call in message.get("tool_calls", []):
             _require(call["id"] and call["id"] not in seen, "a repeated call id")
             _require(call["function"]["arguments"].startswith("{"), "invalid tool call arguments")
+            _require(_NAME.fullmatch(call["function"]["name"]), "a bad name")
             json.loads(call["function"]["arguments"])
             seen.add(call["id"])
             unanswered.add(call["id"])
@@ -168,7 +170,8 @@ def check_responses(body):
                 _require(follows, "reasoning was provided without its required following item")
             case "function_call":
                 _require(isinstance(json.loads(item["arguments"]), dict), "invalid arguments")
-                _require(0 < len(item["call_id"]) <= 64 and item["name"], "a bad call")
+                _require(0 < len(item["call_id"]) <= 64, "a bad id")
+                _require(_NAME.fullmatch(item["name"]), "a bad name")
                 unanswered.add(item["call_id"])
             case "function_call_output":
                 _require(item["call_id"] in unanswered, "No tool call found for the output")

@@ -13,7 +13,7 @@ from typing import Any, Self
 from .._core.messages import Content, Message, Part, ToolCall
 from .._core.values import encode
 from ._model import ModelRequest
-from ._rendering import CONTINUED, NO_OUTPUT, Plan, Rendering
+from ._rendering import CONTINUED, NO_OUTPUT, Plan, Rendering, valid_name
 
 Block = Mapping[str, Any]
 NATIVE = "anthropic"
@@ -37,7 +37,7 @@ def _block(part: Part) -> Block:
 
 
 def _tool_use(call: ToolCall) -> Block:
-    return {"type": "tool_use", "id": call.id, "name": call.name, "input": call.args}
+    return {"type": "tool_use", "id": call.id, "name": valid_name(call.name), "input": call.args}
 
 
 def _tool_result(message: Message, content: Content) -> Block:

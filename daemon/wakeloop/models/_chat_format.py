@@ -16,7 +16,7 @@ from ._arguments import read_arguments, split_arguments
 from ._media import url_of
 from ._model import ModelReply, ModelRequest, ModelStream
 from ._reasoning import AnswerWriter, split_reasoning
-from ._rendering import CONTINUED, NO_OUTPUT, Plan, Rendering
+from ._rendering import CONTINUED, NO_OUTPUT, Plan, Rendering, valid_name
 
 # Local servers number their calls from "call_0" in every answer, while tools use the id as an
 # idempotency key. A short id therefore gets a random tail, which the server is spared where it can
@@ -172,7 +172,7 @@ class Chat(Rendering):
         if self.plan.dialect.needs_short_call_ids and not _SHORT_ID.fullmatch(id):
             id = hashlib.sha256(call.id.encode()).hexdigest()[:9]
         self._sent_ids[call.id] = id
-        function = {"name": call.name, "arguments": encode(call.args).decode()}
+        function = {"name": valid_name(call.name), "arguments": encode(call.args).decode()}
         return {**own_fields, "id": id, "type": "function", "function": function}
 
 
@@ -239,7 +239,9 @@ class ChatReader:
         ):
             call = self._by_index[piece.get("index")] = _Call()
             self._calls.append(call)
-        call.id, call.name = call.id or id, call.name or name
+        call.id = call.id or id
+        if not call.name or (name != call.name and not call.arguments):  # it may come in pieces
+            call.name += name
         call.arguments += arguments if isinstance(arguments, str) else encode(arguments).decode()
         for key, value in piece.items():
             if value and key not in _USUAL_CALL_FIELDS:

@@ -183,7 +183,7 @@ class Provider(Model):
         with self._as_model_errors(sdk, timeouts):
             client = await self._clients.get()
             stream = await client.post(
-                path,
+                f"{client.base_url}{path[1:]}",  # which spares the SDK two parsings
                 content=_encoded(body),
                 cast_to=object,
                 options={"timeout": timeout, "headers": {"Content-Type": "application/json"}},

@@ -12,6 +12,7 @@ An answer's `native` holds two things for later requests:
 
 import copy
 import operator
+import re
 import threading
 import zlib
 from abc import ABC, abstractmethod
@@ -32,9 +33,15 @@ from ._dialects import Dialect
 NO_OUTPUT = "(no output)"
 CONTINUED = "(continued)"
 
+_NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 _KEPT_BYTES = 32 * 2**20
 _BYTES_TO_KEEP_A_MESSAGE = 256  # beside its JSON
 _BYTES_TO_KEEP_A_RENDERING = 2048
+
+
+def valid_name(name: str) -> str:
+    """A model may call a tool by any name, or none. Sent back so, it would fail every request."""
+    return _NOT_IN_A_NAME.sub("_", name)[:64] or "unnamed"
 
 
 class Plan(msgspec.Struct, frozen=True):

@@ -16,7 +16,7 @@ from ._events import ErrorEvent
 from ._media import url_of
 from ._model import ModelReply, ModelRequest, ModelStream
 from ._reasoning import AnswerWriter, split_reasoning
-from ._rendering import CONTINUED, NO_OUTPUT, Plan, Rendering
+from ._rendering import CONTINUED, NO_OUTPUT, Plan, Rendering, valid_name
 
 Item = Mapping[str, Any]
 
@@ -44,7 +44,12 @@ def _input(content: Content, prefix: str = "") -> str | list[Item]:
 
 def _call(call: ToolCall) -> Item:
     arguments = encode(call.args).decode()
-    return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}
+    return {
+        "type": "function_call",
+        "call_id": call.id,
+        "name": valid_name(call.name),
+        "arguments": arguments,
+    }
 
 
 def _said(text: str) -> Item:
