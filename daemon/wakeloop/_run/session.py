@@ -21,8 +21,9 @@ from .._core.errors import (
     StoreError,
     WakeloopError,
 )
+from .._core.inputs import as_prompt
 from .._core.instance import Address, Instance
-from .._core.messages import ToolCall, as_prompt
+from .._core.messages import ToolCall
 from .._core.patch import Deny
 from .._core.state import Outcome, RunResult, State
 from .._core.usage import NO_USAGE, Usage
@@ -31,6 +32,7 @@ from .._engine.outbox import next_sends
 from .._engine.scheduler import Engine
 from .._engine.subagents import family_of
 from .._engine.watch import POLL_SECONDS, RunWatch
+from .._store.base import Store
 from .._store.mailbox import message_id
 from .._tasks import Bell
 
@@ -54,7 +56,7 @@ class Session:
     _watch: RunWatch
 
     def __init__(
-        self, engine: Engine, address: Address, approve: Approver | None, durable: bool
+        self, engine: Engine[Store], address: Address, approve: Approver | None, durable: bool
     ) -> None:
         self._engine, self._address = engine, address
         self._approve, self._durable = approve, durable
@@ -105,7 +107,7 @@ class Session:
                     ended = ended or await self._watch.ended()
                     current, *children = await self._family()
                 except StoreError as error:
-                    self._engine.trouble(error)
+                    self._engine.services.report(error)
                 else:
                     # What the run emitted gets one try before the engine goes away.
                     if (ended or current.held) and not _sending(current):
