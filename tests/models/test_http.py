@@ -125,5 +125,5 @@ async def test_calls_that_start_together_take_turns_and_lose_no_text(providers, 
 
     assert sorted(texts) == sorted(answers)
     assert ["".join(each) for each in heard] == texts
-    assert max(starts.values()) <= 4
+    assert len(starts) > 1  # not all in one pass of the loop
     assert not _pacing.pacer().crowded

@@ -6,7 +6,6 @@ reads at the pace that `_pacing.py` sets.
 """
 
 import ssl
-import urllib.request
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -15,6 +14,8 @@ import anyio
 import httpx2
 import yarl
 
+from .._http import http_session
+from .._tasks import take_turn
 from ._pacing import pacer
 
 _SECONDS_TO_KEEP_ALIVE = 5  # less than servers do, so that none closes a connection under a request
@@ -28,22 +29,17 @@ def client(tls: ssl.SSLContext) -> httpx2.AsyncClient:
 
 class _Transport(httpx2.AsyncBaseTransport):
     def __init__(self, tls: ssl.SSLContext) -> None:
-        self._proxies: dict[tuple[str, bytes], str | None] = {}
-        self._session = aiohttp.ClientSession(
+        self._session = http_session(
             # The only limit on connections is the engine's on calls.
             connector=aiohttp.TCPConnector(
                 ssl=tls, limit=0, keepalive_timeout=_SECONDS_TO_KEEP_ALIVE
             ),
-            timeout=aiohttp.ClientTimeout(),
-            cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
             skip_auto_headers=["Accept-Encoding"],
         )
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         url, timeouts = request.url, request.extensions["timeout"]
-        if (origin := (url.scheme, url.netloc)) not in self._proxies:
-            self._proxies[origin] = _proxy_for(url)
         with _as_httpx_errors():
             with anyio.fail_after(timeouts["read"]):
                 response = await self._session.request(
@@ -51,7 +47,6 @@ class _Transport(httpx2.AsyncBaseTransport):
                     yarl.URL(str(url), encoded=True),
                     headers=request.headers.multi_items(),
                     data=request.stream,
-                    proxy=self._proxies[origin],
                     allow_redirects=False,
                 )
         body = _Body(response, timeouts)
@@ -59,14 +54,6 @@ class _Transport(httpx2.AsyncBaseTransport):
 
     async def aclose(self) -> None:
         await self._session.close()
-
-
-def _proxy_for(url: httpx2.URL) -> str | None:
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(url.netloc.decode()):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 @contextmanager
@@ -100,7 +87,7 @@ class _Body(httpx2.AsyncByteStream):
                     yield chunk
                     continue
                 with self._left_in_the_socket():
-                    await pace.turn_to_read()
+                    await take_turn()
                     yield chunk
                     if not content.is_eof():
                         await pace.rest()

@@ -16,7 +16,7 @@ from .._core.errors import ModelError, SetupError
 from .._core.messages import Message, message_tokens, text_tokens
 from .._core.usage import Usage
 from .._core.values import encode
-from .._tasks import PerLoop, in_thread
+from .._tasks import PerLoop, in_thread, take_turn
 from ._errors import ProviderError
 from ._errors import retry_after as retry_after
 from ._events import ErrorEvent, events
@@ -111,7 +111,7 @@ class Provider(Model):
         if self._loaded is None:
             async with pacer().loading:  # one thread, however many calls are waiting
                 self._loaded = self._loaded or await in_thread(self._load)
-        await pacer().turn_to_start()
+        await take_turn()
         return await self._respond(request, stream)
 
     async def _respond(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
@@ -183,7 +183,7 @@ class Provider(Model):
         with self._as_model_errors(sdk, timeouts):
             client = await self._clients.get()
             stream = await client.post(
-                f"{client.base_url}{path[1:]}",  # which spares the SDK two parsings
+                str(client.base_url).rstrip("/") + path,  # a whole URL is parsed only once
                 content=_encoded(body),
                 cast_to=object,
                 options={"timeout": timeout, "headers": {"Content-Type": "application/json"}},
