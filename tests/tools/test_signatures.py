@@ -180,6 +180,14 @@ async def test_a_field_gives_the_default_the_bounds_and_the_description():
     )
 
 
+def test_two_parameters_of_one_model_keep_their_own_descriptions():
+    def it(old: Annotated[Card, "Old."], new: Annotated[Card, "New."], a: Card, b: Card):
+        """:param a: First."""
+
+    shown = Tool(it).schema["properties"].values()
+    assert [each.get("description") for each in shown] == ["Old.", "New.", "First.", None]
+
+
 def test_an_infinite_default_is_not_shown_as_null():
     made = Tool(lambda most=math.inf: most, name="it")
     assert (made.schema["properties"], passed(made)) == ({"most": {}}, math.inf)

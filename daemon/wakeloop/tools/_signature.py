@@ -45,8 +45,8 @@ class Arguments:
         self._shape = Shape(struct)
         self.schema = self._shape.schema
         del self.schema["title"]
-        for key, shown in self._shown.items():
-            self.schema["properties"][key] |= shown
+        properties = self.schema["properties"]
+        self.schema["properties"] = {key: properties[key] | self._shown[key] for key in properties}
 
     def parse(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """The function's keyword arguments. Raises ValueError if `args` do not fit."""
