@@ -27,22 +27,26 @@ _WHOLE_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)  # 
 
 class Shape:
     def __init__(self, kind: Any) -> None:
-        self._check: Callable[[Any], Any]
+        self._validate = None
         if isinstance(kind, Mapping):
             self.schema: Schema = thaw(kind)
-            self._check = _validator(self.schema)
+            self._validate = _validator(self.schema)
             return
         try:
             kind = decodable(kind)
             self.schema, adapters = _schema_of(kind)
-            decode = msgspec.json.Decoder(kind, dec_hook=functools.partial(_adapt, adapters)).decode
+            self._decode = msgspec.json.Decoder(
+                kind, dec_hook=functools.partial(_adapt, adapters)
+            ).decode
         except (TypeError, NameError) as error:
             raise _no_json_form(error) from None
-        self._check = lambda value: unwrapped(decode(encode(value)))
 
     def parse(self, value: Any) -> Any:
         """A copy of decoded JSON, as the type. Raises ValueError with a complaint for a model."""
-        return self._check(value)
+        if self._validate:
+            return self._validate(value)
+        parsed = self._decode(encode(value))
+        return parsed.value if isinstance(parsed, Wrapper) else parsed
 
     def read(self, text: str) -> Any:
         """Like `parse`, for JSON text that may be in a code fence."""
@@ -68,8 +72,8 @@ def unfenced_json(text: str) -> Any:
 # Python types
 
 
-class _Wrapper:
-    """Stands, in msgspec, for a type that Pydantic checks as a whole."""
+class Wrapper:
+    """Stands, in msgspec, for a type that Pydantic checks as a whole. `value` is the result."""
 
     adapter: ClassVar[Any]
     strict: ClassVar[bool | None]
@@ -79,7 +83,7 @@ class _Wrapper:
 
 
 def decodable(kind: Any) -> Any:
-    """The type itself, or a wrapper if it needs Pydantic. Pass decoded values to `unwrapped`."""
+    """The type itself, or a `Wrapper` class if it needs Pydantic."""
     parts = list(_parts(kind, set()))
     of_pydantic = [part for part in parts if _needs_pydantic(part)]
     try:
@@ -95,15 +99,11 @@ def decodable(kind: Any) -> Any:
         # Unless a model or a validator has rules of its own, `true` is no more a 1 than elsewhere.
         lenient = any(hasattr(p, "__pydantic_validator__") or hasattr(p, "func") for p in parts)
         options = {"adapter": _adapter(kind), "strict": None if lenient else True}
-        return type("Wrapper", (_Wrapper,), options)
+        return type("Wrapper", (Wrapper,), options)
     except SetupError:
         if of_pydantic and all(map(_only_describes, of_pydantic)):
             return kind
         raise
-
-
-def unwrapped(value: Any) -> Any:
-    return value.value if isinstance(value, _Wrapper) else value
 
 
 def is_from(value: Any, *packages: str) -> bool:
@@ -158,7 +158,7 @@ def _adapter(kind: Any) -> Any:
 def _adapt(adapters: Mapping[Any, Any], kind: Any, value: Any) -> Any:
     import pydantic
 
-    wrapped = issubclass(kind, _Wrapper)
+    wrapped = issubclass(kind, Wrapper)
     try:  # as JSON, which is the only form in which a strict model takes a date
         checked = adapters[kind].validate_json(
             encode(value), strict=kind.strict if wrapped else None
@@ -182,7 +182,7 @@ def _schema_of(kind: Any) -> tuple[Schema, dict[Any, Any]]:
     adapters: dict[Any, Any] = {}
 
     def collect(cls: Any) -> Schema:
-        adapters[cls] = cls.adapter if issubclass(cls, _Wrapper) else _adapter(cls)
+        adapters[cls] = cls.adapter if issubclass(cls, Wrapper) else _adapter(cls)
         return _ANYTHING
 
     schema = msgspec.json.schema(kind, schema_hook=collect)

@@ -5,6 +5,7 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from itertools import islice
+from types import CoroutineType
 from typing import Any
 
 import msgspec
@@ -14,12 +15,13 @@ from .._core.messages import Content, as_content
 from .._core.values import clean, encode
 
 MAX_YIELDED = 100_000
+_PLAIN = frozenset((str, int, float, bool, dict, list, type(None)))
 
 
 def run_to_end(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     """Call it, and collect what it yields in a list. If it is async, so is the result."""
     result = function(**arguments)
-    if inspect.isawaitable(result):
+    if type(result) is CoroutineType or inspect.isawaitable(result):
         return _await_to_end(result)
     if hasattr(result, "__anext__"):
         return _collected_async(result)
@@ -28,6 +30,8 @@ def run_to_end(function: Callable[..., Any], arguments: Mapping[str, Any]) -> An
 
 async def _await_to_end(awaitable: Awaitable[Any]) -> Any:
     result = await awaitable
+    if type(result) in _PLAIN:
+        return result
     return await _collected_async(result) if hasattr(result, "__anext__") else _collected(result)
 
 

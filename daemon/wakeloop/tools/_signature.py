@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import msgspec
 
 from .._core.errors import SetupError
-from .._shapes import Shape, decodable, is_from, unwrapped
+from .._shapes import Shape, Wrapper, decodable, is_from
 
 Function = Callable[..., Any]
 
@@ -53,7 +53,8 @@ class Arguments:
         parsed, given = self._shape.parse(args), {}
         for name, key in self._keys.items():
             if key in args:
-                given[name] = unwrapped(getattr(parsed, name))
+                value = getattr(parsed, name)
+                given[name] = value.value if isinstance(value, Wrapper) else value
             elif name in self._defaults:
                 given[name] = self._defaults[name]()
         return given
