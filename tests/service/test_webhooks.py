@@ -197,6 +197,18 @@ async def test_a_source_that_hangs_is_given_up_on(serve, monkeypatch):
     assert (answer.status, "source took too long" in answer.json["detail"]) == (503, True)
 
 
+async def test_a_source_that_exits_is_a_503_and_the_daemon_goes_on(serve):
+    class Exiting(Custom):
+        async def receive(self, request):
+            await asyncio.sleep(0)
+            raise SystemExit(1)
+
+    daemon = await serve(app(source=Exiting()))
+    for _ in range(2):
+        answer = await daemon.http("POST", "/webhooks/custom")
+        assert (answer.status, "raised SystemExit" in answer.json["detail"]) == (503, True)
+
+
 async def test_a_source_may_give_its_own_answer_once_its_events_are_stored(serve):
     class Polite(Custom):
         def acknowledge(self, request):

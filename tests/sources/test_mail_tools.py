@@ -2,6 +2,7 @@ import pytest
 
 from support import free_port, until
 from support.agents import Slow
+from support.files import make_pdf
 from support.mail import (
     BEARER,
     PASSWORD,
@@ -165,18 +166,34 @@ async def test_an_agent_wakes_on_the_answer_to_its_reply_and_never_on_the_reply(
         (("a.csv", "text/csv", "Größe;1".encode("cp1252")), "Größe;1"),
         (("a.log", "application/octet-stream", b"Started"), "Started"),
         (("a.eml", "message/rfc822", letter()), "Where is my order?"),
-        (("a.pdf", "application/pdf", b"%PDF-1.7"), "Only text and PNG"),
-        (("a.png", "image/png", PNG + bytes(4_000_000)), "a smaller one"),
+        (("a.zip", "application/zip", b"PK\3\4\0"), "Only text, PDFs and PNG"),
+        (("a.pdf", "application/pdf", b"%PDF-1.7"), "cannot be read as a PDF"),
     ],
-    ids=["text", "mislabelled", "mail", "binary", "large"],
+    ids=["text", "mislabelled", "mail", "binary", "damaged"],
 )
 async def test_an_attachment_is_read_as_text_or_refused(file, text):
     result = await use(MailWebhook(SECRET).attachment, with_files(file), letter(), name=file[0])
     assert text in result.text
 
 
-async def test_an_image_is_shown_to_the_model():
-    raw = with_files(("scan", "application/octet-stream", PNG))
+@pytest.mark.parametrize("kind", ["application/pdf", "application/octet-stream"])
+async def test_a_pdf_is_given_as_a_file_with_its_text(kind):
+    raw = with_files(("bill", kind, make_pdf("Invoice 77", "Total: 12 EUR")))
+    [part] = (await use(MailWebhook(SECRET).attachment, raw, name="bill")).content
+    assert "[Page 2]\nTotal: 12 EUR" in part["text"]
+    assert (part["pdf"]["name"], part["pdf"]["pages"]) == ("bill", 2)
+
+
+async def test_a_long_pdf_is_read_in_pages():
+    tool = MailWebhook(SECRET).attachment
+    raw = with_files(("a.pdf", "application/pdf", make_pdf(*["x" * 1000] * 55, "The end")))
+    assert (await use(tool, raw, name="a.pdf")).text.endswith("Pass offset=50000 to read on.]")
+    assert (await use(tool, raw, name="a.pdf", offset=50_000)).text.endswith("The end")
+
+
+@pytest.mark.parametrize("padding", [0, 4_000_000])
+async def test_an_image_is_shown_to_the_model(padding):
+    raw = with_files(("scan", "application/octet-stream", PNG + bytes(padding)))
     [part] = (await use(MailWebhook(SECRET).attachment, raw, name="scan")).content
     assert (part["type"], part["media_type"]) == ("image", "image/png")
 

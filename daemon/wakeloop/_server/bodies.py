@@ -9,6 +9,7 @@ from aiohttp.http import HttpProcessingError
 
 from .._config import Limits
 from .._ingest.sources import Rejected, Request
+from .._tasks import take_turn
 from .connections import CONNECTION
 
 _STEP_BYTES = 64 * 1024
@@ -53,7 +54,7 @@ async def _read_into(body: bytearray, request: web.Request, limits: Limits) -> N
             _check_size(len(body) + len(piece), limits)
             request[CONNECTION].charge(len(piece))
             body += piece
-            await request[CONNECTION].give_way()
+            await take_turn()
     if inflater and inflater.stream:
         raise zlib.error
 

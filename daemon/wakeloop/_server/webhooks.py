@@ -2,17 +2,16 @@
 
 import logging
 from collections.abc import Sequence
-from typing import get_args
+from typing import NamedTuple, cast, get_args
 
-import anyio
 from aiohttp import web
 from msgspec.structs import replace
 
+from .. import _usercode
 from .._config import Limits, env
 from .._core.events import Event
 from .._ingest.router import Outcome, Routed
-from .._ingest.sources import PushSource, Rejected, Reply
-from .._usercode import describe, users_traceback
+from .._ingest.sources import PushSource, Rejected, Reply, Request
 from .bodies import read_request
 from .call import Call
 from .connections import CONNECTION
@@ -23,6 +22,13 @@ from .service import Service
 _BEST_FIRST = get_args(Outcome)
 # Where senders put a delivery's id. A refused one has no event to take it from.
 _ID_HEADERS = ("X-GitHub-Delivery", "Webhook-Id", "Idempotency-Key", "Ce-Id", "X-Request-Id")
+
+
+class _Received(NamedTuple):
+    """What a source made of a request: events to store, and its own answer if it has one."""
+
+    events: list[Event]
+    reply: Reply | None
 
 
 async def receive(call: Call) -> web.Response:
@@ -56,42 +62,41 @@ async def _receive(service: Service, name: str, request: web.Request) -> web.Res
             f"There is no webhook source named {name[:100]!r}. "
             "Check the URL; a source is served once a Route uses it.",
         )
-    received, acknowledgement = await request[CONNECTION].verify(_ask(service, source, request))
-    if isinstance(received, Reply):
-        return _as_response(received)
+    events, reply = await request[CONNECTION].verify(_ask(service, source, request))
     try:
-        routed = await service.intake.accept(router, name, received)
+        routed = await service.intake.accept(router, name, events)
     except TypeError as error:
         raise Rejected(503, f"{error} Fix the source, then send it again.") from None
     except ValueError as error:
         raise error if isinstance(error, EXPECTED) else Rejected(400, str(error)) from None
-    return _as_response(acknowledgement) if acknowledgement else json_reply(accepted(routed))
+    return _as_response(reply) if reply else json_reply(accepted(routed))
 
 
-async def _ask(
-    service: Service, source: PushSource, request: web.Request
-) -> tuple[Sequence[Event] | Reply, Reply | None]:
-    """What the source makes of the request, and its own answer for when the events are stored."""
+async def _ask(service: Service, source: PushSource, request: web.Request) -> _Received:
     limits = _limits_for(source, service.engine.limits)
     read = await read_request(request, limits)
     try:
-        with anyio.move_on_after(limits.upload_seconds):
-            received = await source.receive(read)
-            if isinstance(received, Reply):
-                return received, None
-            acknowledge = getattr(source, "acknowledge", None)
-            return list(received), acknowledge(read) if acknowledge else None
-        raise Rejected(503, f"The source took too long ({limits.cite('upload_seconds')}).")
-    except Rejected:
-        raise
-    except Exception as error:
+        asked = _usercode.finish(_call(source, read), limits.upload_seconds, source.name)
+        return cast(_Received, await asked)
+    except _usercode.TimedOut:
+        cause = f"The source took too long ({limits.cite('upload_seconds')})."
+    except _usercode.Raised as raised:
+        if isinstance(raised.error, Rejected):
+            raise raised.error from None
         failures = service.throttles[f"{source.name} raised"]
-        failures.log(
-            logging.ERROR, "The source %r raised.\n%s", source.name, users_traceback(error)
-        )
+        trace = _usercode.users_traceback(raised.error)
+        failures.log(logging.ERROR, "The source %r raised.\n%s", source.name, trace)
         # The sender is not yet known to be genuine, so it is not told what was raised.
-        cause = f"The source raised {describe(error).partition(':')[0]}; see the daemon's log."
-        raise Rejected(503, cause) from None
+        cause = f"The source raised {type(raised.error).__name__}; see the daemon's log."
+    raise Rejected(503, cause)
+
+
+async def _call(source: PushSource, request: Request) -> _Received:
+    received = await source.receive(request)
+    if isinstance(received, Reply):
+        return _Received([], received)
+    acknowledge = getattr(source, "acknowledge", None)
+    return _Received(list(received), acknowledge(request) if acknowledge else None)
 
 
 def _limits_for(source: PushSource, limits: Limits) -> Limits:

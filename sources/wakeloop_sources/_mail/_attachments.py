@@ -6,7 +6,7 @@ from email.message import Message
 
 import webencodings
 
-from wakeloop import Event, ToolError, image
+from wakeloop import Event, ToolError, image, pdf
 
 from . import _mime
 from ._content import Content, bytes_of, heading, text_of
@@ -14,20 +14,20 @@ from ._event import split_mail
 from ._headers import Headers
 
 _PAGE_CHARACTERS = 50_000
-_LARGEST_IMAGE_BYTES = 3_750_000  # 5 MB as base64, which is what providers take
 
 
 def read(mail: Event, name: str, offset: int) -> str | list[Mapping[str, object]]:
     part = dict(Content(_mime.parse(*split_mail(mail))).attachments)[name]
     data = bytes_of(part)
     with suppress(ValueError):  # the bytes decide, because many are labelled octet-stream
-        picture = image(data)
-        if len(data) > _LARGEST_IMAGE_BYTES:
-            raise ToolError(
-                f"{name!r} has {len(data)} bytes, and images are read up to "
-                f"{_LARGEST_IMAGE_BYTES}. Ask the sender for a smaller one."
-            )
-        return [picture]
+        return [image(data)]
+    if data.lstrip().startswith(b"%PDF-") or part.get_content_type() == "application/pdf":
+        try:
+            document = pdf(data, name=name)
+        except ValueError as error:
+            raise ToolError(str(error)) from None
+        fits = offset == 0 and len(document["text"]) <= _PAGE_CHARACTERS
+        return [document] if fits else page(name, document["text"], offset)
     return page(name, _as_text(name, part, data), offset)
 
 
@@ -49,12 +49,12 @@ def _as_text(name: str, part: Message, data: bytes) -> str:
             return f"{heading(Headers(mail))}\n\n{Content(mail).body}"
     if not kind.startswith("text/") and _is_binary(data):
         raise ToolError(
-            f"{name!r} is {kind}, {len(data)} bytes. Only text and PNG, JPEG, GIF and WebP images "
-            "can be read. Ask the sender for one of those."
+            f"{name!r} is {kind}, {len(data)} bytes. Only text, PDFs and PNG, JPEG, GIF and WebP "
+            "images can be read. Ask the sender for one of those."
         )
     return text_of(part)
 
 
 def _is_binary(data: bytes) -> bool:
     start, _ = webencodings.decode(data[:4096], "utf-8")
-    return start.startswith("%PDF") or any(character < "\x07" for character in start)
+    return any(character < "\x07" for character in start)
