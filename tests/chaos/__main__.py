@@ -16,6 +16,7 @@ from pathlib import Path
 import uvloop
 
 from chaos.checks import violations
+from chaos.faults import faults_of
 from chaos.phase import Plan, run
 from chaos.stores import STORES
 
@@ -32,7 +33,13 @@ def parse():
     option("--calm", type=int, default=200, help="events between two faults of a lane")
     option("--minutes", type=float, default=30, help="give up after this long")
     option("--on", nargs="+", choices=STORES, default=list(STORES), help="one phase on each")
-    return parser.parse_args()
+    option("--only", nargs="+", metavar="FAULT", help="only these faults, one after another")
+    options = parser.parse_args()
+    for topology in options.on:
+        if unknown := set(options.only or ()) - faults_of(topology).keys():
+            known = ", ".join(map(repr, faults_of(topology)))
+            parser.error(f"{topology} has no fault {unknown.pop()!r}. Choose from {known}.")
+    return options
 
 
 def figures(outcome):
@@ -53,6 +60,7 @@ def figures(outcome):
         "sub-agents": kinds["child"],
         "timers fired": kinds["timer"],
         "events emitted": sum(len(e.events(a)) for a in e.logs if a[0] == "archive"),
+        "events pulled": sum(e.pulled.values()),
         "faults": outcome.faults.total(),
         **{f"  {name}": count for name, count in sorted(outcome.faults.items())},
     }
@@ -67,7 +75,8 @@ def main():
         started = time.monotonic()
         seconds = options.minutes * 60 - (started - began)
         plan = Plan(topology, options.seed, events, faults, options.rate, options.calm, seconds)
-        outcome = uvloop.run(run(plan, folder / topology))
+        lanes = options.only and [{name: faults_of(topology)[name] for name in options.only}]
+        outcome = uvloop.run(run(plan, folder / topology, lanes))
         found = violations(outcome.evidence)
         broken += len(found)
         print(f"\n{topology}, {time.monotonic() - started:.0f} s")

@@ -7,13 +7,16 @@ import shutil
 import zlib
 from pathlib import Path
 
+import rogue
+
 from wakeloop import Agent, App, Event, Patch, Route, Send, ToolContext, env, tool
 from wakeloop._store.redis.link import scripts
 from wakeloop.models import OpenAICompatible
 from wakeloop_sources import Webhook
 
 RELEASE = 1
-LEDGER = Path(env("CHAOS_LEDGER"))
+# Opened now, since a fault may leave no file to open later.
+LEDGER = Path(env("CHAOS_LEDGER")).open("a", buffering=1)  # noqa: SIM115
 LONGEST_TRANSCRIPT = 12
 
 # What to replace in the store's scripts, to show that the checker notices a missing safeguard.
@@ -29,7 +32,9 @@ SAFEGUARDS = {
 def switch_off(safeguard):
     """Have this process read its scripts from an edited copy."""
     here = Path(__file__).parent
-    shutil.copytree(scripts.files("wakeloop._store") / "lua", here / "lua", dirs_exist_ok=True)
+    shutil.copytree(
+        scripts.files("wakeloop._store.redis") / "lua", here / "lua", dirs_exist_ok=True
+    )
     for old, new in SAFEGUARDS[safeguard].items():
         paths = [path for path in here.glob("lua/*.lua") if old in path.read_text()]
         if not paths:
@@ -43,8 +48,7 @@ async def execute(name, job, context):
     """Write to the ledger, then take long enough for a fault to land before the result does."""
     receipt = secrets.token_hex(6)
     entry = {"tool": name, "job": job, "call": context.call_id, "receipt": receipt}
-    with LEDGER.open("a") as ledger:
-        ledger.write(json.dumps(entry) + "\n")
+    LEDGER.write(json.dumps(entry) + "\n")
     await asyncio.sleep(zlib.crc32(job.encode()) % 300 / 1000)
     return receipt
 
@@ -97,4 +101,7 @@ clerk = Agent(
     hooks=[tally, trim, act],
 )
 archive = Agent("archive", hooks=[tally])
-app = App([clerk, archive], routes=[Route(Webhook("secret-for-tests"), to=clerk)], model=model)
+reader = Agent("reader", hooks=[tally])
+routes = [Route(Webhook("secret-for-tests"), to=clerk)]
+routes += [Route(source, to=reader) for source in rogue.SOURCES]
+app = App([clerk, archive, reader, *rogue.agents(model)], routes=routes, model=model)

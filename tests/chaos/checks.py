@@ -13,7 +13,7 @@ from wakeloop._core import records
 from wakeloop._core.fold import fold
 from wakeloop._core.instance import Instance
 
-_OF_THE_NAMESPACE = {f"{NAMESPACE}:meta", "feed", "feed-meter", "feed-parts", "sources"}
+_OF_THE_NAMESPACE = {f"{NAMESPACE}:meta", "feed", "feed-meter", "feed-parts", "sources", "cursors"}
 _OF_AN_AGENT = {"instances", "idle", "usage"}
 _OF_AN_INSTANCE = {"log", "head", "ext", "guard", "snapshot"}
 
@@ -210,11 +210,34 @@ def every_key_has_an_owner(e):
             yield f"the index {index!r} and the logs disagree about {address}"
 
 
+def pulled_events_arrive_once_in_order(e):
+    """A source may have sent one more than it was told is stored."""
+    for source, last in e.pulled.items():
+        arrived = [int(event["id"]) for event in e.events(("reader", source))]
+        if arrived != list(range(1, max(last, len(arrived)) + 1)):
+            yield f"{source} sent 1 to {last}, and {arrived} arrived"
+
+
+def nothing_starts_while_paused(e):
+    for address, log in e.logs.items():
+        is_paused = False
+        for seq, record in ((commit.seq, record) for commit in log for record in commit.records):
+            if record["type"] == "control" and record["name"] in ("pause", "resume"):
+                is_paused = record["name"] == "pause"
+            elif is_paused and record["type"] in ("model_call", "tool_call"):
+                yield f"{address} has a {record['type']} at seq {seq}, while it is paused"
+
+
+def work_goes_on(e):
+    yield from e.stalls
+
+
 def no_daemon_crashes(e):
     yield from e.crashes
 
 
 CHECKS = (
+    work_goes_on,
     no_event_is_applied_twice,
     each_commit_builds_on_the_last,
     no_unsafe_tool_runs_twice,
@@ -229,6 +252,8 @@ CHECKS = (
     each_child_gets_one_task,
     emits_arrive_once_in_order,
     timers_fire_once_when_due,
+    pulled_events_arrive_once_in_order,
+    nothing_starts_while_paused,
     no_instance_is_stuck,
     every_key_has_an_owner,
     no_daemon_crashes,
@@ -236,4 +261,6 @@ CHECKS = (
 
 
 def violations(evidence):
-    return [Violation(check.__name__, detail) for check in CHECKS for detail in check(evidence)]
+    """A stall ends the run with work open, which most checks would take for lost."""
+    checks = (work_goes_on, no_daemon_crashes) if evidence.stalls else CHECKS
+    return [Violation(check.__name__, detail) for check in checks for detail in check(evidence)]

@@ -2,11 +2,14 @@
 
 import json
 import re
+import zlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
 NAMESPACE = "wakeloop"
-AGENTS = ("clerk", "auditor", "archive")
+AGENTS = ("clerk", "auditor", "archive", "reader")
+# Those that faults use up or break on purpose. They are checked as the faults strike.
+_UNCHECKED_AGENTS = ("rogue", "talker", "canary-", "notifier-")
 _KEY = re.compile(rf"{NAMESPACE}:\{{\d+\}}:([^:]+)(?::([^:]+))?(?::(.+))?")
 
 
@@ -35,6 +38,8 @@ class Evidence:
     executions: list[dict]
     refused_requests: list[str]
     crashes: list[str]
+    stalls: list[str]
+    pulled: dict[str, int]  # by source, the last number that it was told is stored
 
     def records(self, address, kind):
         log = self.logs.get(address, ())
@@ -56,6 +61,9 @@ def gather(rig):
 
         everything = list(set(client.scan_iter(count=5000)))
         names = {key: _parse(key) for key, ttl in each("ttl", everything) if ttl == -1}
+        names = {
+            k: n for k, n in names.items() if not (n.agent or "").startswith(_UNCHECKED_AGENTS)
+        }
         logs, heads = ([k for k in names if names[k].kind == kind] for kind in ("log", "head"))
         sorted_sets = [k for k, kind in each("type", names) if kind == "zset" and not names[k].key]
         indexes = {}
@@ -70,7 +78,19 @@ def gather(rig):
             executions=[json.loads(line) for line in lines],
             refused_requests=rig.model.refused,
             crashes=[crash for daemon in rig.daemons for crash in daemon.crashes],
+            stalls=rig.stalls,
+            pulled=last_pulled(rig),
         )
+
+
+def last_pulled(rig):
+    files = rig.ledger.parent.glob("*.stored")
+    return {file.stem: max(map(int, file.read_text().split()), default=0) for file in files}
+
+
+def log_key(store, agent, key):
+    shard = zlib.crc32(f"{agent}:{key}".encode()) % store.shards
+    return f"{NAMESPACE}:{{{shard}}}:log:{agent}:{key}"
 
 
 def _parse(key):

@@ -1,9 +1,11 @@
-"""What can go wrong. A fault returns once it has struck and has been mended."""
+"""What can go wrong. A fault returns once it has struck and has been undone."""
 
+import resource
 import signal
 from asyncio import sleep
 from functools import partial
 
+from chaos import controls, stalls
 from chaos.fleet import LEASE_SECONDS
 from support import until
 
@@ -97,17 +99,49 @@ _DAEMON = {
     "kill -9": kill_daemon,
     "SIGSTOP past the lease": freeze_daemon,
     "rolling restart": rolling_restart,
+    "log unreadable": stalls.spoil_a_log,
 }
 _REDIS = {"script cache flushed": flush_scripts, "Redis out of memory": exhaust_memory}
+_ONE_REDIS = {"Redis killed": kill_redis, "Redis smaller than the feed": stalls.fill_a_small_redis}
 _LINK = {"reply dropped": drop_reply, "link cut": cut_link, "link stalled": stall_link}
 _MODEL = {f"model {t}": partial(_spoil_answers, t) for t in ("429", "529", "cut", "silence")}
-
-LANES = {
-    "single": [_DAEMON, {**_REDIS, "Redis killed": kill_redis}, _LINK, _MODEL],
-    "sentinel": [_DAEMON, {**_REDIS, "Sentinel failover": fail_sentinel_over}, _MODEL],
-    "cluster": [
-        _DAEMON,
-        {**_REDIS, "Cluster slot moved": move_slot, "Cluster failover": fail_cluster_over},
-        _MODEL,
-    ],
+STALLS = {
+    **{
+        f"{party} {trouble}": partial(stalls.misbehave, f"{party} {function}")
+        for party in ("tool", "hook")
+        for trouble, function in {
+            "raises BaseException": "raise_base_exception",
+            "exits in a subtask": "exit_in_a_subtask",
+            "swallows cancellation": "swallow_cancellation",
+        }.items()
+    },
+    "tool blocks a thread": partial(stalls.misbehave, "tool block_a_thread"),
+    "tool hangs for many": partial(stalls.crowd, "rogue", "tool hang"),
+    "model hangs for many": partial(stalls.crowd, "rogue", "model hang"),
+    "model streams for ever": stalls.stream_for_ever,
+    "URL hangs for many": partial(stalls.crowd, "notifier-hung", "hello"),
+    "URL asks for decades": stalls.ask_to_retry_in_decades,
+    "source blocks the loop": stalls.block_the_event_loop,
+    **({"out of files": stalls.run_out_of_files} if hasattr(resource, "prlimit") else {}),
 }
+_CONTROLS = {
+    "pause and resume": controls.pause_and_resume,
+    "interrupt": partial(controls.end_a_hung_tool, "interrupt", {}, "stopped"),
+    "cancel-tools": partial(controls.end_a_hung_tool, "cancel-tools", {}, "answered"),
+    "restart": partial(controls.end_a_hung_tool, "restart", {"content": "hello"}, "answered"),
+    "delete at work": controls.delete_at_work,
+    "approve and deny at once": controls.approve_and_deny_at_once,
+}
+OF_REDIS = {
+    "single": {**_REDIS, **_ONE_REDIS},
+    "sentinel": {**_REDIS, "Sentinel failover": fail_sentinel_over},
+    "cluster": {**_REDIS, "Cluster slot moved": move_slot, "Cluster failover": fail_cluster_over},
+}
+LANES = {
+    topology: [_DAEMON, of_redis, _MODEL, STALLS, _CONTROLS, *[_LINK] * (topology == "single")]
+    for topology, of_redis in OF_REDIS.items()
+}
+
+
+def faults_of(topology):
+    return {name: fault for lane in LANES[topology] for name, fault in lane.items()}

@@ -34,6 +34,8 @@ class ModelServer:
             self.refused.append(f"{refusal}: {json.dumps(body['messages'])}")
             return _error(400, "invalid_request_error")
 
+        if body["messages"][-1]["content"] == "endless":
+            return await _keep_alive_for_ever(request)
         trouble = self.troubles.pop() if self.troubles else None
         if trouble == "429":
             return _error(429, "rate_limit_error", {"Retry-After": "1"})
@@ -52,6 +54,16 @@ class ModelServer:
             else:
                 await response.write(_as_event(ending) + b"data: [DONE]\n\n")
         return response
+
+
+async def _keep_alive_for_ever(request):
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        while True:
+            await response.write(b": still thinking\n\n")
+            await asyncio.sleep(SILENCE_SECONDS / 10)
+    return response
 
 
 def _reply_to(messages, number):

@@ -8,13 +8,19 @@ from collections import Counter
 from random import Random
 from typing import NamedTuple
 
+import anyio
+
+from chaos.api import Stalled
 from chaos.evidence import Evidence, gather, progress
 from chaos.faults import LANES
 from chaos.rig import running
+from chaos.stalls import work_goes_on
 
 log = logging.getLogger("chaos")
 
 _STUCK_SECONDS = 60  # without a commit, once nothing is wrong any more
+# How long work may be held up. Alone, less than the 30 s after which a hung send times out.
+_PATIENCE_ALONE, _PATIENCE_AMID_OTHER_FAULTS = 20, 90
 
 
 class Plan(NamedTuple):
@@ -48,32 +54,45 @@ async def run(plan, folder, lanes=None):
         random = Random(f"{plan.seed} {list(lane)}")
         while True:
             for name in random.sample(list(lane), len(lane)):
-                await rig.senders.store(plan.calm * random.uniform(0.5, 1.5))
-                if is_enough(lane):
+                await rig.senders.store(plan.calm * random.uniform(0.5, 1.5), unless=rig.stalls)
+                if rig.stalls or is_enough(lane):
                     return
-                await lane[name](rig, random)
+                await _noting_stalls(rig, name, lane[name](rig, random))
                 struck[name] += 1
                 events = rig.senders.accepted.total()
                 log.info("Fault %d, after %d events: %s", struck.total(), events, name)
 
-    async with running(folder, plan.topology, plan.seed, plan.rate) as rig:
-        async with asyncio.timeout(plan.seconds):
+    patience = _PATIENCE_ALONE if len(lanes) == 1 else _PATIENCE_AMID_OTHER_FAULTS
+    async with running(folder, plan.topology, plan.seed, plan.rate, patience=patience) as rig:
+        with anyio.fail_after(plan.seconds):
             async with asyncio.TaskGroup() as traffic:
-                traffic.create_task(rig.senders.run())
+                sending = traffic.create_task(rig.senders.run())
                 async with asyncio.TaskGroup() as strikers:
                     for lane in lanes:
                         strikers.create_task(strike(lane))
+                if not rig.stalls:
+                    await _noting_stalls(rig, "all the faults", work_goes_on(rig))
+                if rig.stalls:
+                    sending.cancel()
                 rig.senders.stopping = True
+                (folder / "stop-pulling").touch()
             await _come_to_rest(rig)
         await asyncio.gather(*(daemon.stop(signal.SIGTERM) for daemon in rig.daemons))
         senders = rig.senders
         return Outcome(gather(rig), struck, senders.accepted, senders.repeats, rig.model.requests)
 
 
+async def _noting_stalls(rig, name, work):
+    try:
+        await work
+    except* Stalled as stalls:
+        rig.stalls.append(f"after {name}: {stalls.exceptions[0]}")
+
+
 async def _come_to_rest(rig):
     """Wait until all is done, or nothing moves. The checks tell the two apart."""
     last, moved_at = None, time.monotonic()
-    while time.monotonic() - moved_at < _STUCK_SECONDS:
+    while time.monotonic() - moved_at < _STUCK_SECONDS and not rig.stalls:
         now = await asyncio.to_thread(progress, rig)
         if now != last:
             last, moved_at = now, time.monotonic()

@@ -2,11 +2,15 @@
 
 import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import aiohttp
+
+from chaos.api import Api
 from chaos.fleet import Daemon
 from chaos.model import ModelServer
+from chaos.receiver import Receiver
 from chaos.senders import Senders
 from chaos.stores import STORES
 from chaos.wire import Wire
@@ -22,17 +26,25 @@ class Rig:
     model: ModelServer
     senders: Senders
     ledger: Path
+    receiver: Receiver
+    api: Api
+    stalls: list[str] = field(default_factory=list)
 
 
 @asynccontextmanager
-async def running(folder, topology, seed, rate, switch_off=""):
+async def running(folder, topology, seed, rate, switch_off="", patience=90):
     ledger = folder / "ledger.jsonl"
     folder.mkdir(exist_ok=True)
     ledger.touch()
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(STORES[topology]().running(folder / "redis"))
         model = await stack.enter_async_context(ModelServer().serving())
+        receiver = await stack.enter_async_context(Receiver().serving())
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        await stack.enter_async_context(session)
         env = {
+            "CHAOS_HEALTHY_URL": receiver.healthy_url,
+            "CHAOS_UNHEALTHY_URL": receiver.unhealthy_url,
             "CHAOS_LEDGER": str(ledger),
             "CHAOS_MODEL_URL": model.url,
             "CHAOS_SWITCH_OFF": switch_off,
@@ -48,4 +60,5 @@ async def running(folder, topology, seed, rate, switch_off=""):
         async with asyncio.TaskGroup() as tasks:
             for daemon in daemons:
                 tasks.create_task(daemon.start())
-        yield Rig(store, wires, daemons, model, Senders(daemons, seed, rate), ledger)
+        senders, api = Senders(daemons, seed, rate), Api(daemons, session, patience)
+        yield Rig(store, wires, daemons, model, senders, ledger, receiver, api)

@@ -52,10 +52,10 @@ class Senders:
             for number in range(SENDERS):
                 tasks.create_task(self._send(f"s{number}"))
 
-    async def store(self, events):
-        """Wait until that many more have gone straight to Redis."""
+    async def store(self, events, unless=()):
+        """Wait until that many more have gone straight to Redis, or `unless` has an item."""
         target = self.accepted["stored"] + events
-        while self.accepted["stored"] < target:
+        while self.accepted["stored"] < target and not unless:
             await asyncio.sleep(0.05)
 
     async def _send(self, name):

@@ -1,15 +1,18 @@
 """The checks can fail: on a daemon that lacks a safeguard, and on evidence that was altered."""
 
 import asyncio
+import signal
 from copy import deepcopy
 from random import Random
 
 import pytest
 
 from chaos import checks, faults
+from chaos.api import Stalled
 from chaos.evidence import Name, gather
 from chaos.phase import Plan, run
 from chaos.rig import running
+from chaos.stalls import work_goes_on
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -25,7 +28,6 @@ async def test_a_missing_safeguard_is_caught(tmp_path, safeguard, fault, check):
     random = Random(1)
     async with (
         running(tmp_path, "single", seed=1, rate=200, switch_off=safeguard) as rig,
-        asyncio.timeout(300),
         asyncio.TaskGroup() as tasks,
     ):
         traffic = tasks.create_task(rig.senders.run())
@@ -33,6 +35,13 @@ async def test_a_missing_safeguard_is_caught(tmp_path, safeguard, fault, check):
             await rig.senders.store(100)
             await fault(rig, random)
         traffic.cancel()
+
+
+async def test_a_daemon_that_has_stopped_working_is_noticed(tmp_path):
+    async with running(tmp_path, "single", seed=1, rate=200, patience=5) as rig:
+        rig.daemons[0].signal(signal.SIGSTOP)
+        with pytest.raises(Stalled, match="canary-daemon-0"):
+            await work_goes_on(rig)
 
 
 def commits_with(e, kind, agent="clerk"):
@@ -73,7 +82,15 @@ def pay_again(e):
     e.executions.append(next(each for each in e.executions if each["tool"] == "pay"))
 
 
+def pause_for_good(e):
+    log, _ = next(commits_with(e, "response"))
+    log[0].records.insert(0, {"type": "control", "name": "pause"})
+
+
 TAMPERING = {
+    checks.work_goes_on: lambda e: e.stalls.append("waited for a canary"),
+    checks.pulled_events_arrive_once_in_order: drop("event", "reader"),
+    checks.nothing_starts_while_paused: pause_for_good,
     checks.no_event_is_applied_twice: repeat("event"),
     checks.each_commit_builds_on_the_last: repeat("event"),
     checks.no_unsafe_tool_runs_twice: pay_again,
