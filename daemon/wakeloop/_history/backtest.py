@@ -21,10 +21,9 @@ from .._core.inputs import fires_hooks
 from .._core.instance import Address, Instance
 from .._core.state import Action, moment
 from .._core.values import merged, same
-from .._store.journal import Journal
+from .._store.journal import Journal, Step
 from ..tools import Tool
 from .acts import Kind, acts_of
-from .replay import Step, steps
 
 _FROM_INPUT = (r.Finished, r.Defined)
 
@@ -53,7 +52,7 @@ async def backtest(
     tested, diverged = Tested(), False
     own: Instance | None = None  # as today's hooks left it
     stopped: Difference | None = None  # while the recorded run goes on spending
-    async for step in steps(journal, address):
+    async for step in journal.history(address):
         if stopped:
             stopped.usd_saved = round(
                 stopped.usd_saved + step.after.usage.usd - step.before.usage.usd, 10
@@ -62,7 +61,7 @@ async def backtest(
         if step.commit.time < since:
             continue
         tested.commits += 1
-        draft, recorded = await _replay(compiled, journal, step, own)
+        draft, recorded = await _replay(compiled, step, own)
         found = list(_compare(step, draft, recorded, own))
         for kind, text in found:
             when = moment(step.commit.time)
@@ -77,7 +76,7 @@ async def backtest(
 
 
 async def _replay(
-    compiled: CompiledAgent, journal: Journal, step: Step, own: Instance | None
+    compiled: CompiledAgent, step: Step, own: Instance | None
 ) -> tuple[Draft, Recorded]:
     before, records = step.before, step.commit.records
     if own is not None and own.ext is not before.ext:
@@ -100,7 +99,7 @@ async def _replay(
 
     changed = fires_hooks(records[0])
     of_tools = [x for x in records if isinstance(x, r.Patched) and x.hook.startswith("tool:")]
-    chain = Chain(compiled, journal.store, draft, recorded=recorded)
+    chain = Chain(compiled, recorded, draft)
     await chain.run(changed, [_whole(draft.instance, patch) for patch in of_tools], may_act)
     return draft, recorded
 
