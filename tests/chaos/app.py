@@ -23,7 +23,9 @@ LONGEST_TRANSCRIPT = 12
 SAFEGUARDS = {
     "fencing": {
         "redis.call('HGET', leases, key) ~= token": "false",
-        "if tonumber(parent) ~= seq - 1 then return {'lost', now} end": "seq = digits(parent + 1)",
+        "if tonumber(parent) ~= commits[1] - 1 then return {'lost', now} end": (
+            "for i = 1, #commits, 4 do commits[i] = digits(parent + (i + 3) / 4) end"
+        ),
     },
     "deduplication": {"redis.call('GET', seen)": "false"},
 }
