@@ -78,14 +78,14 @@ async def test_the_log_reads_backwards_to_the_first_commit_that_it_has(serve, ma
 
 async def test_checkpoints_give_the_states_that_a_plain_replay_does(serve, monkeypatch):
     await talk(daemon := await serve(app()), 15)
-    folded, fold = [], viewer.fold
-    monkeypatch.setattr(viewer, "fold", lambda i, commit: folded.append(1) or fold(i, commit))
+    folded, fold = [], journal.fold
+    monkeypatch.setattr(journal, "fold", lambda i, commit: folded.append(1) or fold(i, commit))
     await daemon.client.state(*A, at=30)
     for seq in random.Random(1).sample(range(31), 31):
         folded.clear()
         seen = await daemon.daemon.service.viewer.state(A, seq)
-        assert seen == (await Journal(daemon.engine.store).load(A, seq)).instance
         assert len(folded) < viewer.INTERVAL
+        assert seen == (await Journal(daemon.engine.store).load(A, seq)).instance
 
 
 async def test_checkpoints_do_not_outlive_their_instance(serve):

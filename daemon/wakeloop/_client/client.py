@@ -270,7 +270,7 @@ class Client:
         """The sends that were given up on, oldest first."""
         letters: dict[str, Json] = {}
         for offset in count(0, 1000):
-            page = await self._transport.json("GET", f"/v1/dead-letters?offset={offset}")
+            page = await self._transport.json("GET", "/v1/dead-letters", query={"offset": offset})
             known = len(letters)
             letters |= {each["id"]: each for each in page["dead_letters"]}
             if len(letters) == known or offset + 1000 >= page["total"]:

@@ -18,7 +18,6 @@ from aiohttp.typedefs import Handler
 
 from .._config import Limits
 from .._ingest.rationed_log import RationedLog
-from .._tasks import take_turn
 from .acceptor import Acceptor
 from .replies import raw_problem
 
@@ -103,9 +102,6 @@ class Connection(asyncio.Protocol):
     def charge(self, size: int) -> None:
         if not (self._vouched or self._gone):
             self._budget.charge(self, size)
-
-    async def give_way(self) -> None:
-        await take_turn()
 
     def vouch(self) -> None:
         """The request at hand has been authenticated."""

@@ -20,7 +20,7 @@ _LISTED = 1000
 
 
 class OffsetQuery(msgspec.Struct):
-    offset: Annotated[int, msgspec.Meta(ge=0, le=10**9, description="Leave out this many.")] = 0
+    offset: Annotated[int, msgspec.Meta(ge=0, le=2**31, description="Leave out this many.")] = 0
 
 
 async def list_dead_letters(call: Call) -> web.Response:
