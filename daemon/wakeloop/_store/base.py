@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
+from .._core.errors import StoreError, WakeloopError
 from .._core.instance import Address
 from .._core.records import Commit, decode
 from .._core.usage import Usage
@@ -130,6 +131,13 @@ Known = tuple[str, int, int]
 """A copy of an instance, by its incarnation and the seq and time of its last commit."""
 
 
+class Owner(NamedTuple):
+    """One incarnation of an instance. What it keeps in the archive is removed with it."""
+
+    address: Address
+    incarnation: str
+
+
 class Origin(NamedTuple):
     """Where to start reading an instance from."""
 
@@ -139,6 +147,7 @@ class Origin(NamedTuple):
     snapshot: bytes
     write_id: str = ""
     is_known: bool = False  # the log has that very commit
+    is_archived: bool = False  # it has moved out, and has made no commit since
 
 
 class Listed(NamedTuple):
@@ -153,6 +162,14 @@ class LeaseLost(Exception):
 
 class Overtaken(Exception):
     """A commit was not stored, since a pause or an input that it did not expect is pending."""
+
+
+class ArchiveDown(StoreError):
+    """The archive cannot be reached, or refused an operation."""
+
+
+class Unreadable(WakeloopError):
+    """What is stored of an instance is damaged or missing, or was written by a later release."""
 
 
 class Inputs(Protocol):
@@ -248,8 +265,36 @@ class Cursors(Protocol):
     async def save_cursor(self, source: str, token: str, cursor: str) -> None: ...
 
 
+class Blobs(Protocol):
+    """Named byte strings in the archive, which are exported and removed with their instance.
+
+    A name is up to 120 letters, digits and `._-`. Each method may raise `ArchiveDown`.
+    """
+
+    async def put(self, owner: Owner, name: str, data: bytes) -> None:
+        """Store or replace one. It is durable on return."""
+
+    async def get(self, owner: Owner, name: str) -> bytes:
+        """Raises `Unreadable` if it is missing or corrupt."""
+
+    async def names(self, owner: Owner) -> list[str]:
+        """In sorted order."""
+
+    async def delete(self, owner: Owner, name: str) -> None:
+        """It need not exist."""
+
+    async def copy(self, source: Owner, target: Owner, names: Sequence[str]) -> None: ...
+
+
 class Store(Inputs, Leases, Logs, Queries, Cursors, Protocol):
     """A daemon asks more of its Redis than this: the feed, dead letters and statistics."""
+
+    blobs: Blobs | None  # None without an archive
+    on_departure: list[Callable[[Owner], None]]
+    """Told, while `hints` runs, of each instance that any daemon has archived or removed."""
+
+    async def require_current_format(self) -> None:
+        """Raise `StoreError` while daemons that read only an earlier format are at work."""
 
     async def publish_tokens(self, address: Address, payload: bytes) -> None: ...
 

@@ -20,6 +20,7 @@ from .._core.state import spelled_out
 from .._core.usage import NO_USAGE
 from .._core.values import encode
 from .base import Claim, Entry, Logs, Write
+from .base import Unreadable as Unreadable
 
 CACHED_INSTANCES = 1000
 CACHED_BYTES = 64 * MIB
@@ -46,10 +47,6 @@ class StoredDeadLetter(msgspec.Struct):
 
 class Trimmed(WakeloopError):
     """The commits that this needs are no longer in the log."""
-
-
-class Unreadable(WakeloopError):
-    """An instance's log or snapshot is damaged, or was written by a later release."""
 
 
 class Step(NamedTuple):

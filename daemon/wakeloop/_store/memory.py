@@ -51,6 +51,8 @@ class _Stored:
 
 class MemoryStore:
     def __init__(self, limits: Limits, clock: Callable[[], int] = wall_clock) -> None:
+        self.blobs: base.Blobs | None = None
+        self.on_departure: list[Callable[[base.Owner], None]] = []
         self._limits = limits
         self._clock = clock
         self._instances: dict[Address, _Stored] = {}
@@ -65,6 +67,9 @@ class MemoryStore:
 
     def now(self) -> int:
         return self._clock()
+
+    async def require_current_format(self) -> None:
+        """No other release shares this store."""
 
     def _leased(self, lease: Lease) -> _Stored:
         stored = self._instances.get(lease.address)
@@ -222,6 +227,8 @@ class MemoryStore:
         self._due[address.agent].pop(address.key, None)
         self._aliases = {a: key for a, key in self._aliases.items() if (a[0], key) != address}
         self._hint(address)
+        for notify in self.on_departure:
+            notify(base.Owner(address, stored.incarnation))
         return True
 
     async def instances(

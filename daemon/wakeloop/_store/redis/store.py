@@ -62,6 +62,8 @@ class RedisStore:
     def __init__(self, link: Link, namespace: str, server: Server, limits: Limits) -> None:
         self.server = server
         self.shards = server.shards
+        self.blobs: base.Blobs | None = None
+        self.on_departure: list[Callable[[base.Owner], None]] = []
         self._link = link
         self._limits = limits
         self._keys = [Keys(namespace, shard, link.database) for shard in range(self.shards)]
@@ -93,6 +95,9 @@ class RedisStore:
     async def close(self) -> None:
         await self.feed.close()
         await self._link.close()
+
+    async def require_current_format(self) -> None:
+        """There is one format so far."""
 
     async def ping(self) -> None:
         await self._link.call("PING")
