@@ -382,11 +382,14 @@ async def test_an_older_version_passes_over_what_a_newer_one_wrote(store):
     assert len((await store.claim("agent", 99, LONG, version="2")).taken) == 1
 
 
-async def test_a_log_is_trimmed_behind_a_snapshot(store):
+async def test_a_log_is_trimmed_to_a_snapshot_from_which_the_rest_can_be_replayed(store):
     lease = await leased(store)
-    await store.commit(lease, write(store, 1))
-    await store.commit(lease, write(store, 2, snapshot=b"state", log_start=2))
-    assert [entry.seq for entry in await store.log(A, 0, 9)] == [2]
+    for seq in range(1, 8):
+        trims = {"snapshot": b"at %d" % seq, "log_start": seq - 1} if seq % 2 == 0 else {}
+        await store.commit(lease, write(store, seq, **trims))
+    assert [entry.seq for entry in await store.log(A, 0, 9)] == [5, 6, 7]
+    snapshots = [(await store.origin(A, ("", 0, 0), at)).snapshot for at in (4, 5, 6, None)]
+    assert snapshots == [b"at 4", b"at 4", b"at 6", b"at 6"]
 
 
 @on_redis

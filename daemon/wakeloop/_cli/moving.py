@@ -23,7 +23,7 @@ from cyclopts import Parameter, validators
 
 from .._core.errors import SetupError
 from .._core.values import encode
-from .options import DATA_DIR, DataDir, Json
+from .options import DATA_DIR, Archive, DataDir, Json
 from .terminal import console, say, say_json
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ class Stored:
     namespace: Annotated[
         str, Parameter(env_var="WAKELOOP_NAMESPACE", help="The prefix of every Redis key.")
     ] = "wakeloop"
+    archive: Archive = None
     json: Json = False
 
 
@@ -78,7 +79,9 @@ def export(
     async def work(output: IO[bytes]) -> "Tally":
         async with _connected(options) as link:
             with progress_bar("Exporting", hidden=output.isatty()) as progress:
-                return await exporting.export(link, options.namespace, output, progress)
+                return await exporting.export(
+                    link, options.namespace, output, progress, options.archive
+                )
 
     with _writing(file) as output:
         tally = _run(work(output))
@@ -110,7 +113,7 @@ def import_(
         async with _connected(options) as link:
             with progress_bar("Importing") as progress:
                 warnings = await importing.restore(
-                    link, options.namespace, shards, export, progress
+                    link, options.namespace, shards, export, progress, options.archive
                 )
         for warning in warnings:
             say(("Warning: ", "yellow"), warning, stderr=True)

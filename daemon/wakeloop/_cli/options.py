@@ -19,6 +19,13 @@ DataDir = Annotated[
     Path,
     Parameter(env_var="WAKELOOP_DATA_DIR", help="Where the token and the embedded store are kept."),
 ]
+Archive = Annotated[
+    str | None,
+    Parameter(
+        env_var="WAKELOOP_ARCHIVE",
+        help="A folder or s3://BUCKET/PREFIX, for instances that sleep and for old history.",
+    ),
+]
 DATA_DIR = Path(DEFAULT_DATA_DIR)
 
 
@@ -52,6 +59,14 @@ class Serving:
     namespace: Annotated[
         str, Parameter(env_var="WAKELOOP_NAMESPACE", help="The prefix of every Redis key.")
     ] = "wakeloop"
+    archive: Archive = None
+    archive_after: Annotated[
+        str,
+        Parameter(
+            env_var="WAKELOOP_ARCHIVE_AFTER",
+            help="How long an instance rests or waits before it moves to the archive.",
+        ),
+    ] = "10m"
     shards: Annotated[
         int | None,
         Parameter(help="Shards of a new namespace.", validator=validators.Number(gte=1, lte=1024)),

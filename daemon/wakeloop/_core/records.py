@@ -17,7 +17,7 @@ from .patch import Deny, Hold
 from .state import Failure, Outcome, RunResult
 from .usage import Usage
 
-FORMAT = 1
+FORMAT = 2
 HELD_BACK = "held_back"  # the kind of a retry that made no request, and does not count as one
 
 Control = Literal[

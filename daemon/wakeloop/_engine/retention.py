@@ -43,7 +43,7 @@ class Retention:
 
     async def _sweep(self, agent: str, cutoff: int) -> None:
         before = (cutoff, "")
-        while page := await self._store.instances(agent, "idle", before, _PAGE):
+        while page := await self._store.instances(agent, "idle", before, _PAGE, results=False):
             for listed in page:
                 await self._expire(Address(agent, listed.key), cutoff)
             before = page[-1][:2]

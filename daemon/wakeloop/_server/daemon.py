@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import anyio
 
+from .._agent.agent import as_duration
 from .._app.app import App
 from .._config import Limits, env, find_secret, keep_secret, providing
 from .._core.errors import SetupError, StoreError
@@ -25,7 +26,9 @@ from .._ingest.router import Router
 from .._ingest.sources import PushSource
 from .._ingest.spool import Spool, SpoolError
 from .._store.embedded.server import Embedded, make_data_dir
+from .._store.redis import archiving
 from .._store.redis.link import public_url
+from .._store.redis.preflight import fullest
 from .._store.redis.reopening import open_store
 from .._store.redis.store import RedisStore
 from .._tasks import background
@@ -38,6 +41,11 @@ from .service import Role, Service
 log = logging.getLogger("wakeloop")
 
 _FIT_FEED_SECONDS = 10
+_CROWDED_SHARE = 0.7
+_CURES = {  # by whether there is an archive
+    False: "Once it is full, events are refused. Pass --archive to move sleeping instances out.",
+    True: "Once it is full, events are refused. Lower --archive-after, or give it more.",
+}
 _FILES = 10_240  # the most that macOS allows
 _LEFT_OUT = {"ingest": "it runs no agent", "worker": "it takes no webhook and runs no pull source"}
 
@@ -52,6 +60,8 @@ class Settings(NamedTuple):
     lease: float = 10
     replicas: int = 0
     role: Role = "all"
+    archive: str | None = None
+    archive_after: str | float = "10m"
 
 
 class Daemon(NamedTuple):
@@ -134,8 +144,15 @@ async def _fit_feed(store: RedisStore) -> None:
             log.info("The feed keeps %d bytes for each shard, to fit maxmemory.", store.feed.cap)
 
 
-async def _keep_feed_fitting(store: RedisStore) -> None:
+async def _keep_checking_memory(store: RedisStore) -> None:
+    warned = 0  # in tenths of maxmemory: each further one is worth another warning
     while True:
+        with suppress(StoreError):
+            where, share = await fullest(store.space.link)
+            if share > _CROWDED_SHARE and int(share * 10) > warned:
+                warned, cure = int(share * 10), _CURES[bool(store.archive.location)]
+                log.warning("Redis at %s uses %d%% of its memory. %s", where, share * 100, cure)
+            warned = warned if share > _CROWDED_SHARE - 0.1 else 0
         await anyio.sleep(_FIT_FEED_SECONDS)
         await _fit_feed(store)
 
@@ -153,6 +170,7 @@ def _allow_more_files() -> None:
 async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
     _allow_more_files()
     limits = Limits.from_env()
+    archive_after = as_duration("--archive-after", settings.archive_after)
     compiled_agents = checked_agents(app, limits, settings.role)
 
     async with AsyncExitStack() as stack:
@@ -169,6 +187,7 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
             settings.shards,
             settings.replicas,
             settings.data_dir,
+            settings.archive or None,
         )
         stack.push_async_callback(store.close)
         for warning in store.server.warnings:
@@ -185,7 +204,11 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
 
         await keep("delivery log", delivery_log.keep_writing)
         await _fit_feed(store)
-        await keep("feed cap", partial(_keep_feed_fitting, store))
+        await keep("memory check", partial(_keep_checking_memory, store))
+        if settings.archive:
+            after_ms = int(archive_after.total_seconds() * 1000)
+            for name, chore in archiving.chores(store, engine.journal, after_ms).items():
+                await keep(name, chore)
         intake = Intake(Router(app.routes, engine.mailbox, delivery_log), engine.mailbox, spool)
         review_token = env("WAKELOOP_REVIEW_TOKEN", None)
         feed = Feed(store, limits, engine.supervisor)
@@ -208,6 +231,8 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
         log.info(
             "Serving %s at %s (%s, %s).", ", ".join(engine.agents), url, store.server.version, where
         )
+        if settings.archive:
+            log.info("Instances move to %s after %s.", settings.archive, settings.archive_after)
         if settings.role != "all":
             log.info("Its role is %s: %s.", settings.role, _LEFT_OUT[settings.role])
         for name, source in service.router.sources.items():

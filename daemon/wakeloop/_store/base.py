@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
+from .._config import MIB
 from .._core.errors import StoreError, WakeloopError
 from .._core.instance import Address
 from .._core.records import Commit, decode
@@ -17,6 +18,8 @@ WINDOW_MS: dict[Window, int] = {"hour": 3_600_000, "day": 86_400_000, "lifetime"
 REMEMBER_IDS_MS = 7 * WINDOW_MS["day"]
 HOURS_KEPT = 7 * 24  # of usage and of deliveries, hour by hour
 HELD = "held"  # lists instances as a status does: those with a call that waits for approval
+BLOB_NAME = r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,119}\Z"
+HEAVY_BYTES = 4 * MIB  # with an archive, a state this large is kept in neither Redis nor a cache
 
 
 class Lane(IntEnum):
@@ -112,7 +115,11 @@ class Write(msgspec.Struct):
     unless: Literal["", "pause", "input"] = ""  # what must not be pending, `input_ids` aside
     has_effects: bool = False  # a tool or a send follows, so a failover must not lose this
     snapshot: bytes = b""
-    log_start: int = 0  # with a snapshot: drop the commits before this one
+    log_start: int = (
+        0  # with a snapshot: drop the log up to the last such one, if it is before this
+    )
+    wakes: bool = False  # the instance was archived
+    is_heavy: bool = False
     version: str = ""
     dead_letters: Mapping[str, bytes] = {}
     holds: bool | None = None  # if its held calls have changed: whether any are left
@@ -231,8 +238,13 @@ class Leases(Protocol):
 class Logs(Protocol):
     """What has been committed. Read it through a `Journal`."""
 
-    async def origin(self, address: Address, known: Known | None = None) -> Origin | None:
-        """The instance's position, and a snapshot unless the `known` copy is as good."""
+    async def origin(
+        self, address: Address, known: Known | None = None, at: int | None = None
+    ) -> Origin | None:
+        """The instance's position, and a snapshot unless the `known` copy is as good.
+
+        That is the latest one, or the latest that is not after the commit `at`, if any is.
+        """
 
     async def log(self, address: Address, after: int, count: int) -> list[Entry]: ...
 
@@ -247,9 +259,18 @@ class Queries(Protocol):
     """Across the instances of an agent."""
 
     async def instances(
-        self, agent: str, status: str | None, before: tuple[int, str] | None, count: int
+        self,
+        agent: str,
+        status: str | None,
+        before: tuple[int, str] | None,
+        count: int,
+        *,
+        results: bool = True,
     ) -> list[Listed]:
-        """Newest first, starting after the `(updated, key)` of an earlier page."""
+        """Newest first, starting after the `(updated, key)` of an earlier page.
+
+        Without `results`, a head's is null if it would have to be read from the archive.
+        """
 
     async def usage(self, agent: str, window: Window) -> Usage: ...
 

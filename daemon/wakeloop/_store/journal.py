@@ -19,7 +19,7 @@ from .._core.messages import ToolCall
 from .._core.state import spelled_out
 from .._core.usage import NO_USAGE
 from .._core.values import encode
-from .base import Claim, Entry, Logs, Write
+from .base import HEAVY_BYTES, Claim, Entry, Logs, Write
 from .base import Unreadable as Unreadable
 
 CACHED_INSTANCES = 1000
@@ -33,6 +33,7 @@ class Loaded(msgspec.Struct, frozen=True):
     write_id: str = ""  # of the write that stored its last commit, if that is known
     replay_bytes: int = 0  # what a cold load reads: the last snapshot and the log after it
     next_weighing: int = SMALLEST_SNAPSHOT_GAP  # the `replay_bytes` at which to weigh a snapshot
+    is_archived: bool = False
 
 
 class StoredDeadLetter(msgspec.Struct):
@@ -81,17 +82,21 @@ class Journal:
         self._cached_bytes = 0
 
     def remember(self, loaded: Loaded) -> None:
-        self._forget(address := loaded.instance.address)
+        self.forget(address := loaded.instance.address)
         self._cache[address] = loaded
         self._cached_bytes += loaded.replay_bytes
         while len(self._cache) > (1 if self._cached_bytes > CACHED_BYTES else CACHED_INSTANCES):
-            self._forget(next(iter(self._cache)))
+            self.forget(next(iter(self._cache)))
 
     def cached(self, address: Address) -> Instance | None:
         """The instance as of the last commit that this process made."""
         return self._cache[address].instance if address in self._cache else None
 
-    def _forget(self, address: Address) -> None:
+    def forget_heavy(self) -> None:
+        for address in [a for a, each in self._cache.items() if each.replay_bytes > HEAVY_BYTES]:
+            self.forget(address)
+
+    def forget(self, address: Address) -> None:
         if forgotten := self._cache.pop(address, None):
             self._cached_bytes -= forgotten.replay_bytes
 
@@ -108,8 +113,10 @@ class Journal:
     async def load(self, address: Address, at: int | None = None) -> Loaded | None:
         """The instance as it is now, or as it was after commit `at`."""
         cached = self._cache.get(address)
+        if cached and at is not None and cached.instance.seq > at:
+            cached = None
         copy = cached.instance if cached else Instance(*address, "")
-        origin = await self.store.origin(address, (copy.incarnation, copy.seq, copy.now))
+        origin = await self.store.origin(address, (copy.incarnation, copy.seq, copy.now), at)
         if origin is None:
             return None
 
@@ -131,7 +138,8 @@ class Journal:
                 return await self.load(address)  # it was trimmed while we read
         if instance.seq < last:
             raise Trimmed(f"The log of {address} no longer has commit {instance.seq + 1}.")
-        return Loaded(instance, origin.write_id * (last == origin.seq), size, loaded.next_weighing)
+        write_id = origin.write_id * (last == origin.seq)
+        return Loaded(instance, write_id, size, loaded.next_weighing, origin.is_archived)
 
     async def replay(self, instance: Instance, last: int) -> AsyncIterator[Step]:
         """The commits after this state, up to `last` or to one that the log no longer has."""
@@ -145,10 +153,11 @@ class Journal:
             instance = step.after
 
     async def history(self, address: Address, last: int | None = None) -> AsyncIterator[Step]:
-        """From the first commit, or for a capped log from the first after its snapshot."""
-        if origin := await self.store.origin(address, ("", 0, 0)):
+        """From the log's first commit. One that format 1 capped begins after its snapshot."""
+        before = max(0, await self.first_seq(address) - 1)
+        if origin := await self.store.origin(address, ("", 0, 0) if before else None, before):
             start = Instance(*address, origin.incarnation)
-            if await self.first_seq(address) > 1:
+            if before:
                 start = read_snapshot(address, origin.snapshot)
             async for step in self.replay(start, min(last or origin.seq, origin.seq)):
                 yield step
@@ -169,21 +178,23 @@ class Journal:
                     yield entry
             if len(page) < count:
                 return
-            after, count = page[-1].seq, _next_page(page)
+            after, count = page[-1].seq, next_page(page)
 
-    async def backwards(self, address: Address) -> AsyncIterator[Entry]:
-        origin = await self.store.origin(address)
-        last, count = origin.seq if origin else 0, _FIRST_PAGE
+    async def backwards(self, address: Address, last: int | None = None) -> AsyncIterator[Entry]:
+        """From commit `last`, or else from the newest."""
+        if last is None:
+            last = origin.seq if (origin := await self.store.origin(address)) else 0
+        count = _FIRST_PAGE
         while last > 0:
             page = await self.store.log(address, max(0, last - count), min(last, count))
             if not (page := [entry for entry in page if entry.seq <= last]):
                 return  # the rest was trimmed
             for entry in reversed(page):
                 yield entry
-            last, count = page[0].seq - 1, _next_page(page)
+            last, count = page[0].seq - 1, next_page(page)
 
 
-def _next_page(page: Sequence[Entry]) -> int:
+def next_page(page: Sequence[Entry]) -> int:
     """How many commits of this size fit in a page."""
     size = sum(len(entry.records) for entry in page)
     return max(1, min(_LONGEST_PAGE, len(page) * _PAGE_BYTES // (size + 1)))
@@ -195,7 +206,7 @@ def _weighed(instance: Instance, replay_bytes: int, state_bytes: int) -> Loaded:
 
 
 def trims_at(seq: int, max_log: int | None) -> bool:
-    return bool(max_log and seq > max_log and seq % max_log == 0)
+    return bool(max_log and seq % max_log == 0)
 
 
 def prepare(
@@ -204,7 +215,11 @@ def prepare(
     """What to store for these commits, and what will have been loaded once they are stored."""
     old, instance, size = before.instance, steps[-1].after, before.replay_bytes
     entries: list[Entry] = []
-    write = Write(random_id(), entries, old.status, (), _head(old, instance), _ext(old, instance))
+    shown = Instance(*old.address, "") if before.is_archived else old  # by the head and ext
+    head, ext = _head(shown, instance), _ext(shown, instance)
+    if before.is_archived and _held(old):
+        head.setdefault("held", b"")
+    write = Write(random_id(), entries, old.status, (), head, ext, wakes=before.is_archived)
     for _, commit, after, _ in steps:
         entries.append(Entry(commit.seq, commit.time, after.status, encode(commit.records)))
         size += len(entries[-1].records)
@@ -217,13 +232,16 @@ def prepare(
     # commit stays flat. A snapshot is kept only if it halves the cost of waking: one of a
     # transcript that only grows would double the storage for nothing.
     next_weighing, trims = before.next_weighing, trims_at(instance.seq, max_log)
-    if (trims or size > next_weighing) and instance.undo is None:
+    # An instance that wakes gets one, with which it can go on while the archive is down.
+    moves_back = write.wakes and size <= HEAVY_BYTES
+    if (trims or moves_back or size > next_weighing) and instance.undo is None:
         state = snapshot.dump(instance)
-        if trims or 2 * len(state) < size:
+        if trims or moves_back or 2 * len(state) < size:
             write.snapshot, size = state, len(state)
         if max_log and trims:
             write.log_start = instance.seq - max_log + 1
         next_weighing = _weighed(instance, size, len(state)).next_weighing
+    write.is_heavy = size > HEAVY_BYTES
     return write, Loaded(instance, write.id, size, next_weighing)
 
 

@@ -29,6 +29,7 @@ class _Stored:
     pending_bytes: int = 0
     write_id: str = ""
     snapshot: tuple[int, bytes] = (0, b"")
+    bases: list[tuple[int, bytes]] = field(default_factory=list)  # the last two with a `log_start`
     token: str | None = None
     version: str = ""
     retries: int = 0
@@ -177,7 +178,10 @@ class MemoryStore:
             stored.pending_bytes -= len(stored.lanes[input.lane].pop(input.id).body)
         if write.snapshot:
             stored.snapshot = (last.seq, write.snapshot)
-            stored.log = [entry for entry in stored.log if entry.seq >= write.log_start]
+        if write.log_start and all(seq < write.log_start for seq, _ in stored.bases):
+            if stored.bases:
+                stored.log = [entry for entry in stored.log if entry.seq > stored.bases[-1][0]]
+            stored.bases = [*stored.bases[-1:], stored.snapshot]
         self._aliases.update({(agent, alias): key for alias in write.aliases})
         if write.usage:
             for window in base.WINDOW_MS:
@@ -198,10 +202,13 @@ class MemoryStore:
             self._due[agent][key] = release.due
         return True
 
-    async def origin(self, address: Address, known: base.Known | None = None) -> base.Origin | None:
+    async def origin(
+        self, address: Address, known: base.Known | None = None, at: int | None = None
+    ) -> base.Origin | None:
         if (stored := self._instances.get(address)) is None:
             return None
-        taken, snapshot = stored.snapshot
+        fitting = (s for s in (stored.snapshot, *stored.bases[::-1]) if at is None or s[0] <= at)
+        taken, snapshot = next(fitting, stored.snapshot)
         commits = ((stored.incarnation, entry.seq, entry.time) for entry in reversed(stored.log))
         is_known = known is not None and known in commits
         given = snapshot if known and (not is_known or taken > known[1]) else b""
@@ -232,7 +239,13 @@ class MemoryStore:
         return True
 
     async def instances(
-        self, agent: str, status: str | None, before: tuple[int, str] | None, count: int
+        self,
+        agent: str,
+        status: str | None,
+        before: tuple[int, str] | None,
+        count: int,
+        *,
+        results: bool = True,
     ) -> list[Listed]:
         listed = (
             Listed(stored.log[-1].time, address.key, {})

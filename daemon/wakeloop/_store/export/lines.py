@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Raw
 
-from ..base import Window
+from ..base import BLOB_NAME, Window
 
-FORMAT = 1
+FORMAT = 2
 
 Name = Annotated[str, Meta(min_length=1)]
 AgentName = Annotated[str, Meta(pattern=r"\A[a-z0-9_-]+\Z")]
@@ -35,7 +35,7 @@ class Header(_Line, tag="header"):
 
 
 class Instance(_Line, tag="instance"):
-    """Its snapshot, commits and inputs follow it, in that order."""
+    """Its snapshot, bases, commits, inputs and blobs follow it, in that order."""
 
     agent: AgentName
     key: Name
@@ -53,6 +53,13 @@ class Snapshot(_Line, tag="snapshot"):
     state: Raw
 
 
+class Base(_Line, tag="base"):
+    """Under `max_log`, a snapshot at which the log begins, or to which it will next be trimmed."""
+
+    seq: Count
+    state: Raw
+
+
 class Commit(_Line, tag="commit"):
     seq: Count
     time: Time
@@ -65,6 +72,11 @@ class Input(_Line, tag="input"):
     lane: LaneName
     time: Time
     records: Raw
+
+
+class Blob(_Line, tag="blob"):
+    name: Annotated[str, Meta(pattern=BLOB_NAME)]
+    data: bytes
 
 
 class Cursor(_Line, tag="cursor"):
@@ -107,7 +119,7 @@ class End(_Line, tag="end"):
     lines: Count
 
 
-Part = Snapshot | Commit | Input
+Part = Snapshot | Base | Commit | Input | Blob
 Shared = Cursor | Remembered | Link | Usage | DeadLetter
 Line = Header | Instance | Part | Shared | End
 

@@ -18,6 +18,9 @@ from .roster import Roster
 
 _LONGEST_LINE = 512 * MIB  # no Redis value is longer
 _GZIP = b"\x1f\x8b"
+DERIVED = {"incarnation", "seq", "snapshot", "bytes", "start", "mark", "manifest", "archived"}
+"""The fields of a guard that an import works out, so that no file has them."""
+
 _AGAIN = "Export it again, or copy the file again."
 
 _decoder: msgspec.json.Decoder[lines.Line] = msgspec.json.Decoder(lines.Line)
@@ -143,10 +146,11 @@ class _Parts:
         self._name = Address(instance.agent, instance.key)
         self._last = instance.seq
         self._snapshot = 0
+        self._bases: list[int] = []
         self._seq = 0
         self._empty = True
         self._inputs: set[str] = set()
-        if derived := instance.guard.keys() & {"incarnation", "seq", "snapshot", "bytes"}:
+        if derived := instance.guard.keys() & DERIVED:
             raise ValueError(f"the guard of {self._name} cannot hold {min(derived)!r}")
         if instance.head:
             msgspec.convert(instance.head, _Head)
@@ -154,9 +158,11 @@ class _Parts:
     def take(self, part: lines.Part) -> None:
         if isinstance(part, lines.Snapshot):
             self._take_snapshot(part)
+        elif isinstance(part, lines.Base):
+            self._take_base(part)
         elif isinstance(part, lines.Commit):
             self._take_commit(part)
-        else:
+        elif isinstance(part, lines.Input):
             if part.id in self._inputs:
                 raise ValueError(f"{self._name} has the input {part.id!r} twice")
             if not records.decode(bytes(part.records)):
@@ -167,10 +173,20 @@ class _Parts:
     def _take_snapshot(self, part: lines.Snapshot) -> None:
         if not self._empty:
             raise ValueError(f"the snapshot of {self._name} does not come first")
+        self._check_state(part)
+        self._snapshot = part.seq
+
+    def _take_base(self, part: lines.Base) -> None:
+        is_next = max(self._bases, default=0) < part.seq <= self._snapshot
+        if self._seq or not is_next or len(self._bases) == 2:
+            raise ValueError(f"this base of {self._name} is out of place")
+        self._check_state(part)
+        self._bases.append(part.seq)
+
+    def _check_state(self, part: lines.Snapshot | lines.Base) -> None:
         state = snapshot.load(bytes(part.state))
         if (state.address, state.seq) != (self._name, part.seq) or part.seq > self._last:
             raise ValueError(f"this is not the snapshot of {self._name} at commit {part.seq}")
-        self._snapshot = part.seq
 
     def _take_commit(self, part: lines.Commit) -> None:
         # A log that was trimmed starts anywhere up to just after its snapshot.

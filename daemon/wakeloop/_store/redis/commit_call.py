@@ -23,7 +23,9 @@ def keys(k: Keys, address: Address, status: str) -> Sequence[str]:
     )
 
 
-def of(k: Keys, lease: Lease, write: Write, feed_cap: int) -> tuple[list[str], list[Argument]]:
+def of(
+    k: Keys, lease: Lease, write: Write, feed_cap: int, has_archive: bool
+) -> tuple[list[str], list[Argument]]:
     address, last, head = lease.address, write.entries[-1], _flat(write.head)
     agent, names = address.agent, list(keys(k, address, last.status))
     args: list[Argument] = [*address, lease.token, write.id, write.unless, feed_cap]
@@ -51,6 +53,10 @@ def of(k: Keys, lease: Lease, write: Write, feed_cap: int) -> tuple[list[str], l
         add("dead_letters", _flat(write.dead_letters), k.dead)
     if write.snapshot:
         add("snapshot", (write.snapshot, write.log_start), k.snapshot(address))
+        if write.log_start:
+            names.append(k.bases(address))
+    if has_archive and (write.wakes or write.entries[0].seq == 1):
+        add("wakes", (), k.awake)
     if write.snapshot or write.version:
         guard: dict[str, Argument] = {
             "snapshot": write.snapshot and last.seq,

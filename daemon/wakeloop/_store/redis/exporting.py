@@ -3,10 +3,10 @@
 import asyncio
 import shutil
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import closing
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, cast
+from typing import IO, cast
 
 import msgspec
 from msgspec import Raw
@@ -16,25 +16,27 @@ from ..._core import records
 from ..._core.errors import SetupError, StoreError
 from ..._core.events import random_id
 from ..._core.instance import Address
-from ..base import WINDOW_MS, Lane
+from ..base import WINDOW_MS, Lane, Owner, Unreadable
 from ..export import lines
+from ..export.reading import DERIVED
 from ..export.roster import Roster
 from ..journal import Journal
-from .keys import meta
+from .attachment import Attachment
+from .feed import as_dict, as_texts
+from .keys import meta, seq_number
 from .link import Link, public_url
-from .namespace import Namespace
+from .namespace import Namespace, pages
 from .preflight import Server
 from .store import RedisStore
 
 Progress = Callable[[int, int], None]
 """Told how much is done, and of how much."""
 
-_PAGE = 500
 _TRIES = 10
 
 
 class _Changed(Exception):
-    """The log was trimmed, or the instance deleted, between two reads."""
+    """The log was trimmed, or the instance moved or deleted, between two reads."""
 
 
 class _Output:
@@ -52,10 +54,13 @@ class _Output:
         self.tally.add(other.tally)
 
 
-async def export(link: Link, name: str, file: IO[bytes], progress: Progress) -> lines.Tally:
+async def export(
+    link: Link, name: str, file: IO[bytes], progress: Progress, archive: str | None = None
+) -> lines.Tally:
     space, output = await _open(link, name), _Output(file)
     seconds, _ = await link.call("TIME")
-    journal = Journal(RedisStore(link, name, Server("", len(space.shards), 0, []), Limits()))
+    await (attachment := Attachment(name, archive)).follow(link)
+    store = RedisStore(link, name, Server("", len(space.shards), 0, []), Limits(), attachment)
     output.write(lines.Header(lines.FORMAT, random_id(), name, int(seconds) * 1000))
 
     # Cursors and ids say "we have this already", so they are read before the instances that
@@ -68,7 +73,7 @@ async def export(link: Link, name: str, file: IO[bytes], progress: Progress) -> 
         async for _, agent, key in space.find("guard"):
             roster.add(Address(agent, key))
         for done, address in enumerate(roster, 1):
-            await _copy(space, journal, address, output)
+            await _copy(store, address, output)
             progress(done, len(roster))
 
     for read in (_usage, _dead_letters):
@@ -96,13 +101,13 @@ async def _open(link: Link, name: str) -> Namespace:
     return Namespace(link, name, int(shards))
 
 
-async def _copy(space: Namespace, journal: Journal, address: Address, output: _Output) -> None:
+async def _copy(store: RedisStore, address: Address, output: _Output) -> None:
     """An instance goes into the file whole, as it was at one moment, unless it is gone."""
     for _ in range(_TRIES):
         with SpooledTemporaryFile(8 * MIB) as spool:
             draft = _Output(spool)
             try:
-                async for line in _instance(space, journal, address):
+                async for line in _instance(store, address):
                     draft.write(line)
             except _Changed:
                 continue
@@ -113,50 +118,94 @@ async def _copy(space: Namespace, journal: Journal, address: Address, output: _O
     )
 
 
-async def _instance(
-    space: Namespace, journal: Journal, address: Address
-) -> AsyncIterator[lines.Line]:
-    k, agent = space.shard(address), address.agent
-    keys = [of(address) for of in (k.guard, k.head, k.ext, k.snapshot, k.pending, k.inputs, k.log)]
-    keys += [k.names(address), k.aliases(agent), k.due(agent), k.leases(agent)]
-    outcome, _, *found = await space.link.script("export", keys, [address.key])
+async def _instance(store: RedisStore, address: Address) -> AsyncIterator[lines.Line]:
+    """The same lines, whichever part of it is in the archive."""
+    k, agent = store.space.shard(address), address.agent
+    own = k.guard, k.head, k.ext, k.snapshot, k.pending, k.inputs, k.bases, k.names
+    keys = [*(of(address) for of in own), k.aliases(agent), k.due(agent), k.leases(agent)]
+    outcome, _, *found = await store.space.link.script("export", keys, [address.key])
     if outcome == b"gone":
         return
-    noted, head, ext, snapshot, inputs, aliases, due, first = found
-    guard = _texts(noted)
-    incarnation, seq = guard.pop("incarnation"), int(guard.pop("seq"))
-    snapshot_seq = int(guard.pop("snapshot", 0))
-    guard.pop("bytes", None)  # the inputs' size, which an import adds up
+    noted, head, ext, snapshot, inputs, aliases, due, bases = found
+    guard, values = as_texts(noted), {name.decode(): v for name, v in as_dict(ext).items()}
+    owner, seq = Owner(address, guard["incarnation"]), seq_number(guard["seq"])
+    latest = int(guard.get("snapshot", 0))
+    states = {int(at): state for at, state in as_dict(bases).items()}
+    states |= {latest: snapshot} if snapshot else {}
+    head = as_texts(head)
+    if "manifest" in guard:
+        await _add_archived(store, owner, guard, head, values, states)
 
     yield lines.Instance(
         agent=agent,
         key=address.key,
-        incarnation=incarnation,
+        incarnation=owner.incarnation,
         seq=seq,
         due=None if due is None else int(float(due)),
-        head=_texts(head),
-        ext={name: Raw(value) for name, value in _texts(ext).items()},
-        aliases={alias: int(taken) for alias, taken in _texts(aliases).items()},
-        guard=guard,
+        head=head,
+        ext={name: Raw(value) for name, value in values.items()},
+        aliases={alias: int(taken) for alias, taken in as_texts(aliases).items()},
+        guard={name: value for name, value in guard.items() if name not in DERIVED},
     )
-    if snapshot:
-        yield lines.Snapshot(snapshot_seq, Raw(snapshot))
-    start = min(first or seq + 1, snapshot_seq + 1 if snapshot else 1)
+    if latest in states:
+        yield lines.Snapshot(latest, Raw(states[latest]))
+    for at in (int(guard[name]) for name in ("start", "mark") if name in guard):
+        yield lines.Base(at, Raw(states[at]))
+    journal = Journal(store)
+    start = min(await journal.first_seq(address) or seq + 1, latest + 1 if latest in states else 1)
+    if "mark" in guard and start > int(guard.get("start", guard["mark"])) + 1:
+        raise _Changed
     async for entry in journal.entries(address, start - 1, seq):
         if entry.seq != start:
             break
         yield lines.Commit(entry.seq, entry.time, entry.status, Raw(entry.records))
         start += 1
-    origin = await journal.store.origin(address)
-    if start <= seq or origin is None or origin.incarnation != incarnation:
-        raise _Changed
     for id, lane, time, body in inputs:
         lane_name = cast(lines.LaneName, Lane(lane).name.lower())
         yield lines.Input(id.decode(), lane_name, time, Raw(body))
+    async for line in _blobs(store, owner):
+        yield line
+    origin = await store.origin(address)
+    if start <= seq or origin is None or origin.incarnation != owner.incarnation:
+        raise _Changed
+
+
+async def _add_archived(
+    store: RedisStore,
+    owner: Owner,
+    guard: dict[str, str],
+    head: dict[str, str],
+    ext: dict[str, bytes],
+    states: dict[int, bytes],
+) -> None:
+    try:
+        found = await store.archive.reader().open(owner, guard["manifest"])
+        for at, state in found.manifest.snapshots.items():
+            states[at] = states.get(at) or await found.whole(state)
+        if "spent" in head:
+            head |= found.manifest.head
+            ext |= {name: await found.whole(value) for name, value in found.manifest.ext.items()}
+    except Unreadable:
+        if await store.logs.is_current(owner.address, guard["manifest"].encode()):
+            raise
+        raise _Changed from None
+    for name in ("spent", "archived"):
+        head.pop(name, None)
+
+
+async def _blobs(store: RedisStore, owner: Owner) -> AsyncIterator[lines.Line]:
+    if blobs := store.blobs:
+        for name in await blobs.names(owner):
+            try:
+                yield lines.Blob(name, await blobs.get(owner, name))
+            except Unreadable:
+                if name in await blobs.names(owner):
+                    raise
+                raise _Changed from None
 
 
 async def _cursors(space: Namespace) -> AsyncIterator[lines.Line]:
-    cursors = _texts(await space.link.call("HGETALL", space.shards[0].cursors))
+    cursors = as_texts(await space.link.call("HGETALL", space.shards[0].cursors))
     for source, cursor in cursors.items():
         yield lines.Cursor(source, cursor)
 
@@ -174,7 +223,7 @@ async def _links(space: Namespace) -> AsyncIterator[lines.Line]:
 async def _expiring(space: Namespace, kind: str) -> AsyncIterator[tuple[str, str, str, int]]:
     """Of each string of a kind: the two parts of its name, its value, and its remaining time."""
     call = space.link.call
-    async for page in _pages(space.find(kind)):
+    async for page in pages(space.find(kind)):
         values = await asyncio.gather(*(call("GET", key) for key, _, _ in page))
         times = await asyncio.gather(*(call("PTTL", key) for key, _, _ in page))
         for (_, first, rest), value, remaining_ms in zip(page, values, times, strict=True):
@@ -184,7 +233,7 @@ async def _expiring(space: Namespace, kind: str) -> AsyncIterator[tuple[str, str
 
 async def _usage(space: Namespace) -> AsyncIterator[lines.Line]:
     for agent in sorted({agent async for _, agent, _ in space.find("usage")}):
-        shards = [_texts(await space.link.call("HGETALL", k.usage(agent))) for k in space.shards]
+        shards = [as_texts(await space.link.call("HGETALL", k.usage(agent))) for k in space.shards]
         for window in WINDOW_MS:
             # A shard on which the agent has been idle still holds an earlier window.
             number = max(int(shard.get(window, -1)) for shard in shards)
@@ -202,20 +251,5 @@ async def _dead_letters(space: Namespace) -> AsyncIterator[lines.Line]:
         cursor = None
         while cursor != b"0":
             cursor, flat = await space.link.call("HSCAN", k.dead, cursor or 0)
-            for id, letter in _texts(flat).items():
+            for id, letter in as_texts(flat).items():
                 yield lines.DeadLetter(id, Raw(letter))
-
-
-async def _pages(items: AsyncIterator[Any]) -> AsyncIterator[list[Any]]:
-    page = []
-    async for item in items:
-        page.append(item)
-        if len(page) == _PAGE:
-            yield page
-            page = []
-    yield page
-
-
-def _texts(flat: Sequence[bytes]) -> dict[str, str]:
-    pairs = zip(flat[::2], flat[1::2], strict=True)
-    return {name.decode(): value.decode() for name, value in pairs}

@@ -15,6 +15,10 @@ def as_dict(flat: Sequence[bytes]) -> dict[bytes, bytes]:
     return dict(zip(flat[::2], flat[1::2], strict=True))
 
 
+def as_texts(flat: Sequence[bytes]) -> dict[str, str]:
+    return {name.decode(): value.decode() for name, value in as_dict(flat).items()}
+
+
 def as_entry(seq: bytes, fields: dict[bytes, bytes]) -> Entry:
     return Entry(int(seq), int(fields[b"time"]), fields[b"status"].decode(), fields[b"records"])
 

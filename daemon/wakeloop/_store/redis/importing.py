@@ -8,17 +8,19 @@ from itertools import chain
 
 import msgspec
 
-from ..._config import MIB
+from ..._config import MIB, Limits
 from ..._core.errors import SetupError
 from ..._core.instance import Address
 from ..._tasks import together
-from ..base import HELD, Lane
+from ..base import HELD, Lane, Owner
 from ..export import lines
 from ..export.reading import Export
+from .attachment import Attachment
 from .exporting import Progress
 from .link import Argument, Link
 from .namespace import Namespace
 from .preflight import inspect
+from .store import RedisStore
 
 _BATCH_WRITES = 250
 _BATCH_BYTES = MIB
@@ -37,14 +39,31 @@ async def check(export: Export, progress: Progress) -> lines.Tally:
 
 
 async def restore(
-    link: Link, name: str, shards: int | None, export: Export, progress: Progress
+    link: Link,
+    name: str,
+    shards: int | None,
+    export: Export,
+    progress: Progress,
+    archive: str | None = None,
 ) -> list[str]:
-    """Write a file that has been checked. Returns warnings about the server."""
+    """Write a file that has been checked. Returns warnings.
+
+    With an archive each instance moves on to it, so Redis need not have room for all of them.
+    """
     server = await inspect(link, name, shards, importing=True)
-    space = Namespace(link, name, server.shards)
-    batch = _Batch()
+    attachment = Attachment(name, archive)
+    await (attachment.attach if archive else attachment.follow)(link)
+    store = RedisStore(link, name, server, Limits(), attachment)
+    await store.require_current_format()
+    space, batch, blobs_left_out = store.space, _Batch(), 0
     instance: _Instance | None = None
     for line in export:
+        if isinstance(line, lines.Blob):
+            assert instance
+            if store.blobs:
+                await store.blobs.put(instance.owner, line.name, line.data)
+            blobs_left_out += not store.blobs
+            continue
         if isinstance(line, lines.Part):
             assert instance
             instance.take(line)
@@ -54,7 +73,7 @@ async def restore(
             continue
         if instance:
             batch.add(partial(instance.write, is_last=True), instance.piece_bytes)
-        instance = _Instance(space, line) if isinstance(line, lines.Instance) else None
+        instance = _Instance(store, line) if isinstance(line, lines.Instance) else None
         if isinstance(line, lines.Header):
             await _begin(space, line.id)
         elif isinstance(line, lines.Shared):
@@ -64,7 +83,11 @@ async def restore(
             await batch.write()
             progress(export.position, export.size)
     await link.call("HDEL", space.meta, "import")
-    return server.warnings
+    left_out = (
+        f"{blobs_left_out} file(s) of workspaces' checkpoints were left out, since only an archive "
+        "can hold them. To keep them, import into another --namespace with --archive."
+    )
+    return [*server.warnings, left_out] if blobs_left_out else server.warnings
 
 
 async def _begin(space: Namespace, export_id: str) -> None:
@@ -128,11 +151,12 @@ class _Batch:
 class _Instance:
     """An instance on its way in. A small one is one write, and a large one goes in pieces."""
 
-    def __init__(self, space: Namespace, line: lines.Instance) -> None:
-        self._space = space
+    def __init__(self, store: RedisStore, line: lines.Instance) -> None:
+        self.owner = Owner(Address(line.agent, line.key), line.incarnation)
+        self._store, self._space = store, store.space
         self._line = line
         self._guard: dict[str, Argument] = {**line.guard}
-        self._guard.update(incarnation=line.incarnation, seq=line.seq)
+        self._guard.update(incarnation=line.incarnation, seq=f"#{line.seq}" if line.seq else 0)
         self._input_bytes = 0
         self._last_scores: dict[str, int] = {}
         self._is_first = True
@@ -141,14 +165,22 @@ class _Instance:
 
     def _new_piece(self) -> None:
         self._snapshot = b""
+        self._bases: list[Argument] = []
         self._commits: list[Argument] = []
         self._scores: list[Argument] = []
         self._bodies: list[Argument] = []
         self.piece_bytes = 0
 
-    def take(self, part: lines.Part) -> None:
+    def take(self, part: lines.Snapshot | lines.Base | lines.Commit | lines.Input) -> None:
         if isinstance(part, lines.Snapshot):
             self._snapshot, self._guard["snapshot"] = bytes(part.state), part.seq
+            self.piece_bytes += len(part.state)
+            return
+        if isinstance(part, lines.Base):
+            if "mark" in self._guard:
+                self._guard["start"] = self._guard["mark"]
+            self._guard["mark"] = part.seq
+            self._bases += [part.seq, bytes(part.state)]
             self.piece_bytes += len(part.state)
             return
         records = bytes(part.records)
@@ -164,13 +196,14 @@ class _Instance:
             self._input_bytes += len(records)
 
     async def write(self, *, is_last: bool) -> None:
-        line, address = self._line, Address(self._line.agent, self._line.key)
+        line, address = self._line, self.owner.address
         k, agent = self._space.shard(address), line.agent
         own = (k.guard, k.log, k.pending, k.inputs, k.head, k.ext, k.snapshot, k.names)
         keys = [*(of(address) for of in own), k.aliases(agent), k.due(agent)]
         keys += [k.instances(agent, index) for index in (None, line.head.get("status"), HELD)]
+        keys.append(k.bases(address))
         args: list[Argument] = [line.key, line.incarnation, int(self._is_first), int(is_last)]
-        args += [self._snapshot, *_counted(self._commits)]
+        args += [self._snapshot, *_counted(self._bases), *_counted(self._commits)]
         args += [*_counted(self._scores), *_counted(self._bodies)]
         if is_last:
             args += ["" if line.due is None else line.due, line.head.get("updated", "")]
@@ -190,6 +223,8 @@ class _Instance:
             )
         self._is_first = False
         self._new_piece()
+        if is_last and self._store.blobs:
+            await self._store.mover.move_whole(address)
 
 
 def _counted(items: Iterable[Argument]) -> list[Argument]:

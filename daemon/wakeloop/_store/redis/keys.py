@@ -22,6 +22,11 @@ def shard_of(address: Address, shards: int) -> int:
     return _checksum(address) % shards
 
 
+def seq_number(stored: str | bytes) -> int:
+    """A guard's `seq`, which `seq_text` in _shared.lua has written."""
+    return int(stored if stored.isdigit() else stored[1:])
+
+
 class Keys:
     """The keys of one shard."""
 
@@ -35,6 +40,11 @@ class Keys:
         self.cursors = f"{prefix}:cursors"  # hash: pull source -> cursor
         self.deliveries = f"{prefix}:deliveries"  # list, capped: notes of verified deliveries
         self.sources = f"{prefix}:sources"  # hash: "SOURCE FACT" -> the latest value
+        # With an archive. The first three are sorted sets, by time.
+        self.awake = f"{prefix}:awake"  # AGENT:KEY of those that are yet to move out
+        self.garbage = f"{prefix}:garbage"  # objects that have been replaced
+        self.removed = f"{prefix}:removed"  # folders that are yet to be deleted
+        self.surveyor = f"{prefix}:surveyor"  # string, expiring: no survey is due while it exists
         # A server's databases share its channels.
         self.hints = f"{prefix}:hints{database or ''}"
         self.tokens = f"{prefix}:tokens{database or ''}"
@@ -53,7 +63,11 @@ class Keys:
 
     def guard(self, address: Address) -> str:
         """Hash: `incarnation`, `seq`, the last `commit`'s id, pending `bytes`, the seq of the
-        `snapshot`, the app's `version`, `retries` since a holder died, and `unreadable`."""
+        `snapshot`, the app's `version`, `retries` since a holder died, and `unreadable`.
+
+        With `max_log`, the log begins after the commit `start`, and will next be trimmed to `mark`.
+        With an archive, `manifest` names the object that leads to the commits up to `archived`.
+        """
         return self._of("guard", address)
 
     def pending(self, address: Address) -> str:
@@ -66,6 +80,10 @@ class Keys:
 
     def snapshot(self, address: Address) -> str:
         return self._of("snapshot", address)
+
+    def bases(self, address: Address) -> str:
+        """Hash: the guard's `start` and `mark` -> the snapshot at that commit."""
+        return self._of("bases", address)
 
     def names(self, address: Address) -> str:
         """Set: the aliases that the instance has taken, for `delete` to find."""

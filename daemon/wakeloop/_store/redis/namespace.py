@@ -1,11 +1,16 @@
 """A namespace's keys, for code that visits all of them."""
 
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import TypeVar
 
 from ..._core.instance import Address
 from .keys import Keys, meta, shard_of
 from .link import Link
+
+T = TypeVar("T")
+
+_PAGE = 500
 
 
 class Namespace:
@@ -16,7 +21,7 @@ class Namespace:
         self.shards = [Keys(name, shard, link.database) for shard in range(shards)]
 
     def shard(self, address: Address) -> Keys:
-        return self.shards[shard_of(address, len(self.shards))]
+        return self.shards[shard_of(address, len(self.shards)) if len(self.shards) > 1 else 0]
 
     def remembered(self, checksum: int, input_id: str) -> str:
         """`Keys.seen`, for an instance that is known only by its checksum."""
@@ -29,3 +34,13 @@ class Namespace:
         async for key in self.link.scan(f"{self.name}:{{*}}:{kind}:*"):
             if found := form.fullmatch(key.decode()):
                 yield found[0], found[1], found[2]
+
+
+async def pages(items: AsyncIterator[T]) -> AsyncIterator[list[T]]:
+    page = []
+    async for item in items:
+        page.append(item)
+        if len(page) == _PAGE:
+            yield page
+            page = []
+    yield page

@@ -75,6 +75,17 @@ async def check_server(link: Link) -> tuple[str, list[str]]:
     return ", ".join(sorted(set(map(_version, primaries.values())))), warnings
 
 
+async def fullest(link: Link) -> tuple[str, float]:
+    """The fullest primary, and the share that it uses of its `maxmemory` or of its machine."""
+
+    def share(info: dict[str, str]) -> float:
+        limit = int(info.get("maxmemory", 0)) or int(info.get("total_system_memory", 0))
+        return int(info.get("used_memory", 0)) / limit if limit else 0
+
+    primaries = (await link.call_primaries("INFO", "memory")).items()
+    return max(((where, share(fields(info))) for where, info in primaries), key=lambda x: x[1])
+
+
 def _version(info: dict[str, str]) -> str:
     valkey = info.get("valkey_version")
     return f"Valkey {valkey}" if valkey else f"Redis {info['redis_version']}"

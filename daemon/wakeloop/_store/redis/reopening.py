@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from ..._config import Limits
 from ..._core.errors import SetupError, StoreError
+from .attachment import Attachment
 from .link import Link, public_url
 from .link.errors import NotNow, Unreachable
 from .preflight import Server, inspect
@@ -19,18 +20,27 @@ from .store import RedisStore
 
 
 async def open_store(
-    url: str, namespace: str, limits: Limits, shards: int | None, replicas: int, data_dir: Path
+    url: str,
+    namespace: str,
+    limits: Limits,
+    shards: int | None,
+    replicas: int,
+    data_dir: Path,
+    archive: str | None = None,
 ) -> RedisStore:
     note = data_dir / f"redis-{quote(namespace, safe='')}"  # "SHARDS ADDRESS"
     try:
-        store = await RedisStore.open(url, namespace, limits, shards, replicas)
+        store = await RedisStore.open(
+            url, namespace, limits, shards, replicas, archive=archive, must_name_archive=True
+        )
     except (Unreachable, NotNow) as error:
         if (known := _shards_in(note, url)) is None or shards not in (None, known):
             raise
-        link = Link(url, replicas, precondition=partial(_require_fit, url, namespace, known))
+        attachment = Attachment(namespace, archive)
+        link = Link(url, replicas, partial(_require_fit, url, namespace, known, attachment))
         warning = f"{error} It has been used before, so webhooks are spooled until it is back."
         server = Server("Redis is away", known, time.time_ns() // 1_000_000, [warning])
-        return RedisStore(link, namespace, server, limits)
+        return RedisStore(link, namespace, server, limits, attachment)
     if _shards_in(note, url) != store.shards:
         with suppress(OSError):  # a daemon with no data directory has no spool either
             note.write_text(f"{store.shards} {public_url(url)}\n")
@@ -44,11 +54,12 @@ def _shards_in(note: Path, url: str) -> int | None:
     return None
 
 
-async def _require_fit(url: str, namespace: str, shards: int) -> None:
+async def _require_fit(url: str, namespace: str, shards: int, archive: Attachment) -> None:
     """The checks that were put off. Until they pass, the store is as good as away."""
     link = Link(url)
     try:
         await inspect(link, namespace, shards)
+        await archive.attach(link)
     except SetupError as error:
         raise StoreError(str(error)) from None
     finally:

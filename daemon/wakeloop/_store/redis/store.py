@@ -5,9 +5,11 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Self, get_args
 
+import anyio
 import msgspec
 
 from ..._config import Limits
@@ -16,11 +18,11 @@ from ..._core.instance import Address
 from ..._core.state import Status
 from ..._core.usage import NO_USAGE, Usage
 from .. import base
+from ..archive.blobs import ArchivedBlobs
 from ..base import (
     FRONT_LENGTH,
     Claim,
     Claims,
-    Entry,
     Front,
     Input,
     Lane,
@@ -30,12 +32,20 @@ from ..base import (
     Window,
 )
 from . import commit_call, surveys
+from .attachment import Attachment
+from .collector import Collector
 from .dead_letters import DeadLetters
 from .deliveries import Deliveries
-from .feed import Feed, as_dict, as_entry
-from .keys import Keys, shard_of
+from .feed import Feed, as_dict
+from .format import Format
+from .keys import Keys, seq_number
 from .link import Argument, Link
+from .logs import Logs
+from .mover import Mover
+from .namespace import Namespace
 from .preflight import Server, inspect, require_namespace
+
+_UPGRADE_POLL_SECONDS = 0.5
 
 
 @lru_cache(2048)
@@ -49,7 +59,7 @@ def _put_keys(k: Keys, address: Address) -> Sequence[str]:
 def _claim(agent: str, token: str, key: bytes, abandoned: int, guard: Any, front: Any) -> Claim:
     _, incarnation, seq, write_id, retries, unreadable = (field or b"" for field in guard)
     lease = Lease(Address(agent, key.decode()), token)
-    position = incarnation.decode(), int(seq or 0), write_id.decode()
+    position = incarnation.decode(), seq_number(seq or "0"), write_id.decode()
     trouble = bool(abandoned), int(retries or 0), bool(unreadable)
     return Claim(lease, *position, _front(front), *trouble)
 
@@ -59,14 +69,22 @@ def _front(inputs: list[Any]) -> Front:
 
 
 class RedisStore:
-    def __init__(self, link: Link, namespace: str, server: Server, limits: Limits) -> None:
+    def __init__(
+        self, link: Link, namespace: str, server: Server, limits: Limits, archive: Attachment
+    ) -> None:
         self.server = server
         self.shards = server.shards
-        self.blobs: base.Blobs | None = None
         self.on_departure: list[Callable[[base.Owner], None]] = []
+        self.space = space = Namespace(link, namespace, self.shards)
         self._link = link
         self._limits = limits
-        self._keys = [Keys(namespace, shard, link.database) for shard in range(self.shards)]
+        self._keys, self._shard = space.shards, space.shard
+        self.format = Format(link, space.meta, self._keys[0].hints)
+        self.archive = archive
+        self.blobs: base.Blobs | None = ArchivedBlobs(archive.reader) if archive.location else None
+        self.logs = Logs(space, archive)
+        self.mover = Mover(space, archive, self.logs)
+        self.collector = Collector(space, archive, self.logs)
         self._turn = 0
         self.deliveries = Deliveries(link, self._keys[0])
         self.dead_letters = DeadLetters(link, self._keys)
@@ -82,12 +100,18 @@ class RedisStore:
         shards: int | None = None,
         replicas: int = 0,
         create: bool = True,
+        archive: str | None = None,
+        must_name_archive: bool = False,
     ) -> Self:
-        link = Link(url, replicas)
+        """Unless it `must_name_archive`, it finds the namespace's where the daemons last did."""
+        link, attachment = Link(url, replicas), Attachment(namespace, archive)
         try:
             if not create:
                 await require_namespace(link, namespace)
-            return cls(link, namespace, await inspect(link, namespace, shards), limits)
+            server = await inspect(link, namespace, shards)
+            attaches = must_name_archive or (archive and create)
+            await (attachment.attach if attaches else attachment.follow)(link)
+            return cls(link, namespace, server, limits, attachment)
         except BaseException:
             await link.close()
             raise
@@ -97,7 +121,7 @@ class RedisStore:
         await self._link.close()
 
     async def require_current_format(self) -> None:
-        """There is one format so far."""
+        await self.format.require_current()
 
     async def ping(self) -> None:
         await self._link.call("PING")
@@ -108,9 +132,6 @@ class RedisStore:
 
     def _set_clock(self, server_time: int) -> None:
         self._server_time, self._heard_at = server_time, time.monotonic()
-
-    def _shard(self, address: Address) -> Keys:
-        return self._keys[shard_of(address, self.shards) if self.shards > 1 else 0]
 
     async def _run(
         self,
@@ -150,6 +171,8 @@ class RedisStore:
             leases = [_claim(agent, token, *each) for each in found]
             return Claims(leases, next_due if next_due >= 0 else None)
 
+        if not (self.format.is_current or await self.format.upgrade()):
+            return Claims([], None)
         if key or self.shards == 1:
             return await from_shard(self._shard(Address(agent, key)), count)
         # Each shard gets an equal share of the room, and the remainder goes round.
@@ -202,10 +225,13 @@ class RedisStore:
         return None if rank is None else int(rank)
 
     async def commit(self, lease: Lease, write: base.Write) -> Front | None:
-        keys, args = commit_call.of(self._shard(lease.address), lease, write, self.feed.cap)
+        k, has_archive = self._shard(lease.address), self.blobs is not None
+        keys, args = commit_call.of(k, lease, write, self.feed.cap, has_archive)
         outcome, rest = await self._run("commit", keys, args, durable=write.has_effects)
         if outcome == "overtaken":
             raise base.Overtaken
+        if has_archive and (write.snapshot or write.is_heavy):
+            self.mover.note_growth(lease.address, write.is_heavy)
         return None if outcome == "released" else _front(rest[0])
 
     async def release(self, lease: Lease, release: base.Release, at: int | None = None) -> bool:
@@ -217,39 +243,49 @@ class RedisStore:
 
     async def hints(self, notify: Callable[[Address | None], None]) -> None:
         def heard(hint: bytes | None) -> None:
-            agent, _, key = (hint or b"").decode(errors="replace").partition(":")
-            notify(Address(agent, key) if hint else None)
+            first, _, rest = (hint or b"").decode(errors="replace").partition(":")
+            if not first.startswith("!"):
+                return notify(Address(first, rest) if hint else None)
+            agent, _, key = rest.partition(":")
+            for tell in self.on_departure:
+                tell(base.Owner(Address(agent, key), first[1:]))
 
+        while not self.format.is_current:  # until then, a listener counts as an old daemon
+            with suppress(StoreError):
+                if await self.format.upgrade():
+                    break
+            await anyio.sleep(_UPGRADE_POLL_SECONDS)
         await self._link.subscribe([k.hints for k in self._keys], heard)
 
-    async def origin(self, address: Address, known: base.Known | None = None) -> base.Origin | None:
-        k = self._shard(address)
-        keys = [k.guard(address), k.pending(address), k.snapshot(address), k.log(address)]
-        outcome, rest = await self._run("origin", keys, known or ())
-        if outcome == "gone":
-            return None
-        incarnation, seq, pending, snapshot, write_id, is_known = rest
-        return base.Origin(
-            incarnation.decode(), seq, pending, snapshot, write_id.decode(), bool(is_known)
-        )
+    async def origin(
+        self, address: Address, known: base.Known | None = None, at: int | None = None
+    ) -> base.Origin | None:
+        return await self.logs.origin(address, known, at)
 
-    async def log(self, address: Address, after: int, count: int) -> list[Entry]:
-        log = self._shard(address).log(address)
-        entries = await self._link.call("XRANGE", log, f"{after + 1}-0", "+", "COUNT", count)
-        return [as_entry(id.partition(b"-")[0], as_dict(flat)) for id, flat in entries]
+    async def log(self, address: Address, after: int, count: int) -> list[base.Entry]:
+        return await self.logs.log(address, after, count)
 
     async def delete(self, address: Address, records: bytes, only_at: int | None = None) -> bool:
         k, agent = self._shard(address), address.agent
         keys = [k.guard(address), k.names(address), k.aliases(agent), k.leases(agent)]
-        keys += [k.uncommitted(agent), k.feed, k.feed_meter, k.feed_parts]
-        keys += [of(address) for of in (k.log, k.head, k.ext, k.pending, k.inputs, k.snapshot)]
+        keys += [k.uncommitted(agent), k.feed, k.feed_meter, k.feed_parts, k.awake, k.removed]
+        own = k.log, k.head, k.ext, k.pending, k.inputs, k.snapshot, k.bases
+        keys += [of(address) for of in own]
         keys += [
             k.due(agent),
             *(k.instances(agent, s) for s in (None, base.HELD, *get_args(Status))),
         ]
         args: list[Argument] = [*address, k.hints, records, self.feed.cap]
-        outcome, _ = await self._run("delete", keys, [*args, "" if only_at is None else only_at])
+        args += [commit_call.optional(only_at), int(self.blobs is not None)]
+        outcome, rest = await self._run("delete", keys, args, durable=self.blobs is not None)
+        if outcome == "ok" and self.blobs:
+            with suppress(StoreError):  # it stays listed, and any daemon tries again
+                await self.collector.remove(k, rest[0].decode())
         return bool(outcome == "ok")
+
+    async def unremoved(self) -> int:
+        """How many instances have been removed, and still have objects in the archive."""
+        return sum(await self._on_each_shard(lambda k: ["ZCARD", k.removed]))
 
     async def instances(
         self,
@@ -258,17 +294,15 @@ class RedisStore:
         before: tuple[int, str] | None,
         count: int,
         containing: str = "",
+        *,
+        results: bool = True,
     ) -> list[Listed]:
         """Only keys `containing` a text are listed, whatever the case of its ASCII letters."""
-        indexes, call = [k.instances(agent, status) for k in self._keys], self._link.call
+        indexes = [k.instances(agent, status) for k in self._keys]
         page = await surveys.newest(self._link, indexes, before, count, containing)
-        addresses = [Address(agent, key) for _, key in page]
-        heads = await asyncio.gather(*(call("HGETALL", self._shard(a).head(a)) for a in addresses))
-        return [
-            Listed(*each, {name.decode(): value.decode() for name, value in as_dict(head).items()})
-            for each, head in zip(page, heads, strict=True)
-            if head
-        ]
+        reads = (self.logs.head(Address(agent, key), results) for _, key in page)
+        heads = await asyncio.gather(*reads)
+        return [Listed(*each, head) for each, head in zip(page, heads, strict=True) if head]
 
     async def _on_each_shard(self, command: Callable[[Keys], Sequence[Argument]]) -> list[Any]:
         if self.shards == 1:

@@ -13,6 +13,11 @@ local now = math.floor(tick / TICKS_PER_MS)
 -- tostring() would round to 14 digits.
 local function digits(number) return string.format('%d', number) end
 
+-- A guard's `seq` is "#17" from its first commit in format 2. The scripts of format 1 cannot read
+-- that as a number, so a daemon that still runs them can neither load, commit nor delete it.
+local function seq_text(seq) return '#' .. seq end
+local function seq_number(text) return text and tonumber(string.match(text, '%d+')) end
+
 local position = 0
 local function arg()
   position = position + 1
@@ -55,6 +60,17 @@ local function release(due, leases, pending, key, wake_at, lane)
   redis.call('HDEL', leases, key)
   if wake_at == '' then redis.call('ZREM', due, key) else redis.call('ZADD', due, wake_at, key) end
   return true
+end
+
+-- A commit is known by its time too: a failover may have lost it, and another have taken its seq.
+local function has_commit(log, seq, time)
+  local entry = redis.call('XRANGE', log, seq .. '-0', seq .. '-0')[1]
+  return entry ~= nil and entry[2][2] == time
+end
+
+-- The instance has been archived or removed. Hints use this channel too.
+local function announce_departure(channel, incarnation, agent, key)
+  redis.call('PUBLISH', channel, '!' .. incarnation .. ':' .. agent .. ':' .. key)
 end
 
 local function take_aliases(aliases, names, key, list)

@@ -26,7 +26,7 @@ if redis.call('HGET', leases, key) ~= token then
   return {last == id and part.release and 'released' or 'lost', now}
 end
 if last == id then return {'ok', now, front(pending, inputs, tonumber(ahead))} end
-if tonumber(parent) ~= commits[1] - 1 then return {'lost', now} end
+if seq_number(parent) ~= commits[1] - 1 then return {'lost', now} end
 -- After a failover, an input may have been read from a primary whose replica never got it.
 local is_applied = {}
 for _, input in ipairs(applied) do
@@ -61,13 +61,13 @@ end
 
 if others == 0 then
   if #applied > 0 then redis.call('DEL', pending, inputs) end
-  redis.call('HSET', guard, 'seq', seq, 'commit', id, 'bytes', '0', unpack(part.guard or {}))
+  redis.call('HSET', guard, 'seq', seq_text(seq), 'commit', id, 'bytes', '0', unpack(part.guard or {}))
 else
   local bytes = redis.call('HGET', guard, 'bytes')
   for _, input in ipairs(applied) do bytes = bytes - redis.call('HSTRLEN', inputs, input) end
   call_with('ZREM', pending, applied)
   call_with('HDEL', inputs, applied)
-  redis.call('HSET', guard, 'seq', seq, 'commit', id, 'bytes', digits(bytes), unpack(part.guard or {}))
+  redis.call('HSET', guard, 'seq', seq_text(seq), 'commit', id, 'bytes', digits(bytes), unpack(part.guard or {}))
 end
 
 redis.call('HSET', head, 'seq', seq, 'status', status, 'updated', time, unpack(head_fields))
@@ -87,7 +87,25 @@ if part.dead_letters then call_with('HSET', next_key(), part.dead_letters) end
 if part.snapshot then
   local body, log_start = unpack(part.snapshot)
   redis.call('SET', next_key(), body)
-  if log_start ~= '0' then redis.call('XTRIM', log, 'MINID', log_start .. '-0') end
+  if log_start ~= '0' then
+    -- The log is trimmed to the snapshot of the time before, from which the rest can be replayed.
+    local bases, start, mark = next_key(), unpack(redis.call('HMGET', guard, 'start', 'mark'))
+    local trims = mark and tonumber(mark) < tonumber(log_start)
+    if trims then
+      redis.call('XTRIM', log, 'MINID', digits(mark + 1) .. '-0')
+      redis.call('HDEL', bases, start or '')
+      redis.call('HSET', guard, 'start', mark)
+    end
+    if trims or not mark then
+      redis.call('HSET', bases, seq, body)
+      redis.call('HSET', guard, 'mark', seq)
+    end
+  end
+end
+
+if part.wakes then
+  redis.call('ZADD', next_key(), time, agent .. ':' .. key)
+  redis.call('HDEL', head, 'spent')
 end
 
 -- Empties a window if a later one has begun, and returns its sums by name.

@@ -1,8 +1,8 @@
 -- export: read all of an instance at one moment, but for its log, which may be of any size.
 -- Returns: "ok", guard, head, ext, snapshot, inputs as {id, lane, time, body}, the aliases that it
---          still has with when it took them, when it is due, and its log's first seq; or "gone".
+--          still has with when it took them, when it is due, and its bases; or "gone".
 
-local guard, head, ext, snapshot, pending, inputs, log, names, aliases, due, leases = unpack(KEYS)
+local guard, head, ext, snapshot, pending, inputs, bases, names, aliases, due, leases = unpack(KEYS)
 local key = arg()
 
 if redis.call('HEXISTS', guard, 'incarnation') == 0 then return {'gone', now} end
@@ -26,8 +26,7 @@ end
 -- A lease does not move, so what is being worked on is due at once.
 local leased = redis.call('HEXISTS', leases, key) == 1
 local wake_at = leased and digits(now) or redis.call('ZSCORE', due, key)
-local oldest = redis.call('XRANGE', log, '-', '+', 'COUNT', 1)[1]
 
 return {'ok', now, redis.call('HGETALL', guard), redis.call('HGETALL', head),
   redis.call('HGETALL', ext), redis.call('GET', snapshot), queue, owned, wake_at,
-  oldest and tonumber(string.match(oldest[1], '%d+')) or false}
+  redis.call('HGETALL', bases)}

@@ -4,15 +4,16 @@
 --          "taken" if the key belongs to another incarnation.
 
 local guard, log, pending, inputs, head, ext, snapshot, names, aliases, due, instances,
-  status_index, held_index = unpack(KEYS)
+  status_index, held_index, bases = unpack(KEYS)
 local key, incarnation, is_first, is_last = arg(), arg(), arg() == '1', arg() == '1'
-local new_snapshot, commits, scores, bodies = arg(), args(), args(), args()
+local new_snapshot, new_bases, commits, scores, bodies = arg(), args(), args(), args(), args()
 
 local found = redis.call('HGET', guard, 'incarnation')
 if found then return {found == incarnation and 'ok' or 'taken', now} end
 
-if is_first then redis.call('UNLINK', log, pending, inputs, head, ext, snapshot, names) end
+if is_first then redis.call('UNLINK', log, pending, inputs, head, ext, snapshot, bases, names) end
 if new_snapshot ~= '' then redis.call('SET', snapshot, new_snapshot) end
+call_with('HSET', bases, new_bases)
 if #commits > 0 and #redis.call('XRANGE', log, commits[1], commits[1]) == 0 then
   for i = 1, #commits, 4 do
     redis.call('XADD', log, commits[i] .. '-0', 'time', commits[i + 1], 'status', commits[i + 2],

@@ -1,27 +1,23 @@
--- origin: say where an instance stands, with its snapshot unless the caller's copy is as good.
--- A copy is known by the time of its last commit too: a failover may have lost that commit, and
--- another may have taken its seq.
--- Returns: "ok", incarnation, seq, pending inputs, snapshot, the last commit's id, and 1 if the copy is sound;
---          or "gone".
+-- origin: say where an instance stands, with a snapshot unless the caller's copy is as good.
+-- That is the latest snapshot, or with `at` the latest that is not after that commit, if any is.
+-- Returns: "ok", incarnation, seq, pending inputs, the last commit's id, 1 if the copy is sound,
+--          the snapshot's seq and body, the manifest, and the last commit in the archive; or "gone".
+--          What is in the archive is left to the caller: a copy is not sound, and a body is empty.
 
-local guard, pending, snapshot, log = unpack(KEYS)
-local known_incarnation, known_seq, known_time = arg(), arg(), arg() -- none: no snapshot is wanted
+local guard, pending, snapshot, log, bases = unpack(KEYS)
+local known_incarnation, known_seq, known_time, at = unpack(ARGV) -- none: no snapshot is wanted
 
-local incarnation, seq, taken, commit =
-  unpack(redis.call('HMGET', guard, 'incarnation', 'seq', 'snapshot', 'commit'))
+local incarnation, seq, commit, manifest, archived, latest, mark, start = unpack(redis.call('HMGET',
+  guard, 'incarnation', 'seq', 'commit', 'manifest', 'archived', 'snapshot', 'mark', 'start'))
 if not incarnation then return {'gone', now} end
 
-local sound, body = false, ''
+local sound, taken, body = false, false, false
 if known_seq then
-  if known_incarnation == incarnation then
-    local entry = redis.call('XRANGE', log, known_seq .. '-0', known_seq .. '-0')[1]
-    for i = 1, entry and #entry[2] or 0, 2 do
-      sound = sound or (entry[2][i] == 'time' and entry[2][i + 1] == known_time)
-    end
-  end
-  if not sound or tonumber(taken or 0) > tonumber(known_seq) then
-    body = redis.call('GET', snapshot) or ''
-  end
+  sound = known_incarnation == incarnation and has_commit(log, known_seq, known_time)
+  local function fits(each) return each and tonumber(each) <= tonumber(at) and each end
+  taken = at and (fits(latest) or fits(mark) or fits(start)) or latest
+  if taken and sound and tonumber(taken) <= tonumber(known_seq) then taken = false end
+  body = taken and (taken == latest and redis.call('GET', snapshot) or redis.call('HGET', bases, taken))
 end
-return {'ok', now, incarnation, tonumber(seq), redis.call('ZCARD', pending), body,
-  commit or '', sound and 1 or 0}
+return {'ok', now, incarnation, seq_number(seq), redis.call('ZCARD', pending), commit or '',
+  sound and 1 or 0, tonumber(taken or 0), body or '', manifest or '', tonumber(archived or 0)}

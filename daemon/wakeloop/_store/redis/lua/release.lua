@@ -6,5 +6,5 @@ local due, leases, pending, guard = unpack(KEYS)
 local key, token, wake_at, lane, seq = unpack(ARGV)
 
 if redis.call('HGET', leases, key) ~= token then return {'lost', now} end
-if seq ~= '' and redis.call('HGET', guard, 'seq') ~= seq then return {'lost', now} end
+if seq ~= '' and seq_number(redis.call('HGET', guard, 'seq')) ~= tonumber(seq) then return {'lost', now} end
 return {release(due, leases, pending, key, wake_at, lane) and 'ok' or 'busy', now}
