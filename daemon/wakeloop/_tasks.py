@@ -30,7 +30,8 @@ log = logging.getLogger("wakeloop")
 
 _RECOVERY_SECONDS = 5
 _TURNS_IN_A_PASS = 2
-_SECONDS_FOR_A_TURN = 0.004  # a long pass lets more through, so that nobody is starved
+_SECONDS_FOR_A_TURN = 0.008  # a long pass lets more through, so that nobody is starved
+_MANY_SENDERS = 8
 
 abandoned: Counter[str] = Counter()
 """By name, the threads and coroutines of users' code that were given up on and have not ended."""
@@ -205,42 +206,58 @@ async def together(jobs: Iterable[Awaitable[object]]) -> None:
 class _Turns:
     def __init__(self) -> None:
         self.waiting: deque[asyncio.Future[None]] = deque()
+        self.senders = 0
         self.free = _TURNS_IN_A_PASS
-        self.pass_began: float | None = None  # None while nobody has had a turn in this pass
+        self._refill: asyncio.Handle | None = None
 
-    def use(self, loop: asyncio.AbstractEventLoop) -> None:
+    def use(self) -> None:
         self.free -= 1
-        if self.pass_began is None:
-            self.pass_began = time.monotonic()
-            loop.call_soon(self._next_pass, loop, self.pass_began)
+        if self._refill is None:
+            loop, now = asyncio.get_running_loop(), time.monotonic()
+            if self.senders >= _MANY_SENDERS:
+                self._refill = loop.call_later(_SECONDS_FOR_A_TURN, self._next_pass, now, 0)
+            else:
+                self._refill = loop.call_soon(self._next_pass, now, _TURNS_IN_A_PASS)
 
-    def _next_pass(self, loop: asyncio.AbstractEventLoop, began: float) -> None:
-        self.pass_began = None
-        self.free = _TURNS_IN_A_PASS + int((time.monotonic() - began) / _SECONDS_FOR_A_TURN)
+    def _next_pass(self, began: float, turns: int) -> None:
+        self._refill = None
+        self.free = max(1, turns + int((time.monotonic() - began) / _SECONDS_FOR_A_TURN))
         while self.waiting and self.free:
             if not (waiter := self.waiting.popleft()).done():
                 waiter.set_result(None)
-                self.use(loop)
+                self.use()
 
 
-_turns: RunVar[_Turns] = RunVar("turns")
+_of_loop: RunVar[_Turns] = RunVar("turns")
+
+
+def _turns() -> _Turns:
+    if (turns := _of_loop.get(None)) is None:
+        _of_loop.set(turns := _Turns())
+    return turns
 
 
 async def take_turn() -> None:
     """Call this before work that can wait. Only a few callers go on in each pass of the loop.
 
     A webhook's sender waits for its answer, which takes several passes, and may not try again. So
-    no pass may serve every stored input and every model stream that is ready. A loop with nothing
-    else to do passes at once, so no time is lost.
+    no pass may serve every stored input and every model stream that is ready, and while many
+    senders wait, turns go by the clock. A loop with nothing else to do passes at once.
     """
-    loop = asyncio.get_running_loop()
-    if (turns := _turns.get(None)) is None:
-        _turns.set(turns := _Turns())
-    if turns.free:
-        turns.use(loop)
+    if (turns := _turns()).free:
+        turns.use()
     else:
-        turns.waiting.append(waiter := loop.create_future())
+        turns.waiting.append(waiter := asyncio.get_running_loop().create_future())
         await waiter
+
+
+async def for_a_sender(storing: Awaitable[T]) -> T:
+    """Await what a verified sender is waiting for."""
+    (turns := _turns()).senders += 1
+    try:
+        return await storing
+    finally:
+        turns.senders -= 1
 
 
 async def in_thread(function: Callable[[], T], name: str = "") -> T:

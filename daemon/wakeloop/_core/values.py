@@ -68,9 +68,10 @@ def freeze(value: Any, depth: int = DEPTH_CEILING) -> Any:
         raise ValueError("it is nested too deeply")
     # Most of a payload is leaves, which the copy takes over with no call for each.
     frozen = FrozenList(value) if kind is list else FrozenDict(value)
-    for key, item in enumerate(value) if kind is list else value.items():
-        if type(item) in _MUTABLE:
-            kind.__setitem__(frozen, key, freeze(item, depth - 1))
+    if not _MUTABLE.isdisjoint(map(type, value if kind is list else value.values())):
+        for key, item in enumerate(value) if kind is list else value.items():
+            if type(item) in _MUTABLE:
+                kind.__setitem__(frozen, key, freeze(item, depth - 1))
     return frozen or (NO_ITEMS if kind is list else NO_KEYS)
 
 

@@ -12,6 +12,7 @@ from .._config import Limits, env
 from .._core.events import Event
 from .._ingest.router import Outcome, Routed
 from .._ingest.sources import PushSource, Rejected, Reply, Request
+from .._tasks import for_a_sender
 from .bodies import read_request
 from .call import Call
 from .connections import CONNECTION
@@ -64,7 +65,7 @@ async def _receive(service: Service, name: str, request: web.Request) -> web.Res
         )
     events, reply = await request[CONNECTION].verify(_ask(service, source, request))
     try:
-        routed = await service.intake.accept(router, name, events)
+        routed = await for_a_sender(service.intake.accept(router, name, events))
     except TypeError as error:
         raise Rejected(503, f"{error} Fix the source, then send it again.") from None
     except ValueError as error:
