@@ -5,10 +5,12 @@ from ._fetch import fetch_url
 from ._files import edit_file, read_file, write_file
 from ._mcp import MCP
 from ._tool import Deferred, Tool, ToolContext, ToolError, Toolset, tool
+from ._workspace.repository import Repository
 
 __all__ = [
     "MCP",
     "Deferred",
+    "Repository",
     "Tool",
     "ToolContext",
     "ToolError",
