@@ -43,6 +43,7 @@ def apply(i: Instance, record: r.Record) -> Instance:
             return _responded(_changed(i, "response", message=record.message), record)
         case r.ToolAnswered(message=message):
             call = i.open_call(message.tool_call_id)
+            i = _with_checkpoint(i, record.checkpoint) if record.checkpoint else i
             return _place(_changed(i, "tool_result", message=message, call=call), [message])
         case r.ModelCalled():
             return replace(i, model_call=i.seq + 1, kept_open=False)
@@ -107,6 +108,7 @@ def apply(i: Instance, record: r.Record) -> Instance:
         case r.Postponed():
             return replace(i, attempts=replace(i.attempts, until=record.until))
         case r.ToolDeferred():
+            i = _with_checkpoint(i, record.checkpoint) if record.checkpoint else i
             return replace(i, deferred={**i.deferred, record.id: record.until})
         case r.Cancelled():
             return _place(replace(i, model_call=0), record.inject)
@@ -196,6 +198,7 @@ def _forked(i: Instance, copy: r.Forked) -> Instance:
     i = _run_started(i, r.RunStarted(1)) if copy.in_run else i
     i = replace(i, calls=copy.calls, sections=freeze(copy.sections), timers=copy.timers)
     i = replace(i, setup=copy.setup, definition=copy.definition, introduced=bool(i.messages))
+    i = replace(i, checkpoints=copy.checkpoints)
     paused = f"copied from {copy.key!r} at commit {copy.seq}"
     return replace(measured(_with_prompt(i, copy)), paused=paused)
 
@@ -224,6 +227,11 @@ def _with_inbox(i: Instance, events: list[StoredEvent], size: int | None = None)
     size = sum(event.size for event in events) if size is None else size
     ext = merged(i.ext, {INBOX: FrozenList(events)})
     return replace(i, ext=ext, ext_bytes={**i.ext_bytes, INBOX: size})
+
+
+def _with_checkpoint(i: Instance, checkpoint: r.Checkpoint) -> Instance:
+    kept = (id for id in i.checkpoints if id not in checkpoint.replaces)
+    return replace(i, checkpoints=tuple(dict.fromkeys([*kept, *checkpoint.ids])))
 
 
 def _with_aliases(i: Instance, aliases: Iterable[str]) -> Instance:

@@ -73,6 +73,7 @@ class Instance(msgspec.Struct, frozen=True):
     timers: dict[str, int] = {}
     aliases: tuple[str, ...] = ()
     outbox: tuple[Outgoing, ...] = ()
+    checkpoints: tuple[str, ...] = ()  # those that no later one has replaced
 
     parent: Parent | None = None
     children: dict[str, Relative] = {}  # by call id, until the commit that closes the call

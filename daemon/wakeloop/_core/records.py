@@ -51,6 +51,13 @@ class Setup(_Record, frozen=True):
     secrets: tuple[str, ...] = ()  # the variables that were masked in `notify`
 
 
+class Checkpoint(_Record, frozen=True):
+    """State outside the log, as a tool call left it. What the ids mean is up to that tool."""
+
+    ids: tuple[str, ...]
+    replaces: tuple[str, ...] = ()
+
+
 # Changes. A commit has at most one, first, and it fires the hooks.
 
 
@@ -94,6 +101,7 @@ class ToolAnswered(_Record, frozen=True, tag="tool_result"):
     since: int
     message: Message
     usage: Usage | None = None
+    checkpoint: Checkpoint | None = None
 
 
 class TimerFired(_Record, frozen=True, tag="timer"):
@@ -227,6 +235,7 @@ class Forked(_Record, frozen=True, tag="fork"):
     tools: tuple[ToolSpec, ...] | None
     model: str | None
     in_run: bool
+    checkpoints: tuple[str, ...] = ()
 
 
 class Introduced(_Record, frozen=True, tag="context"):
@@ -294,6 +303,7 @@ class ToolDeferred(_Record, frozen=True, tag="deferred"):
     since: int
     id: str
     until: int | None = None
+    checkpoint: Checkpoint | None = None
 
 
 class Cancelled(_Record, frozen=True, tag="cancelled"):
