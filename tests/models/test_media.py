@@ -12,8 +12,7 @@ from PIL import Image
 from support.agents import event, on
 from support.files import make_image, make_pdf
 from support.providers import Fail, Say
-from wakeloop import Agent, Patch, Tool, image
-from wakeloop._core.messages import pdf
+from wakeloop import Agent, Patch, Tool, image, pdf
 from wakeloop.models._media import MAX_BYTES, REFUSED_IMAGE, scaled
 from wakeloop.testing import Harness
 
@@ -63,6 +62,11 @@ async def test_a_large_image_is_sent_scaled_and_stored_whole(providers, kind):
 )
 def test_each_kind_of_image_is_scaled(format, mode):
     assert opened(scaled(image(make_image(4000, 2, format, mode)))["data"]).size == (2000, 1)
+
+
+def test_a_scan_in_16_bits_keeps_its_greys():
+    Image.new("I;16", (4000, 2), 100 * 256).save(file := io.BytesIO(), "PNG")
+    assert opened(scaled(image(file.getvalue()))["data"]).getpixel((0, 0)) == (100, 100, 100)
 
 
 def test_a_scaled_photo_stands_upright():
@@ -180,3 +184,10 @@ async def test_a_refused_pdf_goes_as_its_text(providers):
     providers.script("42")
     assert (await harness(providers, "anthropic").send([INVOICE])).result.text == "42"
     assert "42 EUR" in str(providers.requests[1])
+
+
+async def test_a_tools_pdf_reaches_the_model(providers, kind):
+    providers.script(Say(calls=[("look", {})]), "42")
+    await harness(providers, kind, returning=INVOICE).send("How much?")
+    sent = providers.requests[1]
+    assert all(holds(sent, INVOICE["pdf"])) if kind == "anthropic" else "42 EUR" in str(sent)

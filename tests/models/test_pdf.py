@@ -4,8 +4,7 @@ import msgspec
 import pytest
 
 from support.files import make_pdf
-from wakeloop import Message
-from wakeloop._core.messages import pdf
+from wakeloop import Message, pdf
 from wakeloop._core.values import encode
 
 

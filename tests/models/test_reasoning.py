@@ -92,3 +92,9 @@ async def test_tagged_reasoning_goes_back_with_the_calls_that_it_led_to(provider
 async def test_reasoning_in_a_field_of_its_own_is_not_text(providers, fields):
     providers.script(Chunks([delta(**fields), delta("stop", content="Yes.")]))
     assert (await run("go", model=providers.model("openai"))).text == "Yes."
+
+
+@pytest.mark.parametrize("kind", ["anthropic", "openai", "responses"])
+async def test_an_answer_that_is_all_reasoning_is_asked_for_again(providers, kind):
+    providers.script(Say("<think>Hm.</think>", thinking="Hm."), "Yes.")
+    assert (await run("go", model=providers.model(kind))).text == "Yes."

@@ -55,7 +55,10 @@ def _smaller(data: bytes) -> bytes | None:
             return None
         is_photo = original.format in ("JPEG", "MPO")
         original.draft(None, (MAX_SIDE, MAX_SIDE))
-        picture = ImageOps.exif_transpose(original).convert("RGBA")
+        picture = ImageOps.exif_transpose(original)
+    if picture.mode == "I;16":  # converting it would clip nearly every grey to white
+        picture = picture.point(lambda grey: grey / 256)
+    picture = picture.convert("RGBA")
     picture.thumbnail((MAX_SIDE, MAX_SIDE))
     on_white = Image.new("RGB", picture.size, "white")
     on_white.paste(picture, mask=picture)

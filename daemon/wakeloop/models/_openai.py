@@ -18,7 +18,7 @@ from ._model import ModelReply, ModelRequest, ModelStream
 from ._prices import FREE, NO_EXTRAS, Extras, Price, at_price
 from ._provider import Provider, estimated, with_options
 from ._rendering import Plan, Rendering
-from ._responses_format import Responses, ResponsesReader
+from ._responses_format import Responses, ResponsesReader, as_responses_options
 
 _SMALLEST_SECOND_TRY = 4096
 _REASONING_MODEL = re.compile(r"gpt-[5-9]|o[1-9]|codex")
@@ -182,7 +182,9 @@ class OpenAICompatible(Provider):
         body = {"model": self.name, "stream": True, **rendering.body(request, room)}
         if self._vendor is _OPENROUTER and self.name.startswith("anthropic/"):
             body["cache_control"] = {"type": "ephemeral"}  # the others cache by themselves
-        options = self._options if isinstance(rendering, Chat) else _for_responses(self._options)
+        options = (
+            self._options if isinstance(rendering, Chat) else as_responses_options(self._options)
+        )
         reader, reply = rendering.reader(stream), None
         try:
             await self._stream(rendering.path, with_options(body, options), reader, request.timeout)
@@ -212,29 +214,6 @@ class OpenAICompatible(Provider):
         if isinstance(cost, int | float) and not self._price:
             return replace(usage, usd=float(cost))
         return self._costed(usage)
-
-
-def _for_responses(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Options that were written for Chat Completions, as Responses takes them."""
-    moved: dict[str, Any] = {}
-    for name, value in options.items():
-        match name, value:
-            case "reasoning_effort", _:
-                name, value = "reasoning", {"effort": value}
-            case "verbosity", _:
-                name, value = "text", {"verbosity": value}
-            case "response_format", {"type": kind}:
-                name, value = "text", {"format": {"type": kind, **value.get("json_schema", {})}}
-            case "tool_choice", {"function": function}:
-                value = {"type": "function", **function}
-            case "tools", [*tools]:
-                value = [
-                    {**t["function"], "type": "function"} if "function" in t else t for t in tools
-                ]
-            case "max_tokens" | "max_completion_tokens", _:
-                name = "max_output_tokens"
-        moved[name] = {**moved[name], **value} if isinstance(moved.get(name), dict) else value
-    return moved
 
 
 class OpenRouter(OpenAICompatible):

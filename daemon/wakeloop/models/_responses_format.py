@@ -57,6 +57,29 @@ def _said(text: str) -> Item:
     return {"type": "message", "role": "assistant", "content": content}
 
 
+def as_responses_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options that were written for Chat Completions, as Responses takes them."""
+    moved: dict[str, Any] = {}
+    for name, value in options.items():
+        match name, value:
+            case "reasoning_effort", _:
+                name, value = "reasoning", {"effort": value}
+            case "verbosity", _:
+                name, value = "text", {"verbosity": value}
+            case "response_format", {"type": kind}:
+                name, value = "text", {"format": {"type": kind, **value.get("json_schema", {})}}
+            case "tool_choice", {"function": function}:
+                value = {"type": "function", **function}
+            case "tools", [*tools]:
+                value = [
+                    {**t["function"], "type": "function"} if "function" in t else t for t in tools
+                ]
+            case "max_tokens" | "max_completion_tokens", _:
+                name = "max_output_tokens"
+        moved[name] = {**moved[name], **value} if isinstance(moved.get(name), dict) else value
+    return moved
+
+
 class Responses(Rendering):
     """The items of a request's `input`."""
 
