@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import msgspec
 
 from .._core.errors import SetupError
-from .._shapes import Shape, decodable, is_from, unwrapped
+from .._shapes import Shape, Wrapper, decodable, is_from
 
 Function = Callable[..., Any]
 
@@ -45,15 +45,16 @@ class Arguments:
         self._shape = Shape(struct)
         self.schema = self._shape.schema
         del self.schema["title"]
-        for key, shown in self._shown.items():
-            self.schema["properties"][key] |= shown
+        properties = self.schema["properties"]
+        self.schema["properties"] = {key: properties[key] | self._shown[key] for key in properties}
 
     def parse(self, args: Mapping[str, Any]) -> dict[str, Any]:
         """The function's keyword arguments. Raises ValueError if `args` do not fit."""
         parsed, given = self._shape.parse(args), {}
         for name, key in self._keys.items():
             if key in args:
-                given[name] = unwrapped(getattr(parsed, name))
+                value = getattr(parsed, name)
+                given[name] = value.value if isinstance(value, Wrapper) else value
             elif name in self._defaults:
                 given[name] = self._defaults[name]()
         return given
