@@ -15,6 +15,7 @@ from .._core.errors import MaxTurnsError, ModelError, WakeloopError
 from .._core.events import INBOX
 from .._core.instance import Instance
 from .._core.messages import Message, ToolCall
+from .._core.patch import Deny
 from .._core.state import Action, Failure, State
 from .._core.values import same
 from .._store.base import Queries
@@ -30,6 +31,7 @@ SLOW_HOOK_SECONDS = 0.1
 MAX_TOOL_PASSES = 3
 MAX_SWITCHES = 10
 MAX_OWN_RUNS = 100
+REFUSED = "the edited arguments were refused."
 OUT_OF_TURNS = "max_turns was reached"
 
 HookRan = Callable[[Instance, str, float], None]
@@ -76,6 +78,9 @@ class Chain:
     async def run(self, changed: bool, patches: Sequence[r.Patched], may_act: MayAct) -> None:
         """`patches` came with the change, from a tool. If a hook fails, only those are kept."""
         draft = self._draft
+        edited = _edited_approval(draft) if changed else None
+        if edited and edited.call and (why := complaint_about(self._compiled, edited.call)):
+            return self._refuse(edited, why)
         if changed:
             self._controls.heed_change(getattr(draft.records[0], "reason", None))
         for patch in patches:
@@ -87,6 +92,8 @@ class Chain:
                 for hook in self._compiled.hooks(draft.instance, None):
                     await self._fire(hook)
                 await self._screen_calls()
+                if edited and (why := _denial_of(draft, edited)):
+                    return self._refuse(edited, why)
             self._resolve()
             self.before_action = draft.mark()
             await self._advance(may_act)
@@ -94,6 +101,17 @@ class Chain:
             self.has_acted = False
             draft.rewind(unpatched)
             draft.add(r.Failed(failed.failure, unfinished=draft.instance.undo is not None))
+
+    def _refuse(self, approval: r.Controlled, why: str) -> None:
+        """Take an edited approval back, so that its call stays held."""
+        draft = self._draft
+        undone = draft.records[:]
+        draft.records.clear()
+        draft.rewind(Draft(draft.base, draft.instance.now).mark())
+        draft.add(r.Ignored(f"{REFUSED} {why}", approval))
+        for record in undone:
+            if r.usage_of(record) or isinstance(record, r.Read | r.Defined):
+                draft.add(record)
 
     async def _advance(self, may_act: MayAct) -> None:
         draft, controls = self._draft, self._controls
@@ -306,3 +324,30 @@ def _start_subagent(draft: Draft, compiled: CompiledAgent, call_id: str) -> None
     first = r.MessageReceived(Message("user", content=task), id, ext, parent, i.trace)
     draft.add(r.Spawned(call.id, tool.spec.agent, key))
     draft.add(r.Posted((r.Outgoing(input=first, id=id, agent=tool.spec.agent, key=key),)))
+
+
+def _edited_approval(draft: Draft) -> r.Controlled | None:
+    first = draft.records[0]
+    if type(first) is r.Controlled and first.name == "approve" and first.call:
+        held = draft.base.open_call(first.call.id)
+        return first if held and not same(held.args, first.call.args) else None
+    return None
+
+
+def complaint_about(compiled: CompiledAgent, call: ToolCall) -> str | None:
+    """Why these arguments do not fit the tool, if they do not."""
+    try:
+        if call.name in compiled.tools:
+            compiled.tools[call.name]._bind(call.args, None)
+    except Exception as error:  # a validator is the user's code
+        return f"They do not fit {call.name}: {error}"
+    return None
+
+
+def _denial_of(draft: Draft, approval: r.Controlled) -> str | None:
+    for record in draft.records:
+        if not (isinstance(record, r.Patched) and approval.call):
+            continue
+        if isinstance(ruling := record.calls.get(approval.call.id), Deny):
+            return f"The hook {record.hook!r} denies them: {ruling.why}"
+    return None

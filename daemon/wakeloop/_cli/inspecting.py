@@ -133,6 +133,9 @@ def say_status(state: Json) -> None:
     outcome = f" ({state['outcome']})" if state["status"] == "idle" and state["outcome"] else ""
     reason = f": {state['reason']}" if state["reason"] else ""
     say(f"{state['agent']} {one_line(state['key'])} is ", status, outcome, reason)
+    for wait in state.get("waiting", ()):
+        until = f", until {wait['until'][:19].replace('T', ' ')} UTC" if wait["until"] else ""
+        say(("  waits for ", "dim"), one_line(wait["text"], 300).rstrip("."), until)
 
 
 async def log(

@@ -69,8 +69,8 @@ def _line(record: Json) -> tuple[str, str, str] | None:
         case {"type": "event", "event": event}:
             text = f"{event['source']} {event['type']} → ext.{', ext.'.join(record['into'])}"
             return "event", "bold cyan", f"{text}: {event['text']}" if event["text"] else text
-        case {"type": "ext", "ext": ext}:
-            return "ext", "bold cyan", compact(ext)
+        case {"type": "ext" | "repair" as kind, "ext": ext}:
+            return kind, "bold cyan", compact(ext)
         case {"type": "response"}:
             return "model", "bold green", message_text(record.get("message", {})) or "(nothing)"
         case {"type": "tool_result", "message": message}:

@@ -1,6 +1,8 @@
 """Commands that give an instance an input."""
 
+import asyncio
 import sys
+from functools import partial
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -10,10 +12,13 @@ from .._core.errors import SetupError
 from .._ingest.sources import Rejected, Request
 from .inspecting import say_status
 from .options import REMOTE, AgentName, Key, Remote
-from .render import Json
-from .terminal import say, say_json
+from .render import Json, message_text
+from .terminal import Piece, one_line, say, say_json, say_table
 
 Reason = Annotated[str | None, Parameter(help="Why, for the log.")]
+
+_RESUMED_AT_ONCE = 20
+_RESUME_QUERY = {"wait": 5}  # for the model call that may fail again
 
 
 def text_or_stdin(text: str) -> str:
@@ -113,6 +118,7 @@ async def set_ext(
     key: Key,
     /,
     *values: Annotated[str, Parameter(help="NAME=VALUE, or a JSON object. A null removes a key.")],
+    now: Annotated[bool, Parameter(help="Repair a failed instance, past other inputs.")] = False,
     remote: Remote = REMOTE,
 ) -> None:
     """Merge keys into an instance's ext. A value is JSON, or else text.
@@ -128,9 +134,12 @@ async def set_ext(
             changes[name] = json_or_text(text)
         else:
             raise SetupError(f"{value!r} sets nothing. Write NAME=VALUE, or a JSON object.")
-    state = await request(remote, "PATCH", agent, key, "ext", changes)
+    state = await request(remote, "PATCH", agent, key, "ext", changes, now="true" if now else None)
     if not remote.json:
         say_status(state)
+        is_set = all(state["ext"].get(name) == value for name, value in changes.items())
+        if state["status"] == "failed" and not is_set:
+            say(("It waits behind other inputs. Pass --now to repair the instance first.", "dim"))
 
 
 async def pause(
@@ -153,7 +162,7 @@ async def resume(
     reason: Reason = None,
     remote: Remote = REMOTE,
 ) -> None:
-    """Let a paused or failed instance go on.
+    """Let a paused or failed instance go on, or ask a gate that made it wait again.
 
     Example: `wakeloop resume triage 'octo/app#12' --skip`
     """
@@ -161,16 +170,61 @@ async def resume(
         raise SetupError("Name one instance as AGENT KEY, or pass --all-failed.")
     body = {"skip": skip, "reason": reason}
     if agent and key:
-        return await control(remote, agent, key, "resume", **body)
+        return await _resume_one(remote, agent, key, body)
     async with remote.client() as client:
         names = [agent] if agent else [each["name"] for each in await client.agents()]
         failed = [(n, h["key"]) for n in names async for h in client.instances(n, status="failed")]
-        paths = (instance_path(*address, "resume") for address in failed)
-        states = [await client._transport.json("POST", path, body=body) for path in paths]
+        paths = [instance_path(*address, "resume") for address in failed]
+        states = []
+        for start in range(0, len(paths), _RESUMED_AT_ONCE):
+            post = partial(client._transport.json, "POST", body=body, query=_RESUME_QUERY)
+            states += await asyncio.gather(*map(post, paths[start : start + _RESUMED_AT_ONCE]))
     again = sum(state["status"] == "failed" for state in states)
     if remote.json:
         return say_json({"resumed": len(states), "failed_again": again})
     say(f"Resumed {len(states)} instance(s)." + f" {again} failed again at once." * bool(again))
+
+
+async def _resume_one(remote: Remote, agent: str, key: str, body: Json) -> None:
+    state = await request(remote, "POST", agent, key, "resume", body, **_RESUME_QUERY)
+    if remote.json:
+        return
+    if change := state.get("skipped"):
+        event, kind = state["event"] or {}, change["kind"].replace("_", " ")
+        what = message_text(change["message"]) if change["message"] else change["name"]
+        say(f"Set aside the {kind}: ", one_line(what or event.get("type", ""), 200))
+    if state["status"] == "failed":
+        say(("It failed again.", "red"))
+    say_status(state)
+
+
+async def pending(
+    agent: AgentName,
+    key: Key,
+    /,
+    *,
+    withdraw: Annotated[str | None, Parameter(help='Take this one back, or "all".')] = None,
+    remote: Remote = REMOTE,
+) -> None:
+    """List the inputs that an instance has yet to apply, or withdraw them.
+
+    Example: `wakeloop pending triage 'octo/app#12' --withdraw all`
+    """
+    async with remote.client() as client:
+        if withdraw == "all":
+            for each in [each async for each in client.pending(agent, key)]:
+                if each["can_be_withdrawn"]:
+                    await client.withdraw(agent, key, each["id"])
+        elif withdraw:
+            await client.withdraw(agent, key, withdraw)
+        inputs = [each async for each in client.pending(agent, key)]
+    if remote.json:
+        return say_json(inputs)
+    rows: list[list[Piece]] = [
+        [each["id"], each["time"][:19].replace("T", " "), each["type"], one_line(each["text"], 60)]
+        for each in inputs
+    ]
+    say_table(["ID", "STORED (UTC)", "TYPE", "TEXT"], rows) if rows else say("Nothing is pending.")
 
 
 async def restart(
@@ -258,5 +312,6 @@ COMMANDS = (
     restart,
     interrupt,
     cancel_tools,
+    pending,
     rm,
 )

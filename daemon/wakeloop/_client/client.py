@@ -126,9 +126,28 @@ class Client:
         reply = await self._transport.json("POST", instance_path(agent, key, "events"), body=fields)
         return bool(reply["status"] == "stored")
 
-    async def set_ext(self, agent: str, key: str, ext: Mapping[str, Any]) -> State:
-        """Merge keys into `ext`. None removes one."""
-        return await self._state("PATCH", instance_path(agent, key, "ext"), body=ext)
+    async def set_ext(
+        self, agent: str, key: str, ext: Mapping[str, Any], *, now: bool = False
+    ) -> State:
+        """Merge keys into `ext`. None removes one.
+
+        A failed instance takes them before its resume if no other input is pending, or with `now`.
+        """
+        path, query = instance_path(agent, key, "ext"), {"now": "true" if now else None}
+        return await self._state("PATCH", path, body=ext, query=query)
+
+    async def pending(self, agent: str, key: str) -> AsyncIterator[Json]:
+        """The inputs that are stored and not yet applied, in the order in which they will be."""
+        path, offset = instance_path(agent, key, "pending"), 0
+        while page := (await self._transport.json("GET", path, query={"offset": offset}))["inputs"]:
+            for input in page:
+                yield input
+            offset += len(page)
+
+    async def withdraw(self, agent: str, key: str, id: str, *, by: str | None = None) -> State:
+        """Take back a pending input, by the `id` that `pending` gives."""
+        path = instance_path(agent, key, f"pending/{segment(id)}")
+        return await self._state("DELETE", path, query={"by": by})
 
     async def pause(
         self, agent: str, key: str, *, reason: str | None = None, by: str | None = None

@@ -100,13 +100,25 @@ def apply(i: Instance, record: r.Record) -> Instance:
             attempts = replace(
                 i.attempts,
                 until=record.until,
+                gate="",
+                why=record.error.message,
                 retries=i.attempts.retries + (record.error.kind != r.HELD_BACK),
                 cutoffs=i.attempts.cutoffs + bool(record.max_tokens),
                 max_tokens=record.max_tokens or i.attempts.max_tokens,
             )
             return _place(replace(i, model_call=0, attempts=attempts), [])
         case r.Postponed():
-            return replace(i, attempts=replace(i.attempts, until=record.until))
+            gate = max(i.patches, key=lambda patch: patch.wait or 0, default=r.Patched("a hook"))
+            attempts = replace(
+                i.attempts, until=record.until, gate=gate.hook, why=gate.reason or ""
+            )
+            return replace(i, attempts=attempts)
+        case r.Rechecked() if i.waits_at_gate:
+            return replace(i, attempts=replace(i.attempts, until=0, gate="", why=""))
+        case r.Repaired():
+            return replace(_with_ext(i, record.ext), undo=i.undo and _with_ext(i.undo, record.ext))
+        case r.Ignored(input=r.Controlled(name="approve", call=ToolCall() as call)):
+            return _refused(i, call, record.why)
         case r.ToolDeferred():
             i = _with_checkpoint(i, record.checkpoint) if record.checkpoint else i
             return replace(i, deferred={**i.deferred, record.id: record.until})
@@ -249,6 +261,8 @@ def _with_prompt(i: Instance, record: r.Patched | r.Restarted | r.Forked) -> Ins
 
 def _controlled(i: Instance, record: r.Controlled) -> Instance:
     call = record.call
+    if record.name == "restart" and i.failure:
+        i = replace(i, failure=None, undo=None)
     i = _from_outside(_changed(i, "control", name=record.name, call=call, message=record.message))
     if record.name == "resume":
         attempts = Attempts() if i.failure else i.attempts
@@ -262,11 +276,19 @@ def _controlled(i: Instance, record: r.Controlled) -> Instance:
     return i
 
 
+def _refused(i: Instance, approved: ToolCall, why: str) -> Instance:
+    held = {call.id: call.since for call in i.calls if call.state == "held"}
+    if held.get(approved.id) != approved.since:
+        return i  # it merely came too late
+    refusals = {id: reasons for id, reasons in i.refusals.items() if id in held}
+    return replace(i, refusals={**refusals, approved.id: (*refusals.get(approved.id, ()), why)})
+
+
 def _run_started(i: Instance, record: r.RunStarted) -> Instance:
     own_runs = (*(time for time in i.own_runs if time > i.now - MINUTE_MS), i.now)
     i = replace(i, in_run=True, kept_open=False, outcome=None, reason=None, attempts=Attempts())
     i = replace(i, run_number=record.number, run_started=i.now, run_usage=NO_USAGE, turn=0)
-    return replace(i, own_runs=own_runs, finish=None, corrections=0)
+    return replace(i, own_runs=own_runs, finish=None, corrections=0, skipped_answers=0)
 
 
 def _patched(i: Instance, patch: r.Patched) -> Instance:
@@ -328,6 +350,7 @@ def _with_transcript(i: Instance, messages: Transcript) -> Instance:
 
 def _undone(i: Instance) -> Instance:
     before = i.undo or i
+    i = replace(i, skipped_answers=i.skipped_answers + (i.change.kind == "response"))
     # A skipped approval has used up its `since`; a new one lets the call be answered again.
     calls = tuple(replace(c, since=i.seq + 1) if c.state == "held" else c for c in before.calls)
     restored = ("messages", "queued", "silent", "finish", "running", "deferred", "ext", "ext_bytes")

@@ -10,7 +10,9 @@ from .draft import Draft
 from .errors import SetupError
 from .instance import Instance
 from .messages import Message, as_message, is_blank
+from .state import RunResult
 
+STOPS_WORK = ("interrupt", "cancel-tools")
 _FIRES_HOOKS = frozenset((*get_args(r.ChangeRecord), r.Resumed))
 
 
@@ -38,6 +40,11 @@ def receive(draft: Draft, record: r.Record) -> bool:
     if isinstance(record, r.Controlled) and record.name == "cancel-tools":
         why = record.reason or "by an operator"
         draft.add(r.Cancelled(tuple(notices.cancelled(c, why) for c in (*i.running, *i.calls))))
+    elif isinstance(record, r.Controlled) and record.name == "resume" and i.waits_at_gate:
+        draft.add(r.Rechecked())
+    elif isinstance(record, r.Skipped) and i.change.kind == "response" and i.skipped_answers:
+        why = "a second answer was set aside, so the model was not asked again"
+        draft.add(r.Rested("stopped", RunResult(turns=i.turn), why))
     return fires_hooks(record)
 
 
@@ -48,8 +55,10 @@ def _started(i: Instance) -> list[tuple[str, int]]:
 def _control(i: Instance, control: r.Controlled) -> r.Record:
     if control.name == "pause" and i.held:
         return r.Ignored(f"the instance is already {i.status}", control)
-    if control.name == "resume" and not i.held:
+    if control.name == "resume" and not (i.held or i.waits_at_gate):
         return r.Ignored("the instance is neither paused nor failed", control)
+    if control.name in STOPS_WORK and i.failure:
+        return r.Ignored("the instance has failed meanwhile. Resume or restart it", control)
     if control.name == "resume" and i.undo:
         if not control.skip:
             return r.Resumed()

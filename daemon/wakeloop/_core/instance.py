@@ -34,6 +34,8 @@ class Attempts(msgspec.Struct, frozen=True):
     cutoffs: int = 0
     errors: int = 0
     max_tokens: int | None = None
+    gate: str = ""  # the hook that set `until`, if a retry did not
+    why: str = ""
 
 
 class Instance(msgspec.Struct, frozen=True):
@@ -53,7 +55,9 @@ class Instance(msgspec.Struct, frozen=True):
     introduced: bool = False  # this transcript has been given the context
     finish: RunResult | None = None  # from `agent_finish`, until another message follows
     corrections: int = 0  # how often this run's output has been sent back
+    skipped_answers: int = 0  # in this run
     calls: tuple[ToolCall, ...] = ()
+    refusals: dict[str, tuple[str, ...]] = {}  # call id -> why edited approvals were refused
     running: tuple[ToolCall, ...] = ()
     deferred: dict[str, int | None] = {}  # call id -> its deadline
     model_call: int = 0  # the commit that began the call in flight
@@ -141,6 +145,12 @@ class Instance(msgspec.Struct, frozen=True):
     @property
     def held(self) -> bool:
         return self.paused is not None or self.failure is not None
+
+    @property
+    def waits_at_gate(self) -> bool:
+        # A snapshot of an earlier release names no gate.
+        is_gates = bool(self.attempts.gate) or not (self.attempts.retries or self.attempts.why)
+        return self.in_run and not self.model_call and self.attempts.until > self.now and is_gates
 
     @property
     def in_flight(self) -> Sequence[ToolCall]:

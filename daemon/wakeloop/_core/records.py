@@ -341,6 +341,24 @@ class Skipped(_Record, frozen=True, tag="skipped"):
     inject: tuple[Message, ...] = ()
 
 
+class Repaired(_Record, frozen=True, tag="repair"):
+    """Keys of a failed instance's `ext` are set. No hook fires, and a skip does not undo it."""
+
+    ext: dict[str, Any]
+
+
+class Withdrawn(_Record, frozen=True, tag="withdrawn"):
+    """The pending input `id` is taken back, unless that came `too_late`."""
+
+    id: str
+    by: str | None = None
+    too_late: bool = False
+
+
+class Rechecked(_Record, frozen=True, tag="recheck"):
+    """A gate's wait is dropped, so that the gates are asked again."""
+
+
 class Ignored(_Record, frozen=True, tag="ignored"):
     """An input that came too late to apply, such as the result of a cancelled call."""
 
@@ -409,6 +427,9 @@ Record = (
     | Failed
     | Resumed
     | Skipped
+    | Repaired
+    | Withdrawn
+    | Rechecked
     | Ignored
     | Sent
     | SendFailed

@@ -13,12 +13,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from .._config import Limits
 from .._core import records as r
 from .._core.errors import StoreError
 from .._core.events import INBOX, random_id
-from .._core.inputs import next_alarm
+from .._core.inputs import STOPS_WORK, next_alarm
 from .._core.instance import Instance
 from .._core.values import encode
 from .._store.base import Claim, Front, Input, Lane, LeaseLost, Pending, Write
@@ -118,7 +119,10 @@ class InputQueue:
             return None, [self._send_outcomes.pop(0)]
         pending = self._first(i, yielding)
         if pending and pending.lane < Lane.OTHER:
-            return pending, self._records(pending)
+            records = self._records(pending)
+            if i.held and (result := self._result_before(i, records[0])):
+                return result, self._records(result)
+            return pending, records
         if i.held or yielding:
             return None, []
         if left := orphan(i):
@@ -126,6 +130,22 @@ class InputQueue:
         if (alarm := next_alarm(i)) and alarm[0] <= min(now, pending.time if pending else now):
             return None, [alarm[1]]
         return pending, self._records(pending) if pending else []
+
+    def _result_before(self, i: Instance, control: r.Record) -> Pending | None:
+        """What a tool finished during a pause is applied before the rest is cancelled."""
+        if i.failure or not (isinstance(control, r.Controlled) and control.name in STOPS_WORK):
+            return None
+        return next((p for p in self._front if p.lane == Lane.RESULT and p.body), None)
+
+    async def withdraw(self, record: r.Withdrawn) -> r.Withdrawn:
+        """Have the next write remove that input, if it is still pending."""
+        services, id = self._services, record.id
+        place = await services.persist(services.store.place, self._lease.address, id)
+        if place is None or id in self._applied:
+            return replace(record, too_late=True)
+        self._applied.append(id)
+        self._front = [each for each in self._front if each.id != id]
+        return record
 
     def _records(self, pending: Pending) -> list[r.Record]:
         try:

@@ -23,6 +23,7 @@ from .._tasks import Background, Bell, Supervisor
 from .capacity import Capacity, Party
 from .diagnostics import log_commit, watch_for_stalls
 from .outbox import NOTIFY_SECRET, Courier, new_signing_secret
+from .rechecking import keep_rechecking
 from .retention import Retention
 from .services import Services
 from .throttle import Throttles
@@ -72,6 +73,7 @@ class Engine(Generic[S]):
         self._due: dict[str, int | None] = {}
         self._hinted: set[Address] = set()  # since the claim that is under way was sent
         self._bell = Bell()
+        self._app_loaded = Bell()
         self.replace_agents(agents)
 
     async def run(self) -> None:
@@ -82,8 +84,10 @@ class Engine(Generic[S]):
             "lease renewal": self._leases.run,
             "crash counts": self._keep_clearing_crash_counts,
             "stall detection": watch_for_stalls,
-            **({} if self._only else {"retention": self.retention.run}),
         }
+        if not self._only:
+            tasks["retention"] = self.retention.run
+            tasks["rechecking gates"] = partial(keep_rechecking, self.services, self._app_loaded)
         try:
             await self.supervisor.run(tasks)
         finally:
@@ -127,6 +131,7 @@ class Engine(Generic[S]):
         self.agents.clear()
         self.agents.update({each.agent.name: each for each in agents})
         self.mailbox.max_instances = {each.agent.name: each.agent.max_instances for each in agents}
+        self._app_loaded.ring()
         self.hint(None)
 
     def adopt(self, i: Instance) -> None:

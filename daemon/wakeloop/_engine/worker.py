@@ -200,6 +200,9 @@ class Worker:
         if not records and not i.action_at(now):
             return False
 
+        if records and type(records[0]) is r.Withdrawn:
+            records = [await queue.withdraw(records[0])]
+
         draft = Draft(i, now)
         changed, patches = self._take_in(draft, records)
         if self._guard.is_poison:

@@ -60,7 +60,7 @@ class Session:
     ) -> None:
         self._engine, self._address = engine, address
         self._approve, self._durable = approve, durable
-        self._answered: set[tuple[Address, str, int]] = set()
+        self._answered: set[tuple[Address, str, int, int]] = set()
 
     async def _load(self) -> Instance:
         loaded = await self._engine.journal.load(self._address)
@@ -132,7 +132,9 @@ class Session:
 
     async def _decide_holds(self, i: Instance) -> None:
         for call in i.calls:
-            if call.state != "held" or (i.address, call.id, call.since) in self._answered:
+            refusals = i.refusals.get(call.id, ())
+            asked = (i.address, call.id, call.since, len(refusals))
+            if call.state != "held" or asked in self._answered:
                 continue
             if self._approve is None:
                 if self._durable:
@@ -142,9 +144,9 @@ class Session:
                     "approve it. Pass approve= to run()."
                 )
                 raise _carrying(error, i)
-            verdict = self._approve(call)
+            verdict = Deny(refusals[-1]) if refusals else self._approve(call)
             verdict = await verdict if inspect.isawaitable(verdict) else verdict
-            self._answered.add((i.address, call.id, call.since))
+            self._answered.add(asked)
             await self._engine.mailbox.control(i, _as_control(call, verdict))
 
     async def _stop(self, why: str) -> None:

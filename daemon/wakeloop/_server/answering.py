@@ -1,9 +1,13 @@
 """`POST .../calls/{id}`: approve or deny a held call, or give a deferred one its result."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from aiohttp import web
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from .._agent.chain import REFUSED, complaint_about
 from .._core import records as r
 from .._core.instance import Instance
 from .._core.messages import ToolCall, result_of
@@ -18,6 +22,7 @@ async def answer_call(call: Call) -> web.Response:
 
     `args` approves it with other arguments. `since`, copied from the call, makes sure that it has
     not been rewritten since it was shown. The first answer wins; a later or stale one gets 409.
+    Arguments that the tool's schema or a gate refuses get 422, and the call stays held.
     """
     body = await call.body(AnswerBody)
     if (body.approve is None) == (body.result is UNSET):
@@ -32,7 +37,9 @@ async def answer_call(call: Call) -> web.Response:
         first = await mailbox.result(instance, answer)
     else:
         found = _find(instance, call.request.match_info["id"], "held", body.since)
-        edited = replace(found, args=body.args) if body.approve and body.args is not None else found
+        edited = (
+            _edited(call, found, body.args) if body.approve and body.args is not None else found
+        )
         answer = r.Controlled(
             "approve" if body.approve else "deny", body.reason, body.by, call=edited
         )
@@ -44,12 +51,23 @@ async def answer_call(call: Call) -> web.Response:
 
     def applied(record: r.Record) -> bool:
         if isinstance(record, r.Ignored) and record.input == answer:
+            if record.why.startswith(REFUSED):
+                raise Rejected(422, f"The call is still held: {record.why}")
             raise Rejected(409, f"The answer came too late: {record.why}.")
         if isinstance(record, r.ToolAnswered) and isinstance(answer, r.ToolAnswered):
             return record.message.tool_call_id == found.id
         return isinstance(record, r.Controlled) and bool(record.call and record.call.id == found.id)
 
     return await call.reply_once(instance.seq, applied)
+
+
+def _edited(call: Call, held: ToolCall, args: Mapping[str, Any]) -> ToolCall:
+    compiled = call.engine.agents.get(call.agent)
+    tool = compiled and compiled.tools.get(held.name)
+    edited = replace(held, args=tool._coerced(args) if tool else args)
+    if compiled and edited != held and (why := complaint_about(compiled, edited)):
+        raise Rejected(422, f"The call is still held: {REFUSED} {why}")
+    return edited
 
 
 def _find(i: Instance, call_id: str, state: str, since: int | None) -> ToolCall:

@@ -1,6 +1,6 @@
 """One authorised request to the API, and the things that most handlers need from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import anyio
@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from .._core import records as r
 from .._core.instance import Address, Instance
 from .._core.spelling import suggest
-from .._core.state import spelled_out
+from .._core.state import Change, spelled_out
+from .._core.waiting import Wait, waits_of
 from .._engine.watch import POLL_SECONDS
 from .._ingest.sources import Rejected
+from .._store.base import Origin
 from .._store.journal import Trimmed, Unreadable
 from .bodies import read_request
 from .replies import json_reply
@@ -86,21 +88,28 @@ class Call:
                 ) from None
             raise Rejected(410, f"{error} Its agent has max_log=.") from None
         if instance is None:
-            raise Rejected(
-                404,
-                f"There is no instance {self.address}. `wakeloop ls {self.agent}` lists them; "
-                "a message or an event creates one.",
-            )
+            raise self.no_instance()
         if at is not None and at > instance.seq:
             raise Rejected(404, f"There is no commit {at}: the last is {instance.seq}.")
         return instance
+
+    def no_instance(self) -> Rejected:
+        return Rejected(
+            404,
+            f"There is no instance {self.address}. `wakeloop ls {self.agent}` lists them; "
+            "a message or an event creates one.",
+        )
 
     async def seq(self) -> int:
         origin = await self.engine.store.origin(self.address)
         return origin.seq if origin else 0
 
     async def state_reply(
-        self, instance: Instance, status: int = 200, before: int | None = None
+        self,
+        instance: Instance,
+        status: int = 200,
+        before: int | None = None,
+        skipped: Change | None = None,
     ) -> web.Response:
         state, wanted = instance.view(), self.query(WindowQuery).messages
         count = len(state.messages)
@@ -114,22 +123,41 @@ class Call:
             **spelled_out(replace(state, messages=window)),
             "last": spelled_out(state.last),
             "pending": origin.pending if origin else 0,
+            "waiting": [*waits_of(instance), *self._wait_for_daemon(instance, origin)],
+            "skipped": spelled_out(skipped),
             "message_count": count,
             "message_offset": start,
             "spawned": await self.service.viewer.children(instance, calls),
         }
         return json_reply(reply, status)
 
-    async def reply_once(self, after: int, applied: Callable[[r.Record], bool]) -> web.Response:
-        """200 and the state once an input shows in the log, or 202 if that takes a while."""
-        with anyio.move_on_after(_SETTLE_SECONDS), self.engine.watching(self.address) as bell:
+    def _wait_for_daemon(self, i: Instance, origin: Origin | None) -> Iterator[Wait]:
+        if not (origin and origin.seq == i.seq and (origin.pending or i.in_run) and not i.held):
+            return
+        ours = self.engine.agents[i.agent].version if i.agent in self.engine.agents else None
+        if ours is None:
+            yield Wait("daemon", f"a daemon whose app has the agent {i.agent!r}")
+        elif ours and origin.version > ours:
+            version = ".".join(str(int(number)) for number in origin.version.split("."))
+            yield Wait("daemon", f"a daemon whose app has version {version} or later")
+
+    async def settled(
+        self, after: int, applied: Callable[[r.Record], bool], seconds: float = _SETTLE_SECONDS
+    ) -> bool:
+        """Whether a commit that starts with such a record shows in the log in time."""
+        with anyio.move_on_after(seconds), self.engine.watching(self.address) as bell:
             while True:
                 async for entry in self.engine.journal.entries(self.address, after):
                     if applied(r.decode(entry.records)[0]):
-                        return await self.state_reply(await self.instance())
+                        return True
                     after = entry.seq
                 await bell.wait(POLL_SECONDS / 4)
-        return await self.state_reply(await self.instance(), 202)
+        return False
+
+    async def reply_once(self, after: int, applied: Callable[[r.Record], bool]) -> web.Response:
+        """200 and the state once an input shows in the log, or 202 if that takes a while."""
+        status = 200 if await self.settled(after, applied) else 202
+        return await self.state_reply(await self.instance(), status)
 
 
 def _convert(value: object, kind: type[T], where: str, strict: bool) -> T:

@@ -6,7 +6,17 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from .._history.event_trace import Whereabouts
-from . import answering, dead_letters, health, history, reading, steering, streaming, webhooks
+from . import (
+    answering,
+    dead_letters,
+    health,
+    history,
+    pending,
+    reading,
+    steering,
+    streaming,
+    webhooks,
+)
 from . import schemas as s
 from .call import Call
 from .markdown import ParsedAnswers, show_markdown
@@ -79,7 +89,11 @@ ENDPOINTS = [
         body=s.EventBody,
         header=_ONCE,
     ),
-    Endpoint("PATCH", f"{_I}/ext", steering.set_ext, _STATE, body=dict[str, Any]),
+    Endpoint("PATCH", f"{_I}/ext", steering.set_ext, _STATE, s.ExtQuery, dict[str, Any]),
+    Endpoint("GET", f"{_I}/pending", pending.list_pending, {200: s.PendingInputs}, s.PendingQuery),
+    Endpoint(
+        "DELETE", f"{_I}/pending/{{id}}", pending.withdraw, _STATE, s.WithdrawQuery, refusals=(409,)
+    ),
     Endpoint("POST", f"{_I}/pause", steering.pause, _STATE, body=s.ControlBody),
     Endpoint("POST", f"{_I}/resume", steering.resume, _STATE, s.ResumeQuery, s.ResumeBody),
     Endpoint("POST", f"{_I}/restart", steering.restart, _STATE, body=s.RestartBody),
@@ -91,7 +105,7 @@ ENDPOINTS = [
         answering.answer_call,
         _STATE,
         body=s.AnswerBody,
-        refusals=(409,),
+        refusals=(409, 422),
     ),
     Endpoint(
         "GET",

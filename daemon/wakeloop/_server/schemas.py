@@ -7,8 +7,9 @@ from msgspec import UNSET, Meta, Struct
 
 from .._core.events import Event
 from .._core.messages import Message, ToolCall, ToolSpec
-from .._core.state import Outcome, Relative, RunResult, State, Status
+from .._core.state import Change, Outcome, Relative, RunResult, State, Status
 from .._core.usage import Usage
+from .._core.waiting import Wait
 from .._history.differences import PatchDifference
 from .._history.why import Cause
 from .._ingest.router import Outcome as Routing
@@ -49,8 +50,21 @@ class WaitQuery(WindowQuery):
     wait: Annotated[float, Meta(ge=0, le=86_400)] | None = None
 
 
-class ResumeQuery(WindowQuery):
+class ResumeQuery(WaitQuery):
     skip: bool = False
+
+
+class ExtQuery(WindowQuery):
+    now: Annotated[bool, Meta(description="Repair a failed instance, past other inputs.")] = False
+
+
+class PendingQuery(Struct):
+    offset: Annotated[int, Meta(ge=0, le=2**31)] = 0
+    limit: PageSize = 100
+
+
+class WithdrawQuery(WindowQuery):
+    by: str | None = None
 
 
 class FeedQuery(Struct):
@@ -226,9 +240,26 @@ class StateReply(State, kw_only=True):
     last: Message | None
     inbox: list[Event]
     pending: int
+    waiting: list[Wait]
+    skipped: Change | None
     message_count: int
     message_offset: int
     spawned: dict[str, Relative]
+
+
+class PendingInput(Struct):
+    id: str
+    time: datetime
+    type: str
+    text: str
+    can_be_withdrawn: bool
+
+
+class PendingInputs(Struct):
+    """A page may be shorter than its limit, if its inputs are large."""
+
+    inputs: list[PendingInput]
+    total: int
 
 
 class Causes(Struct):

@@ -16,6 +16,7 @@ from .._core.inputs import as_prompt
 from .._core.instance import Instance
 from .._core.messages import Message
 from .._core.spelling import suggest
+from .._engine import controlling
 from .._engine.watch import POLL_SECONDS, RunWatch
 from .._ingest.sources import Rejected
 from .._store.journal import Unreadable
@@ -82,15 +83,25 @@ async def send_event(call: Call) -> web.Response:
 
 
 async def set_ext(call: Call) -> web.Response:
-    """Merge keys into `ext`, creating the instance if need be. A null removes a key."""
+    """Merge keys into `ext`, creating the instance if need be. A null removes a key.
+
+    A failed instance takes it before its resume if no other input is pending, or with `now`.
+    """
     address, changes = call.address, await call.body(dict[str, Any])
     loaded, limits = await call.engine.journal.load(address), call.engine.limits
     if loaded and (size := loaded.instance.ext_size_with(changes)) > max(
         limits.ext_bytes, loaded.instance.ext_size
     ):
         raise TooLarge(f"ext would hold {size} bytes ({limits.cite('ext_bytes')}). Remove keys.")
+    instance, now = (
+        loaded.instance if loaded else Instance(*address, ""),
+        call.query(s.ExtQuery).now,
+    )
     with _senders_fault():
-        await call.engine.mailbox.ext(address, changes)
+        engine = call.engine
+        repairs = await controlling.set_ext(engine.store, engine.mailbox, instance, changes, now)
+    if repairs:
+        return await call.reply_once(instance.seq, lambda record: isinstance(record, r.Repaired))
     if loaded and loaded.instance.held:
         return await call.state_reply(loaded.instance, 202)
     return await call.reply_once(
@@ -101,16 +112,17 @@ async def set_ext(call: Call) -> web.Response:
 
 async def apply_control(call: Call, control: r.Controlled) -> web.Response:
     instance = await call.instance()
-    await call.engine.mailbox.control(instance, control)
-    if instance.held and control.name not in ("pause", "resume"):
+    if not await controlling.send_control(
+        call.engine.store, call.engine.mailbox, instance, control
+    ):
         return await call.state_reply(instance, 202)  # it waits for a resume, like any input
+    return await call.reply_once(instance.seq, lambda record: _is_of(control, record))
 
-    def applied(record: r.Record) -> bool:
-        if isinstance(record, r.Resumed | r.Skipped):
-            return control.name == "resume"
-        return (record.input if isinstance(record, r.Ignored) else record) == control
 
-    return await call.reply_once(instance.seq, applied)
+def _is_of(control: r.Controlled, record: r.Record) -> bool:
+    if isinstance(record, r.Resumed | r.Skipped):
+        return control.name == "resume"
+    return (record.input if isinstance(record, r.Ignored) else record) == control
 
 
 async def pause(call: Call) -> web.Response:
@@ -120,14 +132,30 @@ async def pause(call: Call) -> web.Response:
 
 
 async def resume(call: Call) -> web.Response:
-    """Let a paused or failed instance go on. `skip` sets aside the change that a hook failed on."""
-    body = await call.body(s.ResumeBody)
-    skip = body.skip or call.query(s.ResumeQuery).skip
-    return await apply_control(call, r.Controlled("resume", body.reason, body.by, skip))
+    """Let a paused or failed instance go on, or ask a gate that made it wait again.
+
+    `skip` sets aside the change that a hook failed on, which the reply has as `skipped`. With
+    `wait`, the reply also waits that long for the model call that follows, which may fail again.
+    """
+    body, query = await call.body(s.ResumeBody), call.query(s.ResumeQuery)
+    control = r.Controlled("resume", body.reason, body.by, body.skip or query.skip)
+    before = await call.instance()
+    await call.engine.mailbox.control(before, control)
+    applied = await call.settled(before.seq, lambda record: _is_of(control, record))
+    instance = await call.instance()
+    if applied and query.wait and before.failure and instance.model_call:
+        ends = r.Responded | r.ModelErred | r.Retrying | r.Controlled
+        await call.settled(instance.seq, lambda record: isinstance(record, ends), query.wait)
+        instance = await call.instance()
+    skipped = before.change if control.skip and before.undo else None
+    return await call.state_reply(instance, 200 if applied else 202, skipped=skipped)
 
 
 async def restart(call: Call) -> web.Response:
-    """Cancel work and start over with an empty transcript, or with `content`. `ext` stays."""
+    """Cancel work and start over with an empty transcript, or with `content`.
+
+    `ext` stays. It ends a failure too, without running the hooks on the change that failed.
+    """
     body = await call.body(s.RestartBody)
     first = None if body.content is None else _message(body.content)
     return await apply_control(call, r.Controlled("restart", body.reason, body.by, message=first))

@@ -22,6 +22,7 @@ from .._core.messages import Content, ToolCall, result_of
 from .._core.patch import MessageLike
 from .._core.spelling import suggest
 from .._core.state import State
+from .._engine.controlling import send_control, set_ext
 from .._engine.scheduler import Engine
 from .._engine.subagents import family_of
 from .._ingest.router import Router
@@ -152,12 +153,16 @@ class Harness:
 
     async def set_ext(self, ext: Mapping[str, Any], *, wait: bool = True) -> State:
         """Merge keys into `ext`. None removes one."""
-        return await self._apply(self._engine.mailbox.ext(self._address, ext), wait)
+        setting = set_ext(self._store, self._engine.mailbox, self._instance, ext, now=False)
+        return await self._apply(setting, wait)
 
     async def approve(
         self, call: ToolCall | str | None = None, *, args: Mapping[str, Any] | None = None
     ) -> State:
-        """Approve a held call, by default the first, perhaps with other arguments."""
+        """Approve a held call, by default the first, perhaps with other arguments.
+
+        If the tool's schema or a gate refuses those, the call stays held.
+        """
         owner, held = await self._find(call, "held")
         control = r.Controlled("approve", call=held if args is None else replace(held, args=args))
         return await self._apply(self._engine.mailbox.control(owner, control), True)
@@ -221,7 +226,8 @@ class Harness:
         raise WakeloopError(f"No such call is {state}. See state.calls and state.running.")
 
     async def _control(self, control: r.Controlled) -> State:
-        return await self._apply(self._engine.mailbox.control(self._instance, control), True)
+        sending = send_control(self._store, self._engine.mailbox, self._instance, control)
+        return await self._apply(sending, True)
 
     async def _apply(self, put: Awaitable[bool], wait: bool) -> State:
         before = self._in_flight()
