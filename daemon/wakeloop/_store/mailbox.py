@@ -18,6 +18,7 @@ from .._core.messages import Message
 from .._core.state import moment
 from .._core.values import DEPTH_CEILING, encode, freeze
 from .base import REMEMBER_IDS_MS, Input, Inputs, Lane
+from .redaction import Redactions
 
 # An input with no id of its sender's is remembered only for as long as we might resend it.
 _RESEND_MS = 60_000
@@ -55,12 +56,16 @@ def event_id(address: Address, source: str, id: str) -> str:
 
 
 class Mailbox:
-    """Each method returns False if the input was a duplicate, or its instance is gone."""
+    """Each method returns False if the input was a duplicate, or its instance is gone.
+
+    All that comes from outside passes here, and is redacted here.
+    """
 
     def __init__(self, store: Inputs, limits: Limits) -> None:
         self.store = store
         self.limits = limits
         self.max_instances: dict[str, int | None] = {}
+        self.redactions = Redactions()
 
     async def _put(self, address: Address, input: Input) -> bool:
         self.limits.check_key(address.key)
@@ -89,9 +94,8 @@ class Mailbox:
         remember: bool = False,
         ext: Mapping[str, Any] | None = None,
     ) -> bool:
-        body = self._readable(
-            r.MessageReceived(message, id, self._checked_ext(ext or {}), trace=_trace.get())
-        )
+        received = r.MessageReceived(message, id, self._checked_ext(ext or {}), trace=_trace.get())
+        body = self._readable(self._redacted(address, received))
         remember_ms = REMEMBER_IDS_MS if remember else _RESEND_MS
         return await self._put(address, Input(id, Lane.OTHER, body, remember_ms))
 
@@ -102,7 +106,10 @@ class Mailbox:
         into: Sequence[str] = (INBOX,),
         hops: int = 0,
         sender: tuple[str, str, int] | None = None,
+        is_redacted: bool = False,
     ) -> bool:
+        if not is_redacted and (redaction := self.redactions.of(address.agent)):
+            event = redaction.event(event)
         if event.time is None:
             event = replace(event, time=moment(self.store.now()))
         if places := {name: event for name in into if name != INBOX}:
@@ -115,8 +122,12 @@ class Mailbox:
     async def ext(self, address: Address, changes: Mapping[str, Any]) -> bool:
         # Emptying the inbox is the way out when it is full, so that must not queue behind events.
         lane = Lane.CONTROL if INBOX in changes else Lane.OTHER
-        body = self._readable(r.ExtChanged(self._checked_ext(changes)))
+        body = self._readable(self._redacted(address, r.ExtChanged(self._checked_ext(changes))))
         return await self._put(address, Input(random_id(), lane, body, _RESEND_MS))
+
+    def _redacted(self, address: Address, record: r.Record) -> r.Record:
+        redaction = self.redactions.of(address.agent)
+        return redaction.record(record) if redaction else record
 
     def _readable(self, record: r.Record) -> bytes:
         """The record as an input. One that no worker could read would block its instance."""
@@ -144,22 +155,22 @@ class Mailbox:
 
     async def control(self, instance: Instance, control: r.Controlled) -> bool:
         lane = Lane.HOLD if control.name in ("pause", "resume") else Lane.CONTROL
-        input = Input(random_id(), lane, encode([control]), _RESEND_MS)
+        body = encode([self.redactions.record(instance, control)])
+        input = Input(random_id(), lane, body, _RESEND_MS)
         if control.call:
             return await self._answer(instance, control.call.id, control.call.since, input)
         return await self._put(instance.address, input._replace(incarnation=instance.incarnation))
 
     async def setup(self, address: Address, control: r.Controlled) -> bool:
         """It keeps its place among the messages that it is for."""
-        return await self._put(
-            address, Input(random_id(), Lane.OTHER, encode([control]), _RESEND_MS)
-        )
+        body = encode([self._redacted(address, control)])
+        return await self._put(address, Input(random_id(), Lane.OTHER, body, _RESEND_MS))
 
     async def fork(self, address: Address, copy: r.Forked) -> bool:
         return await self._put(address, Input(random_id(), Lane.OTHER, encode([copy]), _RESEND_MS))
 
     async def result(self, instance: Instance, result: r.ToolAnswered) -> bool:
-        input = Input("", Lane.RESULT, encode([result]))
+        input = Input("", Lane.RESULT, encode([self.redactions.record(instance, result)]))
         return await self._answer(instance, result.message.tool_call_id, result.since, input)
 
     async def relay(self, send: r.Outgoing) -> bool:
@@ -167,7 +178,10 @@ class Mailbox:
         address = Address(send.agent or "", send.key or "")
         # A child's task shares the lane of the stop that may follow it, and is not overtaken.
         lane = Lane.RESULT if isinstance(send.input, r.ToolAnswered | r.Spent) else Lane.CONTROL
-        id, body = _digest(address, "relay", send.id), encode([send.input])
+        record, redaction = send.input, self.redactions.of(address.agent)
+        if redaction and isinstance(record, r.MessageReceived | r.ToolAnswered):
+            record = replace(record, message=redaction.or_withheld(record.message))
+        id, body = _digest(address, "relay", send.id), encode([record])
         return await self._put(
             address, Input(id, lane, body, REMEMBER_IDS_MS, (), send.incarnation)
         )
