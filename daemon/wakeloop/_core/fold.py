@@ -211,6 +211,7 @@ def _forked(i: Instance, copy: r.Forked) -> Instance:
     i = replace(i, calls=copy.calls, sections=freeze(copy.sections), timers=copy.timers)
     i = replace(i, setup=copy.setup, definition=copy.definition, introduced=bool(i.messages))
     i = replace(i, checkpoints=copy.checkpoints)
+    i = replace(i, forked_from=(*copy.ancestors, copy.key))
     paused = f"copied from {copy.key!r} at commit {copy.seq}"
     return replace(measured(_with_prompt(i, copy)), paused=paused)
 
@@ -233,6 +234,18 @@ def _with_ext(i: Instance, changes: Mapping[str, Any]) -> Instance:
         }
         i = replace(i, ext=merged(i.ext, values), ext_bytes=merged(i.ext_bytes, sizes))
     return i
+
+
+def _with_appended(i: Instance, name: str, items: list[Any]) -> Instance:
+    """The old items are shared, and not measured again."""
+    old = i.ext.get(name)
+    if not (old and isinstance(old, list)):
+        # A tool's patch was checked when its call began, and the key may have been set since.
+        return _with_ext(i, {name: items if old in (None, []) else [old, *items]})
+    longer = FrozenList(old)
+    list.extend(longer, freeze(items))
+    size = i.ext_bytes[name] + len(encode(items)) - 1  # a comma more, and two brackets fewer
+    return replace(i, ext=merged(i.ext, {name: longer}), ext_bytes={**i.ext_bytes, name: size})
 
 
 def _with_inbox(i: Instance, events: list[StoredEvent], size: int | None = None) -> Instance:
@@ -312,7 +325,10 @@ def _patched(i: Instance, patch: r.Patched) -> Instance:
         i = replace(i, timers=merged(i.timers, due))
     if patch.emit:
         i = replace(i, outbox=i.outbox + patch.emit)
-    return _with_aliases(_with_prompt(_with_ext(i, patch.ext), patch), patch.aliases)
+    i = _with_ext(i, patch.ext)
+    for name, items in patch.append.items():
+        i = _with_appended(i, name, items)
+    return _with_aliases(_with_prompt(i, patch), patch.aliases)
 
 
 def due_in(i: Instance, seconds: float) -> int:

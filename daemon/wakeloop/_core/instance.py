@@ -79,6 +79,7 @@ class Instance(msgspec.Struct, frozen=True):
     outbox: tuple[Outgoing, ...] = ()
     checkpoints: tuple[str, ...] = ()  # those that no later one has replaced
 
+    forked_from: tuple[str, ...] = ()  # the key that it is a copy of, last, after that one's own
     parent: Parent | None = None
     children: dict[str, Relative] = {}  # by call id, until the commit that closes the call
     owes_parent: bool = False  # an answer

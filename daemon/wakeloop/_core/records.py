@@ -180,6 +180,7 @@ class Patched(_Record, frozen=True, tag="patch"):
     interrupt: bool = False
     pause: bool = False
     wait: float | None = None
+    append: dict[str, list[Any]] = {}  # to lists in `ext`, after `ext` is set
 
     @property
     def is_empty(self) -> bool:
@@ -236,6 +237,13 @@ class Forked(_Record, frozen=True, tag="fork"):
     model: str | None
     in_run: bool
     checkpoints: tuple[str, ...] = ()
+    ancestors: tuple[str, ...] = ()  # if `key` was itself a copy: the keys that it came from
+
+
+class Kept(_Record, frozen=True, tag="kept"):
+    """Events from the commits that `max_log` is dropping, newest first, each with its commit."""
+
+    events: tuple[tuple[int, Event], ...]
 
 
 class Introduced(_Record, frozen=True, tag="context"):
@@ -407,6 +415,7 @@ Record = (
     | Defined
     | Read
     | Forked
+    | Kept
     | Introduced
     | Finished
     | Corrected

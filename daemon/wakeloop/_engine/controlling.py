@@ -26,7 +26,7 @@ async def send_control(store: Store, mailbox: Mailbox, i: Instance, control: r.C
     """Says whether it is applied without waiting for a resume."""
     acts_now = control.name == "restart" if i.failure else control.name in STOPS_WORK
     if i.held and acts_now and await _takes_new_inputs(store):
-        await put_first(store, i.address, i.incarnation, control)
+        await put_first(store, i.address, i.incarnation, mailbox.redactions.record(i, control))
         return True
     await mailbox.control(i, control)
     return not i.held or control.name in ("pause", "resume")
@@ -43,7 +43,8 @@ async def set_ext(
     origin = await store.origin(i.address) if i.failure else None
     repairs = bool(origin and (now or (not origin.pending and await _takes_new_inputs(store))))
     if repairs:
-        repair = r.Repaired(mailbox.checked_ext(changes))
+        change = mailbox.redactions.record(i, r.ExtChanged(mailbox.checked_ext(changes)))
+        repair = r.Repaired(change.ext)
         await put_first(store, i.address, i.incarnation, repair)
     if not (repairs and now):
         await mailbox.ext(i.address, changes)

@@ -21,7 +21,7 @@ from .._core.values import encode, thaw
 from .._http import http_session
 from .._store.mailbox import Mailbox
 from .._tasks import PerLoop, backoff
-from ..models._provider import retry_after
+from ..models._errors import retry_after
 
 if TYPE_CHECKING:
     import aiohttp

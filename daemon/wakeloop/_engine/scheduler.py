@@ -63,6 +63,7 @@ class Engine(Generic[S]):
         self.capacity = Capacity(limits.active_instances)
         throttles = Throttles(limits.model_calls)
         self.services = Services(store, self.journal, self.courier, throttles, self.capacity)
+        self.services.redactions = self.mailbox.redactions
         self.agents = self.services.agents
         self.watching = self.services.watchers.watching
         self.retention = Retention(self.services, self.mailbox)
@@ -132,6 +133,9 @@ class Engine(Generic[S]):
         self.agents.update({each.agent.name: each for each in agents})
         self.mailbox.max_instances = {each.agent.name: each.agent.max_instances for each in agents}
         self._app_loaded.ring()
+        self.mailbox.redactions.by_agent = {
+            each.agent.name: each.agent.redact for each in agents if each.agent.redact
+        }
         self.hint(None)
 
     def adopt(self, i: Instance) -> None:

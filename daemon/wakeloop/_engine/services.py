@@ -14,6 +14,7 @@ from .._core.errors import StoreError
 from .._core.instance import Address
 from .._store.base import Store
 from .._store.journal import Journal
+from .._store.redaction import Redactions
 from .._tasks import Bell, backoff
 from .capacity import Capacity
 from .diagnostics import Observer
@@ -57,6 +58,7 @@ class Services:
     throttles: Throttles
     capacity: Capacity
     agents: dict[str, CompiledAgent] = field(default_factory=dict)
+    redactions: Redactions = field(default_factory=Redactions)
     observer: Observer = field(default_factory=Observer)
     watchers: Watchers = field(default_factory=Watchers)
     isolation_lock: anyio.Semaphore = field(default_factory=lambda: anyio.Semaphore(1))

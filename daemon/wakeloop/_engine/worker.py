@@ -24,6 +24,7 @@ from .capacity import Party
 from .crash_guard import POISON, CrashGuard
 from .jobs import Jobs
 from .outbox import next_sends, notifications
+from .past_events import to_keep
 from .queue import InputQueue
 from .services import Services
 from .subagents import tell_family
@@ -269,6 +270,8 @@ class Worker:
             draft.add(r.Spent(usage))
         if news := (*tell_family(draft, self._compiled), *notifications(draft, self._compiled)):
             draft.add(r.Posted(news))
+        if (max_log := self._compiled.agent.max_log) and trims_at(old.seq + 1, max_log):
+            await self._keep_events(draft, old.seq + 1 - max_log)
         commit, i = draft.seal()
         if not commit.records:
             return False
@@ -290,6 +293,14 @@ class Worker:
         if pending and (pending.lane == Lane.RESULT or not (old.model_call or old.in_flight)):
             await self._guard.close()
         return True
+
+    async def _keep_events(self, draft: Draft, last: int) -> None:
+        """The draft will drop the commits up to `last` from the log."""
+        services = self._services
+        await self._store_commits()
+        kept = await services.persist(to_keep, services.journal, draft.instance, last)
+        if kept and draft.records:
+            draft.add(kept)
 
     def _can_wait(self, draft: Draft, i: Instance) -> bool:
         """Whether nothing depends on this commit being stored before the next input is applied."""

@@ -49,6 +49,8 @@ async def answer_call(call: Call) -> web.Response:
     if instance.held:
         return await call.state_reply(instance, 202)
 
+    answer = mailbox.redactions.record(instance, answer)  # as the log will have it
+
     def applied(record: r.Record) -> bool:
         if isinstance(record, r.Ignored) and record.input == answer:
             if record.why.startswith(REFUSED):

@@ -16,11 +16,15 @@ from .._ingest.sources import Rejected
 from .._ingest.spool import SpoolError
 from .._store.journal import Unreadable
 from .._store.mailbox import BacklogFull, TooLarge
+from .._store.redaction import RedactionError
 
 log = logging.getLogger("wakeloop")
 
 RETRY_AFTER_SECONDS = "5"
-EXPECTED = (Rejected, StoreError, SpoolError, BacklogFull, RouteError, TooLarge, Unreadable)
+EXPECTED = (
+    *(Rejected, StoreError, SpoolError, BacklogFull),
+    *(RouteError, RedactionError, TooLarge, Unreadable),
+)
 
 
 def json_reply(body: object, status: int = 200) -> web.Response:

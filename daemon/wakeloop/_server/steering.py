@@ -116,6 +116,7 @@ async def apply_control(call: Call, control: r.Controlled) -> web.Response:
         call.engine.store, call.engine.mailbox, instance, control
     ):
         return await call.state_reply(instance, 202)  # it waits for a resume, like any input
+    control = call.engine.mailbox.redactions.record(instance, control)  # as the log will have it
     return await call.reply_once(instance.seq, lambda record: _is_of(control, record))
 
 
@@ -141,6 +142,7 @@ async def resume(call: Call) -> web.Response:
     control = r.Controlled("resume", body.reason, body.by, body.skip or query.skip)
     before = await call.instance()
     await call.engine.mailbox.control(before, control)
+    control = call.engine.mailbox.redactions.record(before, control)
     applied = await call.settled(before.seq, lambda record: _is_of(control, record))
     instance = await call.instance()
     if applied and query.wait and before.failure and instance.model_call:
@@ -196,6 +198,7 @@ async def start(call: Call) -> web.Response:
     await call.engine.mailbox.setup(address, control)
     if before and before.held:
         return await call.state_reply(before, 202)
+    control = call.engine.mailbox.redactions.record(Instance(*address, ""), control)
     return await call.reply_once(before.seq if before else 0, lambda record: record == control)
 
 
