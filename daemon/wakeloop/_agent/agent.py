@@ -1,9 +1,10 @@
 """The definition of an agent."""
 
 import copy
+import inspect
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -41,6 +42,8 @@ class Agent:
         max_instances: Refuse new keys past this many instances.
         max_log: Keep at least this many of an instance's commits, and at most twice as many.
         models: Further model objects, which a patch may then name on any daemon.
+        redact: A function from text to text. It maps what comes in, before that is stored:
+            messages, events with their data, and the results of tools, also in its sub-agents.
     """
 
     def __init__(
@@ -65,6 +68,7 @@ class Agent:
         max_instances: int | None = None,
         max_log: int | None = None,
         models: Sequence[Model] = (),
+        redact: Callable[[str], str] | None = None,
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[a-z0-9_-]+", name):
             raise SetupError(
@@ -78,7 +82,12 @@ class Agent:
                 isinstance(count, int) and count > 0
             ):
                 raise SetupError(f"{option} of agent {name!r} must be 1 or more, not {count!r}.")
+        if redact is not None and (not callable(redact) or inspect.iscoroutinefunction(redact)):
+            raise SetupError(
+                f"The redact= of agent {name!r} is a plain function from text to text."
+            )
         self.name = name
+        self.redact = redact
         self.system = clean(system)
         if not isinstance(tools, list | tuple):
             raise SetupError(f"The tools= of agent {name!r} is a list, not {tools!r}.")

@@ -45,6 +45,7 @@ class CompiledAgent:
         self.toolset_of: dict[str, str] = {}  # a tool's name -> that of its toolset's first tool
         self.is_connecting = False  # it lacks the tools of its toolsets, and is not run
         self.has_blocked = False  # one of its hooks has kept the event loop for long
+        self.large_rewrites: dict[str, int] = {}  # by hook: how often it has set a large ext key
 
         self._finish = finish_tool(agent._output)
         offered = [*agent.tools, *(_tool_for(child, self.limits) for child in agent.agents)]

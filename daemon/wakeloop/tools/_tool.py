@@ -4,7 +4,7 @@ import copy
 import re
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
 from types import MethodType
@@ -59,17 +59,39 @@ class ToolContext:
         call_id: str,
         events: Callable[[], Awaitable[list[Event]]],
         patch: Callable[[Patch | Mapping[str, Any]], None],
+        recent_events: Callable[[], AsyncIterator[Event]] | None = None,
     ) -> None:
         self.agent = state.agent
         self.key = state.key
         self.state = state
         self.call_id = call_id
         self._events = events
+        self._recent_events = recent_events
         self._patch = patch
 
-    async def events(self) -> list[Event]:
-        """Every event that this instance has taken, oldest first, read from its log."""
-        return await self._events()
+    async def events(self, last: int | None = None) -> list[Event]:
+        """The events that this instance has taken, oldest first: all, or only the `last` ones.
+
+        They are read from its log. To search a long one, use `recent_events`.
+        """
+        if last is None:
+            return await self._events()
+        if not isinstance(last, int) or last < 0:
+            raise ValueError(f"events(last=) is a number of events, not {last!r}.")
+        found: list[Event] = []
+        events = self.recent_events()
+        while len(found) < last and (event := await anext(events, None)):
+            found.append(event)
+        return found[::-1]
+
+    async def recent_events(self) -> AsyncIterator[Event]:
+        """The same events, newest first. The log is read only as far back as the loop goes."""
+        if self._recent_events:
+            async for event in self._recent_events():
+                yield event
+        else:
+            for event in reversed(await self._events()):
+                yield event
 
     def patch(self, patch: Patch | Mapping[str, Any]) -> None:
         """Commit a patch together with this call's result. It is dropped if the tool raises."""
