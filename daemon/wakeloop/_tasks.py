@@ -136,18 +136,22 @@ def is_ours(error: BaseException) -> bool:
 def run_to_the_end(
     main: Coroutine[Any, Any, T],
     loop_factory: Callable[[], asyncio.AbstractEventLoop] | None = None,
-    handles_signals: bool = False,
+    signal_set_ups: Sequence[Callable[[], object]] | None = None,
 ) -> T:
     """`asyncio.run`, except that `sys.exit` in a task other than the main one ends only that task.
 
     asyncio gives that exception to whoever awaits the task, but also stops the loop with it.
+    A program that handles Ctrl-C itself passes `signal_set_ups`, which each new start calls.
     """
+    handles_signals = signal_set_ups is not None
     context = contextvars.copy_context()
     context.run(_handles_signals.set, handles_signals)
     with asyncio.Runner(loop_factory=loop_factory) as runner:
         task = runner.get_loop().create_task(main, context=context)
 
         async def wait() -> T:
+            for set_up in signal_set_ups or ():
+                set_up()
             return await task
 
         while True:

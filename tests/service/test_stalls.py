@@ -136,7 +136,8 @@ async def test_a_party_that_hangs_takes_only_its_share(party, serve, monkeypatch
     def uses_the_tool(request):
         return call("slow") if len(request.messages) == 1 else "ok"
 
-    async with serving(receive) as url:
+    async with serving(receive) as port:
+        url = f"http://127.0.0.1:{port}"
         options = {
             "receiver": {"notify": url},
             "model": {"model": Scripted(slow, name="hung")},
@@ -169,7 +170,8 @@ async def test_a_receiver_cannot_put_a_send_off_for_more_than_an_hour():
     async def receive(request):
         return web.Response(status=503, headers={"Retry-After": "999999999"})
 
-    async with serving(receive) as url:
+    async with serving(receive) as port:
+        url = f"http://127.0.0.1:{port}"
         h = harness(None, on("message", Patch(emit=Send(event(), url=url))))
         await h.send("go")
     assert h._instance.outbox[0].until - h._now == 3_600_000

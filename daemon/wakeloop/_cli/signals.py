@@ -4,8 +4,9 @@ import asyncio
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from .._tasks import Bell
 
@@ -30,23 +31,36 @@ def hangups() -> Iterator[Bell]:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 
-def on_stop_signals(stop: Callable[[], object]) -> None:
-    """Call `stop` at each. After the second, exit in a few seconds even if the loop is blocked."""
-    loop, received = asyncio.get_running_loop(), list[int]()
+def on_stop_signals(stop: Callable[[], object]) -> Callable[[], object]:
+    """Call `stop` at each. After the second, exit in a few seconds even if the loop is blocked.
 
-    def handle(number: int, _: object) -> None:
-        received.append(number)
-        if len(received) == 2:
-            deadline = threading.Timer(_LAST_SECONDS, _exit_now)
-            deadline.daemon = True
-            deadline.start()
+    Call what this returns whenever the loop is started again, since that takes the signals back.
+    """
+    loop, (reader, writer) = asyncio.get_running_loop(), os.pipe()
+    # Where SIGHUP does not reload, as in the demo, it means that the terminal has gone.
+    hangup = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL else []
+    numbers = (signal.SIGTERM, signal.SIGINT, *hangup)
+
+    def watch() -> None:
+        """A handler runs only when the main thread runs Python, which blocked code may never do."""
+        received = 0
+        while received < 2:
+            received += os.read(reader, 1)[0] in numbers
+            with suppress(RuntimeError):  # the loop has ended
+                loop.call_soon_threadsafe(lambda: None)  # wakes it, so that handlers run
+        time.sleep(_LAST_SECONDS)
+        _exit_now()
+
+    def handle(*_: object) -> None:
         if not loop.is_closed():
             loop.call_soon_threadsafe(stop)
 
-    # Where SIGHUP does not reload, as in the demo, it means that the terminal has gone.
-    hangup = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL else []
-    for number in (signal.SIGTERM, signal.SIGINT, *hangup):
+    os.set_blocking(writer, False)
+    for number in numbers:
         signal.signal(number, handle)
+    threading.Thread(target=watch, name="wakeloop signals", daemon=True).start()
+    signal.set_wakeup_fd(writer)
+    return lambda: signal.set_wakeup_fd(writer)
 
 
 def _exit_now() -> None:
