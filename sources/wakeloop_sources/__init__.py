@@ -6,6 +6,7 @@ from ._circleci import CircleCI
 from ._cloudevents import CloudEvents
 from ._cron import Cron
 from ._files import Files
+from ._gitea import Gitea
 from ._github import GitHub
 from ._gitlab import GitLab
 from ._mail import Imap, MailWebhook, Smtp
@@ -25,6 +26,7 @@ __all__ = [
     "Files",
     "GitHub",
     "GitLab",
+    "Gitea",
     "Imap",
     "MailWebhook",
     "RedisStream",

@@ -28,6 +28,10 @@ class Facts:
     run_id: int | str | None
     conclusion: str | None
     ci: str | None
+    comment_id: int | None = None
+    thread_id: str | None = None
+    review: str | None = None
+    installation_id: int | None = None
 
     def key(self, sign: str = "#", head_repo: str | None = None) -> str | None:
         """`sign` goes before the number. `head_repo` has the branch: a fork's `main` isn't ours."""

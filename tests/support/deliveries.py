@@ -9,7 +9,10 @@ import time
 from support.daemons import SECRET, github_headers
 from wakeloop import Event, Request
 
-CODE_FACTS = ["repo", "number", "branch", "sha", "actor", "url", "run_id", "conclusion", "ci"]
+CODE_FACTS = [
+    *("repo", "number", "branch", "sha", "actor", "url", "run_id", "conclusion", "ci"),
+    *("comment_id", "thread_id", "review", "installation_id"),
+]
 SHA = "5ca1ab1e" * 5
 
 
@@ -31,6 +34,7 @@ def signed(vendor, body, secret=SECRET, at=None, event="push"):
     del github["X-GitHub-Delivery"]
     return {
         "github": github,
+        "gitea": {"X-Gitea-Signature": signature(body, secret=secret), "X-Gitea-Event": event},
         "gitlab": {"X-Gitlab-Token": secret},
         "circleci": {"circleci-signature": f"v1={signature(body, secret=secret)}"},
         "buildkite": {"X-Buildkite-Signature": f"timestamp={at},signature={timed}"},

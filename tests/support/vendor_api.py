@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from msgspec.structs import replace
 
 from support.agents import call, harness
 from wakeloop import Agent
@@ -71,6 +72,10 @@ def speaker(name, tool, text):
 
 async def use(tool, events, unread=(), **args):
     """The result of one call by an instance that has had these events."""
+    return (await use_in_state(tool, events, unread, **args))[0]
+
+
+async def use_in_state(tool, events, unread=(), **args):
     async with harness([call(tool.name, **args), "done"], tools=[tool]) as instance:
         for event in events:
             await instance.push(event, into="read")
@@ -78,4 +83,12 @@ async def use(tool, events, unread=(), **args):
             await instance.push(event)
         state = await instance.send("go")
     [result] = [message for message in state.messages if message.role == "tool"]
-    return result
+    return result, state
+
+
+async def state_of(key, *events):
+    """The state of an instance with this key, which keeps the last of the events in `ext`."""
+    async with harness(["done"]) as instance:
+        for event in events:
+            await instance.push(event, into="read")
+        return replace(await instance.send("go"), key=key)

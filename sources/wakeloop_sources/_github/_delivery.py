@@ -13,7 +13,7 @@ _CI = {
     **dict.fromkeys(("cancelled", "stale"), "cancelled"),
     **dict.fromkeys(("pending", "action_required"), "running"),
 }
-_INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
+MEMBERS = ("OWNER", "MEMBER", "COLLABORATOR")
 
 
 class Delivery:
@@ -107,6 +107,13 @@ class Delivery:
             return int(found[1]) if found else None
         return self.run["id" if self.name == "workflow_run" else "run_id"].serial
 
+    @property
+    def thread_id(self) -> str | None:
+        """The id of the thread's first comment, which alone can be replied to."""
+        if self.name != "pull_request_review_comment":
+            return None
+        return (self.remark["in_reply_to_id"] or self.remark["id"]).label
+
     def _facts(self) -> Facts:
         return Facts(
             repo=self.repo,
@@ -118,6 +125,10 @@ class Delivery:
             run_id=self.run_id,
             conclusion=self.conclusion,
             ci=self.ci,
+            comment_id=self.payload["comment"]["id"].serial,
+            thread_id=self.thread_id,
+            review=self.payload["review"]["state"].text,
+            installation_id=self.payload["installation"]["id"].serial,
         )
 
     @property
@@ -134,7 +145,7 @@ class Delivery:
     @property
     def is_by_member(self) -> bool:
         """Whether whoever wrote its text belongs to the repository."""
-        return (self.remark or self.topic)["author_association"].text in _INSIDERS
+        return (self.remark or self.topic)["author_association"].text in MEMBERS
 
 
 def _queued_pull(branch: str | None) -> int | None:

@@ -1,21 +1,23 @@
 """GitHub's webhooks."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from pathlib import Path
 
-from wakeloop import Event, Rejected, Reply, Request, Tool, env
+from wakeloop import Event, Rejected, Reply, Request, SetupError, env
 
 from .._code import PONG
+from .._code_host import CodeHost
 from .._payload import Payload, as_object, content_id, is_form
 from .._replies.api import Api
 from .._signing import Authors, Secret, Secrets
 from .._tokens import TokenFunction
+from ._app import App
 from ._delivery import Delivery
 from ._text import describe
 from ._tools import GitHubTools
 
 
-class GitHub:
+class GitHub(CodeHost):
     """Takes GitHub's deliveries, as JSON or as a form, at `POST /webhooks/NAME`.
 
     An event's type is GitHub's event and action, such as `pull_request.closed`. Its key is
@@ -27,10 +29,15 @@ class GitHub:
         insecure: Take unsigned deliveries from anyone, if there is no secret.
         trusted: More logins to vouch for, or True for all. GitHub's deliveries do not show that a
             private member of an organization is one.
-        token: An access token, for `comment` and `job_log`, or a function that returns one.
+        token: An access token, for the tools, or a function that returns one.
+        app_id: A GitHub App's id or client id, in place of `token`. The tools then use a token of
+            the installation that sent the event.
+        private_key: The app's key: the text of its PEM file, or the file as a `Path`.
         base_url: The API's address: by default `GITHUB_API_URL`, or else GitHub's own. On GitHub
             Enterprise Server it is `https://HOST/api/v3`.
     """
+
+    _tools: GitHubTools
 
     def __init__(
         self,
@@ -40,23 +47,20 @@ class GitHub:
         insecure: bool = False,
         trusted: bool | Collection[str] = False,
         token: str | TokenFunction | None = None,
+        app_id: int | str | None = None,
+        private_key: str | bytes | Path | None = None,
         base_url: str | None = None,
     ) -> None:
         self.name = name
         self._secrets = Secrets("GitHub", secret, insecure)
-        self._trusted = Authors(trusted)
         base_url = base_url or env("GITHUB_API_URL", "https://api.github.com")
-        self._tools = GitHubTools(name, Api("GitHub", base_url, token), self._secrets)
-
-    @cached_property
-    def comment(self) -> Tool:
-        """A tool that comments on the instance's pull request or issue."""
-        return self._tools.offer(self._tools.comment)
-
-    @cached_property
-    def job_log(self) -> Tool:
-        """A tool that reads the failing part of the instance's last failed Actions run."""
-        return self._tools.offer(self._tools.job_log, idempotent=True)
+        if not (app_id or private_key):
+            api = Api("GitHub", base_url, token)
+        elif app_id and private_key and not token:
+            api = App(base_url, app_id, private_key)
+        else:
+            raise SetupError("GitHub() takes either token=, or both app_id= and private_key=.")
+        self._tools = GitHubTools(name, api, self._secrets, Authors(trusted))
 
     async def receive(self, request: Request) -> Sequence[Event] | Reply:
         """One event, or the answer to a ping. Raises `Rejected` for a bad signature or body."""
@@ -67,12 +71,13 @@ class GitHub:
             raise Rejected(
                 400, "The X-GitHub-Event header is missing. Send the event's name in it."
             )
-        payload = _read(request)
+        payload = read_payload(request, "GitHub")
         if name == "ping":
             return PONG
 
         delivery = Delivery(name, payload)
-        echo_of = self._tools.marks.signer_of(delivery.remark["body"].text)
+        echo_of = await self._tools.signer_of(delivery)
+        is_trusted = delivery.is_by_member or delivery.author in self._tools.trusted
         return [
             delivery.facts.event(
                 delivery.type,
@@ -83,16 +88,16 @@ class GitHub:
                 text=describe(delivery),
                 data=payload.value,
                 automated=delivery.automated or bool(echo_of),
-                trusted=(delivery.is_by_member or delivery.author in self._trusted) and not echo_of,
+                trusted=is_trusted and not echo_of,
                 echo_of=echo_of,
             )
         ]
 
 
-def _read(request: Request) -> Payload:
+def read_payload(request: Request, sender: str) -> Payload:
     if is_form(request):
         field = request.form().get("payload")
         if not isinstance(field, str):
             raise Rejected(400, "The form has no `payload` field. Put the JSON there.")
-        return as_object(request.json(field), "GitHub")
-    return as_object(request.json(), "GitHub")
+        return as_object(request.json(field), sender)
+    return as_object(request.json(), sender)

@@ -3,6 +3,7 @@
 from .._code import LONGEST_BODY, describe_commits, describe_run, ref_in_words
 from .._payload import clip, first_line, lines, words
 from .._replies.marks import unmarked
+from .._replies.review import describe_place
 from ._delivery import Delivery
 
 
@@ -56,7 +57,7 @@ def _topic(d: Delivery) -> str:
         line = (d.remark["line"] or d.remark["original_line"]).number
         return lines(
             words(d.actor, verb, what, any(notes) and f"({words(*notes)})"),
-            d.remark["path"] and words("At", d.remark["path"].text, line and f"line {line}"),
+            describe_place(d.thread_id, d.remark["path"].text, line, d.remark["diff_hunk"].text),
             clip(unmarked(d.remark["body"].text), LONGEST_BODY),
         )
     merged = d.action == "closed" and topic["merged"].value is True

@@ -76,6 +76,7 @@ class Delivery:
         run = details["id"] if self.kind == "pipeline" else payload["pipeline_id"]
         user = payload["user"]
         actor = user["username"] or payload["user_username"] or user["name"] or payload["user_name"]
+        in_thread = self.merge_request and self.note["type"]  # a plain comment has no type
         return Facts(
             repo=self._target() or self.project,
             number=self.topic["iid"].serial or pull_of(ref),
@@ -86,6 +87,8 @@ class Delivery:
             run_id=run.serial if self.is_run else None,
             conclusion=self.status if self.is_run else None,
             ci=_CI.get(self.status or "") if self.is_run else None,
+            comment_id=self.note["id"].serial,
+            thread_id=self.note["discussion_id"].text if in_thread else None,
         )
 
     def _target(self) -> str | None:

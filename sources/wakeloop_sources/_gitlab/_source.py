@@ -1,11 +1,11 @@
 """GitLab's webhooks."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
 
-from wakeloop import Event, Request, Tool, env
+from wakeloop import Event, Request, env
 
 from .._code import is_bot
+from .._code_host import CodeHost
 from .._payload import as_object, content_id
 from .._replies.api import Api
 from .._signing import Authors, Secret, Secrets, has_standard_signature
@@ -15,7 +15,7 @@ from ._text import describe
 from ._tools import GitLabTools
 
 
-class GitLab:
+class GitLab(CodeHost):
     """Takes GitLab's deliveries at `POST /webhooks/NAME`.
 
     An event's type is its kind and its action or status, such as `merge_request.open` or
@@ -27,10 +27,11 @@ class GitLab:
         name: The last part of the URL.
         insecure: Take deliveries from anyone, if there is no secret.
         trusted: The usernames to vouch for, or True for all. GitLab does not say who is a member.
-        token: An access token with the `api` scope, for `comment` and `job_log`, or a function
-            that returns one.
+        token: An access token with the `api` scope, for the tools, or a function that returns one.
         base_url: The address of the GitLab server: by default `GITLAB_URL`, or else gitlab.com.
     """
+
+    _tools: GitLabTools
 
     def __init__(
         self,
@@ -44,20 +45,11 @@ class GitLab:
     ) -> None:
         self.name = name
         self._secrets = Secrets("GitLab", secret, insecure)
-        self._trusted = Authors(trusted)
         base_url = base_url or env("GITLAB_URL", "https://gitlab.com")
         api_url = base_url.rstrip("/").removesuffix("/api/v4") + "/api/v4"
-        self._tools = GitLabTools(name, Api("GitLab", api_url, token), self._secrets)
-
-    @cached_property
-    def comment(self) -> Tool:
-        """A tool that comments on the instance's merge request or issue."""
-        return self._tools.offer(self._tools.comment)
-
-    @cached_property
-    def job_log(self) -> Tool:
-        """A tool that reads the failing part of the instance's last failed pipeline."""
-        return self._tools.offer(self._tools.job_log, idempotent=True)
+        self._tools = GitLabTools(
+            name, Api("GitLab", api_url, token), self._secrets, Authors(trusted)
+        )
 
     async def receive(self, request: Request) -> Sequence[Event]:
         """One event. Raises `Rejected` for a bad token, signature or body."""
@@ -67,6 +59,7 @@ class GitLab:
         delivery = Delivery(payload, headers.get("x-gitlab-event", ""))
         facts, note = delivery.facts, delivery.note
         echo_of = self._tools.marks.signer_of(note["note"].text)
+        hunk = await self._tools.hunk_of(delivery) if note["position"] and not echo_of else None
         return [
             facts.event(
                 delivery.type,
@@ -74,10 +67,10 @@ class GitLab:
                 source=self.name,
                 key=facts.key(delivery.sign),
                 aliases=delivery.aliases,
-                text=describe(delivery),
+                text=describe(delivery, hunk),
                 data=payload.value,
                 automated=bool(echo_of) or is_bot(facts.actor) or note["system"].value is True,
-                trusted=delivery.author in self._trusted and not echo_of,
+                trusted=delivery.author in self._tools.trusted and not echo_of,
                 echo_of=echo_of,
             )
         ]

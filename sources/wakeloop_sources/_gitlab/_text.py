@@ -3,6 +3,7 @@
 from .._code import LONGEST_BODY, describe_commits, describe_run, ref_in_words
 from .._payload import clip, first_line, lines, words
 from .._replies.marks import unmarked
+from .._replies.review import describe_place
 from ._delivery import Delivery
 
 _VERBS = {
@@ -16,11 +17,11 @@ _VERBS = {
 }
 
 
-def describe(d: Delivery) -> str:
+def describe(d: Delivery, hunk: str | None) -> str:
     if d.is_run:
         return lines(_run(d), d.facts.url)
     if d.note:
-        return lines(_note(d), d.facts.url)
+        return lines(_note(d, hunk), d.facts.url)
     if d.topic and d.topic is d.details:
         return lines(_topic(d), d.facts.url)
     if d.kind in ("push", "tag_push"):
@@ -57,12 +58,12 @@ def _subject(d: Delivery) -> str:
     return f'{noun} {facts.key(d.sign)} "{first_line(d.topic["title"].text)}"'
 
 
-def _note(d: Delivery) -> str:
+def _note(d: Delivery, hunk: str | None) -> str:
     position = d.note["position"]
     line = (position["new_line"] or position["old_line"]).number
     return lines(
         words(d.facts.actor, "commented on", _subject(d), d.action == "update" and "(edited)"),
-        position["new_path"] and words("At", position["new_path"].text, line and f"line {line}"),
+        describe_place(d.facts.thread_id, position["new_path"].text, line, hunk),
         clip(unmarked(d.note["note"].text), LONGEST_BODY),
     )
 

@@ -1,15 +1,16 @@
-"""Comments and job logs through GitLab's REST API."""
+"""Merge requests, comments and job logs through GitLab's REST API."""
 
 import re
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from wakeloop import Event, ToolError
 
 from .._payload import Payload
-from .._replies.api import NotFound
-from .._replies.code_host import CodeHostTools, Job
+from .._replies.api import Api, NotFound
+from .._replies.code_host import CodeHostTools, Job, Target
+from .._replies.review import FileDiff, PullRequest, Remark, Thread, hunk_up_to
 from ._delivery import Delivery
 
 _MOST_PIPELINES = 50
@@ -18,30 +19,104 @@ _QUICK_ACTION = re.compile(r"^([ \t]*)(?=/\w+(?:\s|$))", re.MULTILINE)
 
 
 class GitLabTools(CodeHostTools):
-    async def post(self, about: Event, agent: str, text: str) -> str | None:
-        delivery = Delivery(Payload(about.data))
-        kind = "issues" if delivery.sign == "#" else "merge_requests"
-        number = about.facts["number"] or await self._merge_request_of_commit(about)
-        text = _QUICK_ACTION.sub(r"\1\\", text.replace("\r", ""))
-        body: dict[str, Any] = {"body": self.marks.sign(agent, text)}
-        if delivery.note["internal"].value is True:
-            body["internal"] = True
-        await self.api.post(f"{_project(about.facts['repo'])}/{kind}/{number}/notes", body)
+    SIGN = "!"
+    GIT_USERNAME = "oauth2"
+
+    def is_pull_request(self, about: Event) -> bool:
+        return Delivery(Payload(about.data)).sign == "!"
+
+    async def pull_of_commit(self, api: Api, repo: str, sha: str) -> int | None:
+        commit = f"{_project(repo)}/repository/commits/{quote(sha, safe='')}"
+        for each in await api.pages(f"{commit}/merge_requests?per_page=100"):
+            if each["state"].text == "opened" and each["sha"].text == sha:
+                return each["iid"].serial
         return None
 
-    async def _merge_request_of_commit(self, about: Event) -> int:
-        project, sha = _project(about.facts["repo"]), about.facts["sha"]
-        path = f"{project}/repository/commits/{quote(sha, safe='')}/merge_requests?per_page=100"
-        for each in await self.api.pages(path):
-            is_head = each["state"].text == "opened" and each["sha"].text == sha
-            if is_head and (number := each["iid"].serial):
-                return number
-        raise ToolError(
-            f"No open merge request ends at commit {sha[:10]}, so there is nowhere to comment. "
-            "Give your answer as text instead."
+    async def post(self, target: Target, about: Event, agent: str, text: str) -> str | None:
+        kind = "merge_requests" if self.is_pull_request(about) else "issues"
+        body = self._note(agent, text)
+        if Delivery(Payload(about.data)).note["internal"].value is True:
+            body["internal"] = True
+        await self.api.post(f"{_project(target.repo)}/{kind}/{target.number}/notes", body)
+        return None
+
+    async def post_reply(self, target: Target, thread: str, agent: str, text: str) -> str | None:
+        path = f"{_merge_request(target)}/discussions/{quote(thread, safe='')}/notes"
+        await self.api.post(path, self._note(agent, text))
+        return None
+
+    def _note(self, agent: str, text: str) -> dict[str, Any]:
+        text = _QUICK_ACTION.sub(r"\1\\", text.replace("\r", ""))
+        return {"body": self.marks.sign(agent, text)}
+
+    async def get_pull_request(self, target: Target) -> PullRequest:
+        found = await self.api.get(_merge_request(target))
+        branch, source = found["source_branch"].text or "", found["source_project_id"].label
+        is_fork = source != found["target_project_id"].label
+        push_url = None
+        may_push = not is_fork or found["allow_collaboration"].value is True
+        if source and may_push and found["state"].text == "opened":
+            project = await self.api.get(_project(source))
+            if is_fork or branch != project["default_branch"].text:
+                push_url = self._git_url(project["path_with_namespace"].text or target.repo)
+        return PullRequest(
+            title=found["title"].text or "",
+            description=Remark(found["author"]["username"].text, found["description"].text or ""),
+            state=found["state"].text or "unknown",
+            branch=branch,
+            base=found["target_branch"].text,
+            url=self._git_url(target.repo),
+            ref=f"refs/merge-requests/{target.number}/head",
+            push_url=push_url,
         )
 
-    async def failed_jobs(self, run: Event) -> list[Job]:
+    def _git_url(self, repo: str) -> str:
+        return f"{self.api.base_url.removesuffix('/api/v4')}/{quote(repo)}.git"
+
+    async def get_diff(self, target: Target) -> list[FileDiff]:
+        # Some versions answer 500 to a larger page of this list.
+        return list(map(_file, await self.api.pages(f"{_merge_request(target)}/diffs?per_page=30")))
+
+    async def get_threads(self, target: Target) -> list[Thread]:
+        threads, comparisons = [], dict[str, list[FileDiff]]()
+        for found in await self.api.pages(f"{_merge_request(target)}/discussions?per_page=100"):
+            # An internal note must not reach a model whose answer is public.
+            notes = [
+                n for n in found["notes"].items if not (n["system"].value or n["internal"].value)
+            ]
+            if not notes or found["individual_note"].value is True:
+                continue
+            position, hunk = notes[0]["position"], None
+            if is_open := not all(note["resolved"].value is True for note in notes):
+                with suppress(NotFound):  # its commits may be gone
+                    hunk = await self._hunk(target.repo, position, comparisons)
+            remarks = [Remark(n["author"]["username"].text, n["body"].text or "") for n in notes]
+            path, line = position["new_path"].text, position["new_line"] or position["old_line"]
+            threads.append(
+                Thread(found["id"].text or "", path, line.number, hunk, remarks, is_open)
+            )
+        return threads
+
+    async def hunk_of(self, delivery: Delivery) -> str | None:
+        """A delivery says where a note is, but does not have the lines."""
+        if self.api.token and (repo := delivery.facts.repo):
+            with self.looking_up(f"the lines that a note in {repo!r} is about"):
+                return await self._hunk(repo, delivery.note["position"], {})
+        return None
+
+    async def _hunk(
+        self, repo: str, position: Payload, comparisons: dict[str, list[FileDiff]]
+    ) -> str | None:
+        if not (line := (position["new_line"] or position["old_line"]).number):
+            return None
+        query = urlencode({"from": position["base_sha"].text, "to": position["head_sha"].text})
+        if query not in comparisons:
+            compared = await self.api.get(f"{_project(repo)}/repository/compare?{query}")
+            comparisons[query] = list(map(_file, compared["diffs"].items))
+        patch = dict(comparisons[query]).get(position["new_path"].text or "", "")
+        return hunk_up_to(patch, line, is_old=not position["new_line"])
+
+    async def failed_jobs(self, api: Api, run: Event) -> list[Job]:
         project = _project(Delivery(Payload(run.data)).project or run.facts["repo"])
         return await self._failed_in(project, run.facts["run_id"], seen=set())
 
@@ -96,3 +171,11 @@ def _may_fail(job: Payload) -> bool:
 
 def _project(path: str) -> str:
     return f"/projects/{quote(path, safe='')}"
+
+
+def _merge_request(target: Target) -> str:
+    return f"{_project(target.repo)}/merge_requests/{target.number}"
+
+
+def _file(diff: Payload) -> FileDiff:
+    return FileDiff(diff["new_path"].text or "", diff["diff"].text or "")

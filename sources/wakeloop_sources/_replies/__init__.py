@@ -1,1 +1,1 @@
-"""What the reply tools of GitHub, GitLab and Slack share."""
+"""What the reply tools of the code hosts and Slack share."""

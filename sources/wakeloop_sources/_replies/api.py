@@ -36,15 +36,19 @@ _FIXES = {
     410: "It has expired or was deleted.",
 }
 
+Body = Mapping[str, Any] | None
+
 
 class NotFound(ToolError):
     """The API answered 404."""
 
 
 class Api:
+    FIXES: Mapping[int, str] = _FIXES
+
     def __init__(self, vendor: str, base_url: str, token: str | TokenFunction | None) -> None:
         self.vendor = vendor
-        self._base_url = base_url.rstrip("/")
+        self.base_url = base_url.rstrip("/")
         if not base_url.startswith(("https://", "http://")) or not urlsplit(base_url).hostname:
             raise SetupError(f"{vendor}()'s base_url= is not a URL. Start it with https://.")
         if not (token is None or isinstance(token, str) or callable(token)):
@@ -58,6 +62,16 @@ class Api:
                     f"{vendor}()'s token= has a character no token has. Copy it again."
                 )
 
+    async def get(self, path: str) -> Payload:
+        """Nothing, if the answer is 204."""
+        async with self._request("GET", path) as response:
+            return Payload(None) if response.status == 204 else await self._json(response)
+
+    async def query(self, url: str, body: Mapping[str, Any]) -> Payload:
+        """A POST that changes nothing, such as GraphQL's, to a URL at the API's origin."""
+        async with self._request("POST", url, body, repeatable=True) as response:
+            return await self._json(response)
+
     async def post(self, path: str, body: Mapping[str, Any]) -> Payload:
         async with self._request("POST", path, body) as response:
             return await self._json(response)
@@ -65,14 +79,21 @@ class Api:
     async def pages(self, path: str, field: str | None = None) -> list[Payload]:
         """Every item of a list, which is the answer itself or its `field`."""
         items: list[Payload] = []
-        for _ in range(_MOST_PAGES):
-            async with self._request("GET", path) as response:
+        path, _, first_query = path.partition("?")
+        query = first_query
+        for number in range(1, _MOST_PAGES + 1):
+            async with self._request("GET", f"{path}?{query}") as response:
                 page = await self._json(response)
-                items += (page[field] if field else page).items
-                if not (following := response.links.get("next")):
-                    break
-            # Only its query, since a server behind a proxy may not know its own address.
-            path = f"{path.partition('?')[0]}?{urlsplit(str(following['url'])).query}"
+            items += (found := (page[field] if field else page).items)
+            if following := response.links.get("next"):
+                # Only its query, since a server behind a proxy may not know its own address.
+                query = urlsplit(str(following["url"])).query
+            elif found and len(items) < (
+                Payload(response.headers.get("X-Total-Count")).serial or 0
+            ):
+                query = f"{first_query}&page={number + 1}"  # some of Gitea's lists have no links
+            else:
+                break
         return items
 
     @asynccontextmanager
@@ -88,32 +109,39 @@ class Api:
             text = text.replace(token, "[token]")
         return text
 
-    async def _authorization(self) -> str:
+    async def access_token(self) -> str:
         token = self.token
         try:
-            token = await fresh_token(token, self.vendor) if callable(token) else token
+            return await fresh_token(token, self.vendor) if callable(token) else token
         except SetupError as error:
             raise ToolError(f"Nothing was sent. Tell the operator: {error}") from None
-        if token not in self._recent_tokens:
+
+    def may_renew(self, refused: str) -> bool:
+        """Whether `access_token` may give another token than the one that has just met a 401."""
+        return callable(self.token)
+
+    async def _authorization(self) -> str:
+        if (token := await self.access_token()) not in self._recent_tokens:
             self._recent_tokens.append(token)
         return f"Bearer {token}"
 
     @asynccontextmanager
     async def _request(
-        self, method: str, path: str, body: Mapping[str, Any] | None = None
+        self, method: str, path: str, body: Body = None, *, repeatable: bool = False
     ) -> AsyncIterator[ClientResponse]:
         import aiohttp
 
+        repeatable = repeatable or method == "GET"
         timeout = aiohttp.ClientTimeout(connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
         try:
             async with (
                 http_session(timeout=timeout) as session,
-                await self._persist(session, method, path, body) as response,
+                await self._persist(session, method, path, body, repeatable) as response,
             ):
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             unsent = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
-            harmless = method == "GET" or isinstance(error, unsent)
+            harmless = repeatable or isinstance(error, unsent)
             fix = "Try later; if it lasts, the operator must check base_url= and the network."
             is_proxys = isinstance(error, aiohttp.ClientProxyConnectionError)
             raise self.error(
@@ -123,20 +151,21 @@ class Api:
             ) from None
 
     async def _persist(
-        self, session: ClientSession, method: str, path: str, body: Mapping[str, Any] | None
+        self, session: ClientSession, method: str, path: str, body: Body, repeatable: bool
     ) -> ClientResponse:
-        """Wait out rate limits. Only a GET is repeated after a server's error."""
+        """Wait out rate limits. After a server's error, repeat only what does no harm twice."""
         waited, attempt = 0.0, 0
         while (response := await self._follow(session, method, path, body)).status >= 300:
             async with response:
                 said = (await response.content.read(10_000)).decode(errors="replace")
             attempt += 1
-            if response.status == 401 and attempt == 1 and callable(self.token):
+            sent = response.request_info.headers.get("Authorization", "").removeprefix("Bearer ")
+            if response.status == 401 and attempt == 1 and self.may_renew(sent):
                 continue  # it may have expired on the way
             wait = _rate_limit_wait(response, said, attempt)
             if wait is None:
-                if method != "GET" or response.status < 500 or attempt == _ATTEMPTS:
-                    raise self._refusal(method, path, response.status, said)
+                if not repeatable or response.status < 500 or attempt == _ATTEMPTS:
+                    raise self._refusal(method, path, response.status, said, repeatable)
                 wait = _retry_after(response) or 2**attempt / 8
             if attempt == _ATTEMPTS or waited + wait > _LONGEST_WAIT_SECONDS:
                 raise self.error(
@@ -148,12 +177,12 @@ class Api:
         return response
 
     async def _follow(
-        self, session: ClientSession, method: str, path: str, body: Mapping[str, Any] | None
+        self, session: ClientSession, method: str, path: str, body: Body
     ) -> ClientResponse:
         """Follow redirects. The token, and anything posted, go to the API's own origin only."""
         from yarl import URL
 
-        url = URL(self._base_url + path, encoded=True)
+        url = URL(self.base_url + path if path.startswith("/") else path, encoded=True)
         home = _origin(url)
         for _ in range(_MOST_REDIRECTS):
             headers = {"User-Agent": "wakeloop"}
@@ -178,16 +207,18 @@ class Api:
                 f"{self.vendor}'s answer is not JSON. The operator must check base_url=."
             ) from None
 
-    def _refusal(self, method: str, path: str, status: int, said: str) -> ToolError:
+    def _refusal(
+        self, method: str, path: str, status: int, said: str, repeatable: bool
+    ) -> ToolError:
         with suppress(ValueError):
             answer = Payload(json.loads(said))
             said = (answer["message"] or answer["error"]).text or said
         if status >= 500:
-            fix = "Try again later." if method == "GET" else _UNKNOWN
+            fix = "Try again later." if repeatable else _UNKNOWN
         elif status < 400:
             fix = "The API has moved; the operator must correct base_url=."
         else:
-            fix = _FIXES.get(status, "Correct that, and try again.")
+            fix = self.FIXES.get(status, "Correct that, and try again.")
         reason = clip(self._masked(said), 300) or "no reason given"
         return (NotFound if status == 404 else ToolError)(
             f"{self.vendor} answered {status} to {method} {path.partition('?')[0]}: {reason}. {fix}"

@@ -1,0 +1,3 @@
+from ._source import Gitea
+
+__all__ = ["Gitea"]
