@@ -51,6 +51,13 @@ class Setup(_Record, frozen=True):
     secrets: tuple[str, ...] = ()  # the variables that were masked in `notify`
 
 
+class Checkpoint(_Record, frozen=True):
+    """State outside the log, as a tool call left it. What the ids mean is up to that tool."""
+
+    ids: tuple[str, ...]
+    replaces: tuple[str, ...] = ()
+
+
 # Changes. A commit has at most one, first, and it fires the hooks.
 
 
@@ -94,6 +101,7 @@ class ToolAnswered(_Record, frozen=True, tag="tool_result"):
     since: int
     message: Message
     usage: Usage | None = None
+    checkpoint: Checkpoint | None = None
 
 
 class TimerFired(_Record, frozen=True, tag="timer"):
@@ -172,6 +180,7 @@ class Patched(_Record, frozen=True, tag="patch"):
     interrupt: bool = False
     pause: bool = False
     wait: float | None = None
+    append: dict[str, list[Any]] = {}  # to lists in `ext`, after `ext` is set
 
     @property
     def is_empty(self) -> bool:
@@ -227,6 +236,14 @@ class Forked(_Record, frozen=True, tag="fork"):
     tools: tuple[ToolSpec, ...] | None
     model: str | None
     in_run: bool
+    checkpoints: tuple[str, ...] = ()
+    ancestors: tuple[str, ...] = ()  # if `key` was itself a copy: the keys that it came from
+
+
+class Kept(_Record, frozen=True, tag="kept"):
+    """Events from the commits that `max_log` is dropping, newest first, each with its commit."""
+
+    events: tuple[tuple[int, Event], ...]
 
 
 class Introduced(_Record, frozen=True, tag="context"):
@@ -294,6 +311,7 @@ class ToolDeferred(_Record, frozen=True, tag="deferred"):
     since: int
     id: str
     until: int | None = None
+    checkpoint: Checkpoint | None = None
 
 
 class Cancelled(_Record, frozen=True, tag="cancelled"):
@@ -329,6 +347,24 @@ class Skipped(_Record, frozen=True, tag="skipped"):
     """The unfinished change is undone. If it was a tool's result, `inject` stands in for it."""
 
     inject: tuple[Message, ...] = ()
+
+
+class Repaired(_Record, frozen=True, tag="repair"):
+    """Keys of a failed instance's `ext` are set. No hook fires, and a skip does not undo it."""
+
+    ext: dict[str, Any]
+
+
+class Withdrawn(_Record, frozen=True, tag="withdrawn"):
+    """The pending input `id` is taken back, unless that came `too_late`."""
+
+    id: str
+    by: str | None = None
+    too_late: bool = False
+
+
+class Rechecked(_Record, frozen=True, tag="recheck"):
+    """A gate's wait is dropped, so that the gates are asked again."""
 
 
 class Ignored(_Record, frozen=True, tag="ignored"):
@@ -379,6 +415,7 @@ Record = (
     | Defined
     | Read
     | Forked
+    | Kept
     | Introduced
     | Finished
     | Corrected
@@ -399,6 +436,9 @@ Record = (
     | Failed
     | Resumed
     | Skipped
+    | Repaired
+    | Withdrawn
+    | Rechecked
     | Ignored
     | Sent
     | SendFailed

@@ -23,6 +23,7 @@ from .._tasks import Background, Bell, Supervisor
 from .capacity import Capacity, Party
 from .diagnostics import log_commit, watch_for_stalls
 from .outbox import NOTIFY_SECRET, Courier, new_signing_secret
+from .rechecking import keep_rechecking
 from .retention import Retention
 from .services import Services
 from .throttle import Throttles
@@ -62,6 +63,7 @@ class Engine(Generic[S]):
         self.capacity = Capacity(limits.active_instances)
         throttles = Throttles(limits.model_calls)
         self.services = Services(store, self.journal, self.courier, throttles, self.capacity)
+        self.services.redactions = self.mailbox.redactions
         self.agents = self.services.agents
         self.watching = self.services.watchers.watching
         self.retention = Retention(self.services, self.mailbox)
@@ -72,6 +74,7 @@ class Engine(Generic[S]):
         self._due: dict[str, int | None] = {}
         self._hinted: set[Address] = set()  # since the claim that is under way was sent
         self._bell = Bell()
+        self._app_loaded = Bell()
         self.replace_agents(agents)
 
     async def run(self) -> None:
@@ -82,8 +85,10 @@ class Engine(Generic[S]):
             "lease renewal": self._leases.run,
             "crash counts": self._keep_clearing_crash_counts,
             "stall detection": watch_for_stalls,
-            **({} if self._only else {"retention": self.retention.run}),
         }
+        if not self._only:
+            tasks["retention"] = self.retention.run
+            tasks["rechecking gates"] = partial(keep_rechecking, self.services, self._app_loaded)
         try:
             await self.supervisor.run(tasks)
         finally:
@@ -127,6 +132,10 @@ class Engine(Generic[S]):
         self.agents.clear()
         self.agents.update({each.agent.name: each for each in agents})
         self.mailbox.max_instances = {each.agent.name: each.agent.max_instances for each in agents}
+        self._app_loaded.ring()
+        self.mailbox.redactions.by_agent = {
+            each.agent.name: each.agent.redact for each in agents if each.agent.redact
+        }
         self.hint(None)
 
     def adopt(self, i: Instance) -> None:
