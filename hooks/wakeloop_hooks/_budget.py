@@ -1,7 +1,7 @@
 """Cap what an agent may spend."""
 
 from collections.abc import Mapping
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from wakeloop import Agent, Hook, Patch, SetupError, State, Usage, agent_usage
 from wakeloop.models import Price
@@ -146,13 +146,18 @@ class _Meter:
 
     def allowance(self, s: State) -> Amounts:
         """What is left of the least that the agents above had left when this one started."""
-        grants = [grant for agent, grant in s.ext.get("budget", {}).items() if agent != s.agent]
+        grants = [grant for agent, grant in _grants(s).items() if agent != s.agent]
         spent = self._amounts(s.usage)
         return {
             name: min(granted) - spent[name]
             for name in _SHARED
             if (granted := [grant[name] for grant in grants if name in grant])
         }
+
+
+def _grants(s: State) -> dict[str, Any]:
+    """By the present name of the agent that made each."""
+    return {s.renamed_agents.get(name, name): x for name, x in s.ext.get("budget", {}).items()}
 
 
 def _calls_a_sub_agent(s: State) -> bool:
@@ -165,7 +170,7 @@ def _allow(s: State, left: Amounts) -> Patch:
 
     All of an agent's budgets note theirs in one commit, and the least counts.
     """
-    grants = s.ext.get("budget", {})
+    grants = _grants(s)
     noted = grants.get(s.agent, {})
     others = noted if noted.get("seq") == s.seq else {}
     least = {name: min(amount, others.get(name, amount)) for name, amount in left.items()}

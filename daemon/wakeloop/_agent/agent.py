@@ -4,7 +4,7 @@ import copy
 import inspect
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -13,8 +13,11 @@ from .._core.values import as_text, clean
 from ..models import Model
 from ..models._names import resolve
 from ..tools import Toolset
+from ..tools._tool import former_names
 from .hooks import Hooks, ToolLike, as_tools, flatten
 from .output import FINISH, Fallback, Guard, Output
+
+Migration = Callable[[dict[str, Any]], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 
 
 class Agent:
@@ -44,6 +47,9 @@ class Agent:
         models: Further model objects, which a patch may then name on any daemon.
         redact: A function from text to text. It maps what comes in, before that is stored:
             messages, events with their data, and the results of tools, also in its sub-agents.
+        formerly: Its earlier name, or several, oldest first. Their instances become this agent's.
+        migrations: Functions from an `ext` to a new one. Each runs once for each instance that is
+            older than it, in order, before any hook. Only ever add to the end of this list.
     """
 
     def __init__(
@@ -69,11 +75,18 @@ class Agent:
         max_log: int | None = None,
         models: Sequence[Model] = (),
         redact: Callable[[str], str] | None = None,
+        formerly: str | Sequence[str] = (),
+        migrations: Sequence[Migration] = (),
     ) -> None:
-        if not isinstance(name, str) or not re.fullmatch(r"[a-z0-9_-]+", name):
-            raise SetupError(
-                f"An agent cannot be named {name!r}. Use lower-case letters, digits, _ and -."
-            )
+        self.formerly = former_names(formerly, name)
+        for each in (name, *self.formerly):
+            if not isinstance(each, str) or not re.fullmatch(r"[a-z0-9_-]+", each):
+                raise SetupError(
+                    f"An agent cannot be named {each!r}. Use lower-case letters, digits, _ and -."
+                )
+        if not (isinstance(migrations, list | tuple) and all(map(callable, migrations))):
+            raise SetupError(f"The migrations= of agent {name!r} is a list of functions of ext.")
+        self.migrations = tuple(migrations)
         if not isinstance(system, str):
             raise SetupError(f"The system prompt of agent {name!r} must be a string.")
         counts = {"max_turns": max_turns, "max_instances": max_instances, "max_log": max_log}

@@ -12,13 +12,13 @@ from .._core import records as r
 from .._core.controls import Controls
 from .._core.draft import Draft, Mark
 from .._core.errors import MaxTurnsError, ModelError, WakeloopError
-from .._core.events import INBOX
 from .._core.instance import Instance
 from .._core.messages import Message, ToolCall
 from .._core.patch import Deny
 from .._core.state import Action, Failure, State
 from .._core.values import same
 from .._store.base import Queries
+from .children import start_subagent, why_child_stops
 from .compiled import CompiledAgent
 from .hooks import Hook
 from .output import Unusable
@@ -95,6 +95,8 @@ class Chain:
                 if edited and (why := _denial_of(draft, edited)):
                     return self._refuse(edited, why)
             self._resolve()
+            if draft.instance.parent and (why := why_child_stops(draft, self._compiled)):
+                self._controls.stop(why)
             self.before_action = draft.mark()
             await self._advance(may_act)
         except Failing as failed:
@@ -195,7 +197,7 @@ class Chain:
             for call in draft.instance.calls:
                 if call.state != "held":
                     draft.add(r.ToolStarted(call.id, call.name))
-                    _start_subagent(draft, self._compiled, call.id)
+                    start_subagent(draft, self._compiled, call.id)
 
     async def _gate(self, action: Action) -> None:
         if action == "tool":
@@ -304,28 +306,6 @@ async def patch_of(hook: Hook, state: State, scope: Scope) -> r.Patched | None:
         raise _failed(hook, f"returned an invalid patch: {invalid}") from None
 
 
-def _start_subagent(draft: Draft, compiled: CompiledAgent, call_id: str) -> None:
-    """If the call that has just started is a sound one to a sub-agent, hand it to a new child."""
-    i = draft.instance
-    call = next(each for each in i.running if each.id == call_id)
-    tool, task = compiled.tool_for(i, call), call.args.get("task")
-    lineage = (*(i.parent.lineage if i.parent else ()), i.agent)
-    if not (tool and tool.spec.agent) or len(lineage) > compiled.limits.subagent_depth:
-        return
-    if not (isinstance(task, str) and task.strip()) or len(call.args) > 1:
-        return
-
-    id = draft.new_id()
-    room = max(0, compiled.limits.key_bytes - len(id) - 1)
-    key = f"{i.key.encode()[:room].decode(errors='ignore')}/{id}"
-    names = {hook.name for hook in compiled.passed_down(lineage)} - {INBOX}
-    parent = r.Parent(*i.address, i.incarnation, replace(call, args={}), lineage)
-    ext = {name: value for name, value in i.ext.items() if name in names}
-    first = r.MessageReceived(Message("user", content=task), id, ext, parent, i.trace)
-    draft.add(r.Spawned(call.id, tool.spec.agent, key))
-    draft.add(r.Posted((r.Outgoing(input=first, id=id, agent=tool.spec.agent, key=key),)))
-
-
 def _edited_approval(draft: Draft) -> r.Controlled | None:
     first = draft.records[0]
     if type(first) is r.Controlled and first.name == "approve" and first.call:
@@ -337,8 +317,8 @@ def _edited_approval(draft: Draft) -> r.Controlled | None:
 def complaint_about(compiled: CompiledAgent, call: ToolCall) -> str | None:
     """Why these arguments do not fit the tool, if they do not."""
     try:
-        if call.name in compiled.tools:
-            compiled.tools[call.name]._bind(call.args, None)
+        if tool := compiled.tools.get(compiled.tool_name(call.name)):
+            tool._bind(call.args, None)
     except Exception as error:  # a validator is the user's code
         return f"They do not fit {call.name}: {error}"
     return None

@@ -1,8 +1,9 @@
 """An agent made ready to run: its definition, and the code behind each name in its state."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Annotated, NamedTuple
 
@@ -12,29 +13,35 @@ from .._config import Limits
 from .._core.errors import SetupError
 from .._core.instance import Instance
 from .._core.messages import ToolCall
-from .._core.records import Defined, Setup
+from .._core.records import Defined, LentModel, Parent, Setup
 from .._core.spelling import suggest
 from .._core.state import Action
 from ..models import Model
-from ..models._names import resolve
 from ..tools import Tool, ToolError
 from .agent import Agent, refuse_repeats
 from .hooks import Hook
+from .model_names import LISTED, ModelNames
 from .output import FINISH, finish_tool
 
 log = logging.getLogger("wakeloop")
 
 NO_SETUP = Setup()
-_UNDECLARED = "object:"
 
 
 class CompiledAgent:
-    """Made by `compile_agents`. `family` has every agent of the app, by name."""
+    """Made by `compile_agents`. `family` has every agent of the app, under each of its names."""
 
     def __init__(
-        self, agent: Agent, family: dict[str, "CompiledAgent"], settings: "AppSettings"
+        self,
+        agent: Agent,
+        family: dict[str, "CompiledAgent"],
+        settings: "AppSettings",
+        parent: "CompiledAgent | None",
     ) -> None:
-        self.agent = agent
+        self.has_own_model = agent.model is not None
+        self.agent = agent = _with_a_model(agent, settings, parent)
+        self.names = (*agent.formerly, agent.name)  # its instances are stored under the first
+        self.migrations = len(agent.migrations)
         self.family = family
         self.limits = settings.limits
         self.private = settings.private
@@ -54,28 +61,36 @@ class CompiledAgent:
         self.tools = {
             tool.name: tool for tool in (self._finish, *settings.tools, *of_hooks, *offered)
         }
-        others = [*([settings.model] if isinstance(settings.model, Model) else []), *agent.models]
-        self._models = {each.name: each for each in others}
-        self._models |= {agent._model_name: agent.model} if agent.model else {}
+        self._renamed_tools: dict[str, str] = {}
+        self._app_has_model = settings.model is not None
+        shared = settings.model if isinstance(settings.model, Model) else None
+        assert agent.model is not None
+        self.models = ModelNames(agent._model_name, agent.model, agent.models, shared)
+        self.model, self.name_of = self.models.get, self.models.name_of
         self._plain_definition: Defined | None = None
         self._hooks: dict[tuple[tuple[str, ...], Action | None], list[Hook]] = {}
         self._warned: set[str] = set()
 
-    def definition(self, setup: Setup = NO_SETUP) -> Defined:
+    def definition(self, setup: Setup = NO_SETUP, parent: Parent | None = None) -> Defined:
         """What an instance's model calls get, unless a patch says otherwise."""
+        if parent and not setup.model and (lent := self._lent_by(parent)):
+            name = lent.name.removeprefix(LISTED) or self.family[lent.agent].models.own_name
+            return replace(self.definition(setup), model=name)
         if setup == NO_SETUP and self._plain_definition:
             return self._plain_definition
         agent, tools, task = self.agent, self._offered, self.is_task(setup)
         if setup.tools is not None:
-            tools = tuple(
-                self.tools[n].spec for n in setup.tools if n in self.tools and n != FINISH
-            )
+            names = dict.fromkeys(map(self.tool_name, setup.tools))
+            tools = tuple(self.tools[n].spec for n in names if n in self.tools and n != FINISH)
         definition = Defined(
             system=agent.system if setup.system is None else setup.system,
             tools=(*tools, self._finish.spec) if task else tools,
             model=setup.model or agent._model_name,
             context=agent.context if setup.context is None else setup.context,
             instruction=agent._output.shape.instruction if agent._output and not task else "",
+            models=tuple(self.models.listed),
+            renamed_tools=self._renamed_tools,
+            renamed_agents={n: c.agent.name for n, c in self.family.items() if n != c.agent.name},
         )
         if setup == NO_SETUP:
             self._plain_definition = definition
@@ -99,9 +114,50 @@ class CompiledAgent:
     def tool_for(self, i: Instance, call: ToolCall) -> Tool | None:
         """The model may call only what it is offered; a hook may redirect it to any known tool."""
         asked = i.messages.call(call.id)
-        redirected = asked and asked.name != call.name
+        redirected = asked and asked.name != call.name and self.tool_name(asked.name) != call.name
         offered = any(spec.name == call.name for spec in i.tools)
         return self.tools.get(call.name) if offered or redirected else None
+
+    def tool_name(self, name: str) -> str:
+        """The present name of a tool."""
+        return self._renamed_tools.get(name, name)
+
+    def note_names(self) -> None:
+        """Take in the former names of its tools, once there are new tools or new names."""
+        formers = [
+            (former, name)
+            for name, tool in self.tools.items()
+            for former in (self.family[name].names[:-1] if tool.spec.agent else tool.formerly)
+        ]
+        refuse_repeats(
+            f"tools of agent {self.agent.name!r}, now or formerly,",
+            [*self.tools, *(former for former, _ in formers)],
+        )
+        self._renamed_tools, self._plain_definition = dict(formers), None
+
+    def _lent_by(self, parent: Parent | None) -> LentModel | None:
+        lent = None if self.has_own_model or not parent else parent.model
+        return lent if lent and lent.agent in self.family else None
+
+    def borrowed_model(self, i: Instance) -> LentModel | None:
+        """Whose model a sub-agent is on, unless it has chosen its own."""
+        is_as_defined = i.parent and i.model == i.definition.model and not i.setup.model
+        return self._lent_by(i.parent) if is_as_defined else None
+
+    def model_to_lend(self, i: Instance) -> LentModel | None:
+        """For a child with no model: the one chosen for `i`, else the app's, else this agent's."""
+        if borrowed := self.borrowed_model(i):
+            return borrowed
+        if i.model != self.models.own_name:
+            return LentModel(i.agent, i.key, self.models.exact(i.model))
+        return None if self._app_has_model else LentModel(i.agent, i.key)
+
+    def model_of(self, i: Instance) -> Model:
+        """Raises SetupError if the model that the instance chose is gone."""
+        if i.parent and (lent := self.borrowed_model(i)):
+            models = self.family[lent.agent].models
+            return models.get(lent.name or models.own_name)
+        return self.model(i.model)
 
     def problems(self) -> list[str]:
         """What would stop this agent from working, each with its fix."""
@@ -138,29 +194,7 @@ class CompiledAgent:
         refuse_repeats(f"tools of agent {self.agent.name!r}", (spec.name for spec in offered))
         self._offered, self._plain_definition = offered, None
         self.tools |= {tool.name: tool for tool in tools}
-
-    def model(self, name: str) -> Model:
-        if name not in self._models:
-            if name.startswith(_UNDECLARED):
-                raise SetupError(
-                    f"A hook set the model {name!r} in another process. "
-                    "List that object in Agent(models=[...]), so that every daemon has it."
-                )
-            self._models[name] = resolve(name)
-        return self._models[name]
-
-    def name_of(self, model: str | Model) -> str:
-        """The name under which `model()` finds it. Raises SetupError if it is no model."""
-        if not isinstance(model, Model):
-            self.model(model) if isinstance(model, str) else resolve(model)
-            return model
-        name = next((name for name, known in self._models.items() if known == model), None)
-        if name is None:
-            # Never the bare name: after a restart that would find the vendor's own endpoint.
-            name = f"{_UNDECLARED}{model.name}"
-            name += f"#{len(self._models)}" * (name in self._models)
-            self._models[name] = model
-        return name
+        self.note_names()
 
     def note_blocking(self, hook: Hook, seconds: float) -> None:
         self.has_blocked = True
@@ -216,9 +250,7 @@ def compile_agents(agents: Sequence[Agent], settings: AppSettings) -> list[Compi
         if defined.setdefault(agent.name, agent) is not agent:
             refuse_repeats("agents", [agent.name] * 2)
         if agent.name not in family:
-            family[agent.name] = CompiledAgent(
-                _with_a_model(agent, settings, parent), family, settings
-            )
+            family[agent.name] = CompiledAgent(agent, family, settings, parent)
         compiled = family[agent.name]
         if parent:
             passed = [h for h in (*parent.inheritable, *parent.agent.hooks) if h.inherit]
@@ -230,7 +262,38 @@ def compile_agents(agents: Sequence[Agent], settings: AppSettings) -> list[Compi
                 tool.name: tool for hook in passed for tool in hook.tools
             } | compiled.tools
         queue += [(child, compiled) for child in agent.agents]
-    return list(family.values())
+    compiled_agents = list(family.values())
+    refuse_repeats("agents, now or formerly,", (n for each in compiled_agents for n in each.names))
+    _share_names(compiled_agents)
+    return compiled_agents
+
+
+def _share_names(compiled_agents: Sequence[CompiledAgent]) -> None:
+    for compiled in compiled_agents:
+        compiled.family.update(dict.fromkeys(compiled.names, compiled))
+    for compiled in compiled_agents:
+        compiled.note_names()
+
+
+def recall_names(
+    compiled_agents: Sequence[CompiledAgent], remembered: dict[str, list[str]]
+) -> None:
+    """Add the former names that a store remembers, since an app need not list them for ever."""
+    owners = {name: compiled for compiled in compiled_agents for name in compiled.names}
+    for compiled in compiled_agents:
+        # The first name that the store knows of stays the first, whatever the app lists.
+        known = [each for name in reversed(compiled.names) for each in remembered.get(name, ())]
+        for name in known:
+            if owners.setdefault(name, compiled) is not compiled:
+                raise SetupError(
+                    f"The instances of {compiled.agent.name!r} are stored under its former name "
+                    f"{name!r}, so no other agent can have that name. Choose another."
+                )
+        present = compiled.agent.name
+        formers = dict.fromkeys(name for name in (*known, *compiled.names) if name != present)
+        is_first = known[:1] == [present]  # it was renamed back
+        compiled.names = (*[present] * is_first, *formers, present)
+    _share_names(compiled_agents)
 
 
 def _with_a_model(agent: Agent, settings: AppSettings, parent: CompiledAgent | None) -> Agent:
@@ -241,6 +304,34 @@ def _with_a_model(agent: Agent, settings: AppSettings, parent: CompiledAgent | N
             f"The agent {agent.name!r} has no model. Pass model= to it, or to its App."
         )
     return agent._with_model(default)
+
+
+def warnings_about(compiled_agents: Iterable[CompiledAgent]) -> list[str]:
+    """Rules that name no tool, and models that cannot be told apart. Connect toolsets first."""
+    agents = list(dict.fromkeys(compiled_agents))
+    found = [(each, warning) for each in agents for warning in each.models.warnings()]
+    for compiled in agents:
+        for hook in (hook for hook in compiled.agent.hooks if hook.watches):
+            users = [each for each in agents if hook in (*each.inheritable, *each.agent.hooks)]
+            if not any(each.is_connecting for each in users):
+                found += [(compiled, warning) for warning in _idle_rules(hook, users)]
+    return list(dict.fromkeys(f"Agent {each.agent.name!r}: {text}" for each, text in found))
+
+
+def _idle_rules(hook: Hook, users: Sequence[CompiledAgent]) -> list[str]:
+    tools = {name for each in users for name in each.tools}
+    names = tools.union(*(each._renamed_tools for each in users))
+    return [
+        f"the hook {hook.name!r} has a rule for {glob!r}, which matches no tool. "
+        f"{suggest(glob, tools - {FINISH})} If a tool was renamed, give it formerly=."
+        for glob in hook.watches
+        if not any(fnmatchcase(name, glob) for name in names)
+    ]
+
+
+def log_warnings(compiled_agents: Iterable[CompiledAgent]) -> None:
+    for warning in warnings_about(compiled_agents):
+        log.warning("%s", warning)
 
 
 def require_no_problems(compiled_agents: Sequence[CompiledAgent]) -> None:

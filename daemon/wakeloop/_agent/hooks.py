@@ -34,6 +34,8 @@ class Hook:
         inherit: Pass the hook, and the `ext` key of its name, on to sub-agents.
         sends_to: The names of agents that it emits to. An app that lacks one is refused.
         drains_inbox: It empties the inbox in its own time, so events that wait there are no fault.
+        watches: The names of the tools that it has rules for, or globs of them. One that matches
+            no tool is reported at start-up and by `wakeloop check`.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class Hook:
         inherit: bool = False,
         sends_to: Sequence[str] = (),
         drains_inbox: bool = False,
+        watches: Sequence[str] = (),
     ) -> None:
         self.function = function
         self.name = name or _name_of(function)
@@ -60,6 +63,7 @@ class Hook:
         self.inherit = inherit
         self.sends_to = (sends_to,) if isinstance(sends_to, str) else tuple(sends_to)
         self.drains_inbox = drains_inbox
+        self.watches = (watches,) if isinstance(watches, str) else tuple(watches)
         _check_signature(function, self.name)
         if timeout is not None and not timeout > 0:
             raise SetupError(f"The timeout of hook {self.name!r} must be more than 0 seconds.")

@@ -140,13 +140,13 @@ class _Reader:
             if self._compiled.private:
                 known[value.name] = value
             value = value.spec
-        name = value.name if isinstance(value, ToolSpec) else _text(value)
+        name = self._compiled.tool_name(value.name if isinstance(value, ToolSpec) else _text(value))
         if name not in known:
             raise ValueError(
                 f"there is no tool {name!r}. {suggest(name, known)} Any daemon must be able to "
                 "find a tool's code, so list it in the tools= of the Agent, the App or the Hook"
             )
-        if not isinstance(value, ToolSpec):
+        if not isinstance(value, ToolSpec) or value.name != name:
             return known[name].spec
         if value in self._instance.tools:
             return value
@@ -184,6 +184,7 @@ class _Reader:
         if isinstance(value, Deny | Hold):
             return type(value)(mask(_text(value.why)))
         call = _expect(value, ToolCall, "Deny(why), Hold(why) or a ToolCall")
+        call = replace(call, name=self._compiled.tool_name(call.name))
         if call.name not in self._compiled.tools and not any(
             call.name == each.name for each in self._instance.calls
         ):
@@ -205,7 +206,9 @@ class _Reader:
     def _outgoing(self, value: object) -> Outgoing:
         send, i, compiled = _expect(value, Send, "a Send"), self._instance, self._compiled
         event = as_event(send.event)
-        event = replace(event, source=event.source or i.agent, time=event.time or moment(i.now))
+        event = replace(
+            event, source=event.source or compiled.agent.name, time=event.time or moment(i.now)
+        )
         if send.url is not None:
             if send.agent or send.key or not _text(send.url).startswith(("http://", "https://")):
                 raise ValueError("a Send takes either an http(s) url, or an agent and a key")
@@ -213,6 +216,8 @@ class _Reader:
         agent = _text(getattr(send.agent, "name", send.agent) or i.agent)
         if compiled.peers is not None and agent not in compiled.peers:
             raise ValueError(f"there is no agent {agent!r}. {suggest(agent, compiled.peers)}")
+        if agent != i.agent and agent in compiled.family:
+            agent = compiled.family[agent].names[0]
         for alias in event.aliases:
             compiled.limits.check_key(alias)
         return Outgoing(

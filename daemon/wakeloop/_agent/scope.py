@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import anyio
 import msgspec
@@ -18,11 +18,13 @@ from .._core.spelling import suggest
 from .._core.transcript import repair
 from .._core.usage import Usage
 from .._shapes import Shape
-from .._store.base import WINDOW_MS, Queries, Window
+from .._store.base import WINDOW_MS, Logs, Queries, Window
+from .._store.journal import Journal
 from .._tasks import backoff
 from ..models import Model, ModelRequest, ModelStream
 from ..models._names import resolve
 from .compiled import CompiledAgent
+from .keys import model_for
 
 T = TypeVar("T")
 
@@ -88,9 +90,8 @@ async def agent_usage(window: Window = "lifetime") -> Usage:
     if isinstance(scope.store, Recorded):
         reading = scope.store.reading(window)
     else:
-        reading = Read(
-            window, await scope.store.usage(scope.instance.agent, window) + scope.uncommitted
-        )
+        totals = [await scope.store.usage(name, window) for name in scope.compiled.names]
+        reading = Read(window, sum(totals, scope.uncommitted))
     scope.noted.append(reading)
     return reading.total
 
@@ -109,10 +110,11 @@ async def complete(
     answer that does not fit raises `OutputError`.
     """
     scope = _scope.get()
-    if isinstance(model, Model) or (model and not scope):
+    if scope:
+        journal = None if isinstance(scope.store, Recorded) else Journal(cast(Logs, scope.store))
+        answerer = await model_for(scope.compiled, scope.instance, journal, model)
+    elif model:
         answerer = resolve(model)
-    elif scope:
-        answerer = scope.compiled.model(model or scope.instance.model)
     else:
         raise SetupError("Outside a hook or a tool, complete() needs model=.")
 

@@ -93,7 +93,8 @@ async def _test(
             work = [
                 (k, a)
                 for k in compiled_agents
-                async for a in _changed_since(store, k.agent.name, since)
+                for name in k.names
+                async for a in _changed_since(store, name, since)
             ]
             tested = []
             with progress_bar("Testing") as progress:

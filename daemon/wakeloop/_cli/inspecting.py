@@ -79,7 +79,7 @@ def _list_agents(agents: Sequence[Json], json: bool) -> None:
     rows: list[list[Piece]] = [
         [
             agent["name"],
-            agent["model"],
+            ("not in the app", "red") if agent.get("removed") else agent["model"],
             ", ".join(f"{n} {status}" for status, n in agent["instances"].items() if n) or "none",
             ", ".join(agent["hooks"]),
         ]

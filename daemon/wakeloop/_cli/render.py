@@ -86,6 +86,11 @@ def _line(record: Json) -> tuple[str, str, str] | None:
             return "tool", "yellow", f"{name} {'runs again' if record.get('rerun') else 'starts'}"
         case {"type": "completion", "hook": hook}:
             return "hook", "magenta", f"{hook}: asked {record['model']}"
+        case {"type": "migration", "number": number, "name": name}:
+            return "migration", "bold cyan", f"{number}, {name}: {compact(record.get('ext', {}))}"
+        case {"type": "renamed"}:
+            tools = (f"{old} → {new}" for old, new in record.get("tools", {}).items())
+            return "renamed", "dim", ", ".join(tools) or f"the model is {record['model']}"
         case {"type": "run", "number": number}:
             return "run", "dim", f"{number} begins"
         case {"type": "cancelled"}:
@@ -99,6 +104,7 @@ def _line(record: Json) -> tuple[str, str, str] | None:
             return "output", "red", message_text(message)
         case {
             "type": "definition"
+            | "migration"
             | "model_call"
             | "usage"
             | "reading"

@@ -172,7 +172,7 @@ async def resume(
     if agent and key:
         return await _resume_one(remote, agent, key, body)
     async with remote.client() as client:
-        names = [agent] if agent else [each["name"] for each in await client.agents()]
+        names = [agent] if agent else [a["name"] for a in await client.agents() if a["model"]]
         failed = [(n, h["key"]) for n in names async for h in client.instances(n, status="failed")]
         paths = [instance_path(*address, "resume") for address in failed]
         states = []

@@ -73,6 +73,10 @@ def apply(i: Instance, record: r.Record) -> Instance:
             return _controlled(i, record)
         case r.Defined():
             return measured(replace(i, definition=record))
+        case r.Renamed():
+            return _renamed(i, record)
+        case r.Migrated():
+            return replace(_with_ext(i, record.ext), migrations=record.number)
         case r.Forked() if i.seq == 0:
             return _forked(i, record)
         case r.Introduced():
@@ -206,7 +210,7 @@ def _event_received(i: Instance, record: r.EventReceived) -> Instance:
 
 
 def _forked(i: Instance, copy: r.Forked) -> Instance:
-    i = _with_ext(_place(i, copy.transcript), copy.ext)
+    i = replace(_with_ext(_place(i, copy.transcript), copy.ext), migrations=copy.migrations)
     i = _run_started(i, r.RunStarted(1)) if copy.in_run else i
     i = replace(i, calls=copy.calls, sections=freeze(copy.sections), timers=copy.timers)
     i = replace(i, setup=copy.setup, definition=copy.definition, introduced=bool(i.messages))
@@ -214,6 +218,21 @@ def _forked(i: Instance, copy: r.Forked) -> Instance:
     i = replace(i, forked_from=(*copy.ancestors, copy.key))
     paused = f"copied from {copy.key!r} at commit {copy.seq}"
     return replace(measured(_with_prompt(i, copy)), paused=paused)
+
+
+def _renamed(i: Instance, record: r.Renamed) -> Instance:
+    """A call keeps its standing, so an approval or a result that is on its way still counts."""
+    if record.model and i.patched_model:
+        i = replace(i, patched_model=record.model)
+    elif record.model:
+        i = replace(i, setup=replace(i.setup, model=record.model))
+        i = replace(i, definition=replace(i.definition, model=record.model))
+
+    def renamed(items: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(replace(each, name=record.tools.get(each.name, each.name)) for each in items)
+
+    i = replace(i, calls=renamed(i.calls), running=renamed(i.running))
+    return replace(i, patched_tools=i.patched_tools and renamed(i.patched_tools))
 
 
 def _posted(i: Instance, sends: tuple[r.Outgoing, ...]) -> Instance:
@@ -370,5 +389,5 @@ def _undone(i: Instance) -> Instance:
     # A skipped approval has used up its `since`; a new one lets the call be answered again.
     calls = tuple(replace(c, since=i.seq + 1) if c.state == "held" else c for c in before.calls)
     restored = ("messages", "queued", "silent", "finish", "running", "deferred", "ext", "ext_bytes")
-    i = replace(i, **{name: getattr(before, name) for name in restored})
+    i = replace(i, **{name: getattr(before, name) for name in (*restored, "migrations")})
     return replace(i, calls=calls, kept_open=before.kept_open, failure=None, undo=None, own_runs=())

@@ -74,6 +74,7 @@ class Instance(msgspec.Struct, frozen=True):
 
     ext: dict[str, Any] = NO_KEYS
     ext_bytes: dict[str, int] = {}
+    migrations: int = 0  # how many of its agent's `ext` is past
     timers: dict[str, int] = {}
     aliases: tuple[str, ...] = ()
     outbox: tuple[Outgoing, ...] = ()
@@ -203,7 +204,7 @@ class Instance(msgspec.Struct, frozen=True):
 
     def view(self) -> State:
         action = self.action_at(self.now)
-        return State(
+        state = State(
             agent=self.agent,
             key=self.key,
             seq=self.seq,
@@ -237,6 +238,29 @@ class Instance(msgspec.Struct, frozen=True):
             usage=self.usage,
             context_tokens=self.prompt_tokens + self.messages.tokens + self.uncounted_tokens,
         )
+        names = self.definition
+        return with_names(state, names) if names.renamed_tools or names.renamed_agents else state
+
+
+def with_names(state: State, definition: Defined) -> State:
+    """The state with the present names of agents, and of the tool that its change is about."""
+    tools, agents = definition.renamed_tools, definition.renamed_agents
+    replace, change = msgspec.structs.replace, state.change
+
+    def present(relative: Relative) -> Relative:
+        return replace(relative, agent=agents.get(relative.agent, relative.agent))
+
+    if change.call and change.call.name in tools:
+        change = replace(change, call=replace(change.call, name=tools[change.call.name]))
+    return replace(
+        state,
+        agent=agents.get(state.agent, state.agent),
+        parent=state.parent and present(state.parent),
+        children=FrozenDict({id: present(child) for id, child in state.children.items()}),
+        change=change,
+        renamed_tools=FrozenDict(tools),
+        renamed_agents=FrozenDict(agents),
+    )
 
 
 def _moments(times: Mapping[str, int]) -> FrozenDict[datetime]:

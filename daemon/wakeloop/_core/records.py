@@ -29,6 +29,14 @@ class _Record(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_default
     pass
 
 
+class LentModel(_Record, frozen=True):
+    """The instance whose model a sub-agent uses. With no `name`, that is its agent's own."""
+
+    agent: str
+    key: str
+    name: str = ""
+
+
 class Parent(_Record, frozen=True):
     """The call that a sub-agent answers. `lineage` names the agents above it, outermost first."""
 
@@ -37,6 +45,8 @@ class Parent(_Record, frozen=True):
     incarnation: str
     call: ToolCall
     lineage: tuple[str, ...]
+    version: str = ""  # of the app that started the child, which no older one may run
+    model: LentModel | None = None
 
 
 class Setup(_Record, frozen=True):
@@ -218,6 +228,24 @@ class Defined(_Record, frozen=True, tag="definition"):
     model: str = ""
     context: str = ""
     instruction: str = ""  # how to end a run; it follows whatever the system prompt is
+    models: tuple[str, ...] = ()  # the names that stand for objects in the agent's `models=`
+    renamed_tools: dict[str, str] = {}  # a former name -> the present one
+    renamed_agents: dict[str, str] = {}
+
+
+class Renamed(_Record, frozen=True, tag="renamed"):
+    """New names for tools, by their former ones, or for the model that the instance has chosen."""
+
+    tools: dict[str, str] = {}
+    model: str | None = None
+
+
+class Migrated(_Record, frozen=True, tag="migration"):
+    """`ext` is past the migration `number`. With no `name`, the instance is new and began there."""
+
+    number: int
+    name: str = ""
+    ext: dict[str, Any] = {}
 
 
 class Forked(_Record, frozen=True, tag="fork"):
@@ -236,6 +264,7 @@ class Forked(_Record, frozen=True, tag="fork"):
     tools: tuple[ToolSpec, ...] | None
     model: str | None
     in_run: bool
+    migrations: int = 0
     checkpoints: tuple[str, ...] = ()
     ancestors: tuple[str, ...] = ()  # if `key` was itself a copy: the keys that it came from
 
@@ -413,6 +442,8 @@ Record = (
     | Completed
     | HookErred
     | Defined
+    | Renamed
+    | Migrated
     | Read
     | Forked
     | Kept

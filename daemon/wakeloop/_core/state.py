@@ -111,6 +111,9 @@ class State(Frozen, kw_only=True):
     usage: Usage = msgspec.field(default_factory=Usage)
     context_tokens: int = 0
 
+    renamed_tools: Mapping[str, str] = NO_KEYS  # a former name -> the present one
+    renamed_agents: Mapping[str, str] = NO_KEYS
+
     @property
     def last(self) -> Message | None:
         """The newest message of the transcript."""

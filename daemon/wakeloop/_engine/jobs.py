@@ -72,8 +72,7 @@ class Jobs:
                 job.scope.cancel()
         for record in records:
             if type(record) is r.ModelCalled:
-                services = self._services
-                self._model_call = ModelCall(self.compiled, services.store, services.throttles, i)
+                self._model_call = ModelCall(self.compiled, self._services, i)
                 self._start(i.model_call, self._work, self._model_call.run, i, None)
             elif type(record) is r.ToolStarted:
                 for key, call in in_flight.items():

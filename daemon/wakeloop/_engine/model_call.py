@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from .. import _usercode as usercode
 from .._agent.compiled import CompiledAgent
+from .._agent.keys import model_for
 from .._config import mask
 from .._core import records as r
 from .._core.errors import ModelError, SetupError, StoreError
@@ -20,7 +21,8 @@ from .._core.values import clean, encode
 from .._store.base import Store
 from .._tasks import backoff, is_out_of_files
 from ..models import Model, ModelReply, ModelRequest, ModelStream
-from .throttle import Throttle, Throttles
+from .services import Services
+from .throttle import Throttle
 
 MAX_CUTOFFS = 2
 _MAX_OVERRUNS = 1  # retries of a call that ran into its deadline, since each is paid in full
@@ -33,12 +35,10 @@ _ASK_AGAIN = Message(
 
 
 class ModelCall:
-    def __init__(
-        self, compiled: CompiledAgent, store: Store, throttles: Throttles, instance: Instance
-    ) -> None:
-        self._compiled, self._store, self._instance = compiled, store, instance
-        self._throttles = throttles
-        self._tokens = Tokens(store, instance)
+    def __init__(self, compiled: CompiledAgent, services: Services, instance: Instance) -> None:
+        self._compiled, self._services, self._instance = compiled, services, instance
+        self._store = services.store
+        self._tokens = Tokens(services.store, instance)
         self.stream = ModelStream(self._tokens.hear)
 
     async def run(self) -> list[r.Record]:
@@ -52,10 +52,12 @@ class ModelCall:
         )
 
         try:
-            model = compiled.model(i.model)
+            model = compiled.model_of(i)
+            if model._key_of is not None:
+                model = await self._services.persist(model_for, compiled, i, self._services.journal)
         except SetupError as error:
             return [self._failed(usercode.Raised(error))]
-        throttle = self._throttles.of(model)
+        throttle = self._services.throttles.of(model)
         try:
             async with throttle:
                 return [await self._attempt(model, request, throttle)]
@@ -126,10 +128,8 @@ class ModelCall:
         """Gates must see the very arguments that a tool will get."""
         tools, calls = self._compiled.tools, list(message.tool_calls)
         for n, call in enumerate(calls):
-            if (
-                call.name in tools
-                and (args := tools[call.name]._coerced(call.args)) is not call.args
-            ):
+            tool = tools.get(self._compiled.tool_name(call.name))
+            if tool and (args := tool._coerced(call.args)) is not call.args:
                 calls[n] = ToolCall(call.name, args=args, id=call.id)
                 message = replace(message, tool_calls=calls)
         return message

@@ -4,7 +4,7 @@ import base64
 import hmac
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -58,8 +58,10 @@ def next_sends(i: Instance) -> list[r.Outgoing]:
 class Courier:
     """`secret` signs what goes to a URL, as Standard Webhooks specifies."""
 
-    def __init__(self, mailbox: Mailbox, secret: str) -> None:
-        self._mailbox = mailbox
+    def __init__(
+        self, mailbox: Mailbox, secret: str, locate: Callable[[Address], Awaitable[Address]]
+    ) -> None:
+        self._mailbox, self._locate = mailbox, locate
         self._key = secret.encode()
         if secret.startswith("whsec_"):
             try:
@@ -89,6 +91,7 @@ class Courier:
                 await self._mailbox.relay(send)
             elif send.url is None:
                 origin = (sender.agent, sender.key, commit_of(send.id))
+                address = await self._locate(address)
                 await self._mailbox.event(address, send.event, hops=send.hops, sender=origin)
             else:
                 await self._post(send.event, unmask(send.url, send.secrets))
@@ -128,9 +131,10 @@ def notifications(draft: Draft, compiled: CompiledAgent) -> Iterator[r.Outgoing]
     else:
         return
     for kind, details in _news(draft):
-        data = {"agent": i.agent, "key": i.key, "seq": i.seq + 1, "status": i.status, **details}
+        agent = compiled.agent.name
+        data = {"agent": agent, "key": i.key, "seq": i.seq + 1, "status": i.status, **details}
         id = draft.new_id()
-        event = Event(kind, id=id, source=i.agent, key=i.key, time=moment(i.now), data=thaw(data))
+        event = Event(kind, id=id, source=agent, key=i.key, time=moment(i.now), data=thaw(data))
         yield r.Outgoing(event, id=id, url=url, secrets=secrets)
 
 

@@ -19,6 +19,7 @@ from .._store.base import Claim, Store
 from .._store.journal import Journal
 from .._store.leases import LeaseKeeper
 from .._store.mailbox import Mailbox
+from .._store.names import Names
 from .._tasks import Background, Bell, Supervisor
 from .capacity import Capacity, Party
 from .diagnostics import log_commit, watch_for_stalls
@@ -58,13 +59,14 @@ class Engine(Generic[S]):
         self.store, self.limits, self.lease_seconds = store, limits, lease_seconds
         self.journal = Journal(store)
         self.mailbox = Mailbox(store, limits)
+        self.names = self.mailbox.names = Names()
         secret = signing_secret or env(NOTIFY_SECRET, None) or new_signing_secret()
-        self.courier = Courier(self.mailbox, secret)
+        self.courier = Courier(self.mailbox, secret, partial(self.names.locate, store))
         self.capacity = Capacity(limits.active_instances)
         throttles = Throttles(limits.model_calls)
         self.services = Services(store, self.journal, self.courier, throttles, self.capacity)
         self.services.redactions = self.mailbox.redactions
-        self.agents = self.services.agents
+        self.agents = self.services.agents  # under their former names too
         self.watching = self.services.watchers.watching
         self.retention = Retention(self.services, self.mailbox)
         self.supervisor = Supervisor()
@@ -130,11 +132,12 @@ class Engine(Generic[S]):
     def replace_agents(self, agents: Sequence[CompiledAgent]) -> None:
         """Run these from now on. An agent that is gone is not claimed again."""
         self.agents.clear()
-        self.agents.update({each.agent.name: each for each in agents})
-        self.mailbox.max_instances = {each.agent.name: each.agent.max_instances for each in agents}
+        self.agents.update({name: each for each in agents for name in each.names})
+        self.names.replace(each.names for each in agents)
+        self.mailbox.max_instances = {n: c.agent.max_instances for n, c in self.agents.items()}
         self._app_loaded.ring()
         self.mailbox.redactions.by_agent = {
-            each.agent.name: each.agent.redact for each in agents if each.agent.redact
+            name: each.agent.redact for name, each in self.agents.items() if each.agent.redact
         }
         self.hint(None)
 

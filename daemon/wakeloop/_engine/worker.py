@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import anyio
 
+from .._agent.catching_up import is_behind, migrate, redefine, stay_failed
 from .._agent.chain import Chain
 from .._agent.compiled import CompiledAgent
 from .._core import records as r
@@ -195,6 +196,9 @@ class Worker:
         self._compiled = self._jobs.compiled = compiled
         self._looked_at = now = max(self._store.now(), i.now)
         self._put_off = None
+        must_migrate = compiled.migrations and i.seq and is_behind(i, compiled)
+        if must_migrate and await migrate(draft := Draft(i, now), compiled):
+            return await self._commit(draft, None)
         if i.outbox:
             self._send_due(i, now)
         pending, records = queue.take(i, now, self._yielding, self._jobs.orphan)
@@ -211,6 +215,9 @@ class Worker:
             await self._commit(draft, pending)
             await self._guard.close()
             return True
+        if compiled.migrations and is_behind(draft.instance, compiled):
+            stay_failed(draft, changed)
+            return await self._commit(draft, pending)
         if pending and pending.lane == Lane.OTHER:
             services.observer.woke(draft.instance, now - pending.time)
         chain = Chain(compiled, self._store, draft, services.observer.hook_ran)
@@ -249,9 +256,7 @@ class Worker:
                 patches.append(record)
             else:
                 draft.add(record)
-        definition = self._compiled.definition(draft.instance.setup)
-        if draft.instance.definition is not definition and draft.instance.definition != definition:
-            draft.add(definition)
+        redefine(draft, self._compiled)
         return changed, patches
 
     async def _may_act(self, draft: Draft, current: Pending | None, action: Action) -> bool:

@@ -25,7 +25,7 @@ from .._store.journal import Journal, Step
 from ..tools import Tool
 from .acts import Kind, acts_of
 
-_FROM_INPUT = (r.Finished, r.Defined)
+_FROM_INPUT = (r.Finished, r.Defined, r.Renamed, r.Migrated)
 
 
 class Difference(msgspec.Struct):

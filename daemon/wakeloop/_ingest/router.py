@@ -116,6 +116,7 @@ class Router:
         if event.pinned and event.key and event.aliases:
             await self._link(source, event.key, event.aliases)
         targets: dict[Address, list[str]] = {}
+        mailbox = self._mailbox
         for route in self._routes:
             if route.source.name != source:
                 continue
@@ -139,16 +140,17 @@ class Router:
             if keys == []:
                 passes.append(f"{route!r}: key= gave no key")
             for key in [await self._default_key(route.to, event)] if keys is None else keys:
-                into = targets.setdefault(Address(route.to, clean(key)), [])
+                address = await mailbox.names.locate(mailbox.store, Address(route.to, clean(key)))
+                into = targets.setdefault(address, [])
                 into += [route.into] * (route.into not in into)
         return targets
 
     async def _default_key(self, agent: str, event: Event) -> str:
         store, key = self._mailbox.store, event.key or DEFAULT_KEY
-        aliases = () if event.pinned else event.aliases
-        if aliases and (linked := await store.linked(agent, aliases)):
+        names, aliases = self._mailbox.names, () if event.pinned else event.aliases
+        if aliases and (linked := await store.linked(names.first(agent), aliases)):
             key, aliases = linked, ()
-        return await store.owner(agent, [key, *aliases]) or key
+        return await names.owner(store, agent, [key, *aliases]) or key
 
     async def _link(self, source: str, key: str, aliases: Sequence[str]) -> None:
         """Learn from a pinned event even if no route wants it.
@@ -157,7 +159,7 @@ class Router:
         the only delivery which says whose commit a fork's run is for.
         """
         for agent in {r.to for r in self._routes if r.source.name == source and r.key is None}:
-            await self._mailbox.store.link(agent, aliases, key, LINK_MS)
+            await self._mailbox.store.link(self._mailbox.names.first(agent), aliases, key, LINK_MS)
 
 
 def checked(event: Event, source: str, arrived: datetime | None = None) -> Event:

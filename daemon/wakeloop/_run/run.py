@@ -28,6 +28,7 @@ from .._tasks import background, run_to_the_end
 from ..models import Model
 from ..tools import Toolset
 from .session import Approver, Result, Session
+from .settling_in import settle_in
 
 
 async def run(
@@ -108,6 +109,7 @@ async def run_with(agent: Agent, settings: AppSettings, prompt: object, options:
             stack.push_async_callback(store.close)
         for compiled in compiled_agents:
             await compiled.connect(stack)
+        address = await settle_in(store, compiled_agents, address)
         engine = Engine(store, compiled_agents, limits, only=address if options.store else None)
         session = Session(engine, address, options.approve, durable=bool(options.store))
         await session.begin(prompt, options.ext, listening=bool(options.sources))

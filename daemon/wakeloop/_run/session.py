@@ -197,7 +197,7 @@ def _error_of(i: Instance) -> WakeloopError:
     error: WakeloopError
     if i.failure and i.failure.kind == "output":
         error = OutputError(i.failure.message)
-    elif i.failure and i.failure.kind not in ("hook", "limit", "poison"):
+    elif i.failure and i.failure.kind not in ("hook", "limit", "poison", "migration"):
         error = ModelError(i.failure.message, kind=i.failure.kind)
     elif i.failure:
         error = HookError(i.failure.message)

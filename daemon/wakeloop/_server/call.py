@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from .._core import records as r
 from .._core.instance import Address, Instance
-from .._core.spelling import suggest
 from .._core.state import Change, spelled_out
 from .._core.waiting import Wait, waits_of
 from .._engine.watch import POLL_SECONDS
@@ -33,6 +32,7 @@ class Call:
         self.service = request.app[SERVICE]
         self.engine = self.service.engine
         self.is_reviewer = False
+        self._stored_as: str | None = None  # the agent's name in the instance's address
         # A browser folds the path segments . and .., so the key may come in the query instead.
         self._key = request.match_info.get("key")
         if self._key is not None:
@@ -44,6 +44,13 @@ class Call:
         other._key = key
         return other
 
+    async def locate(self) -> None:
+        """Find under which of a renamed agent's names the instance is stored."""
+        agent = self.request.match_info.get("agent")
+        if agent and self._key is not None and len(self.engine.names.stored(agent)) > 1:
+            found = await self.engine.names.locate(self.engine.store, self.address)
+            self._stored_as = found.agent
+
     def refuse_reviewer(self) -> None:
         if self.is_reviewer:
             raise Rejected(403, "The review token can only read and approve. Use WAKELOOP_TOKEN.")
@@ -54,12 +61,12 @@ class Call:
 
     def known_agent(self, name: str) -> str:
         if name not in self.engine.agents:
-            raise Rejected(404, f"There is no agent {name!r}. {suggest(name, self.engine.agents)}")
+            self.service.census.require_removed(name, self.request.method)
         return name
 
     @property
     def address(self) -> Address:
-        agent = self.agent
+        agent = self._stored_as or self.engine.names.first(self.agent)
         self.query(WindowQuery)  # a bad one must be refused before the request has any effect
         try:
             return Address(agent, self.engine.limits.check_key(self._key))
@@ -111,7 +118,7 @@ class Call:
         before: int | None = None,
         skipped: Change | None = None,
     ) -> web.Response:
-        state, wanted = instance.view(), self.query(WindowQuery).messages
+        state, wanted = self.service.census.view(instance), self.query(WindowQuery).messages
         count = len(state.messages)
         end = count if before is None else min(before, count)
         start = 0 if wanted is None else max(0, end - wanted)

@@ -206,7 +206,11 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
         url = f"http://{host}:{listening.getsockname()[1]}"
         where = public_url(redis_url) if settings.redis else f"embedded in {settings.data_dir}"
         log.info(
-            "Serving %s at %s (%s, %s).", ", ".join(engine.agents), url, store.server.version, where
+            "Serving %s at %s (%s, %s).",
+            ", ".join(service.census.agents),
+            url,
+            store.server.version,
+            where,
         )
         if settings.role != "all":
             log.info("Its role is %s: %s.", settings.role, _LEFT_OUT[settings.role])

@@ -49,6 +49,7 @@ async def explain_event(call: Call) -> web.Response:
     also_in = None
     if query.agent and query.key:
         also_in = Address(call.known_agent(query.agent), clean(query.key))
+        also_in = await engine.names.locate(engine.store, also_in)
     elif query.agent or query.key:
         raise Rejected(400, "Pass both `agent` and `key`, or neither.")
     search = Search(
@@ -71,6 +72,7 @@ async def fork(call: Call) -> web.Response:
     """Make a paused copy of the state after commit `at`, under the new key `to`."""
     body = await call.body(s.ForkBody)
     original, copy = await call.instance(body.at), call.about(body.to)
+    await copy.locate()
     address, forking = copy.address, call.service.forking
     taken = Rejected(409, f"{address} exists already. Choose another key, or remove it first.")
     if address in forking:

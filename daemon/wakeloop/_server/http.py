@@ -44,6 +44,7 @@ async def _handle(endpoint: Endpoint, request: web.Request) -> web.StreamRespons
             call.refuse_reviewer()
     if endpoint.needs_token:
         request[CONNECTION].vouch()
+    await call.locate()
     return await endpoint.handler(call)
 
 

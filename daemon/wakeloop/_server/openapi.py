@@ -25,6 +25,7 @@ _MEANINGS = {
     408: "The upload was too slow.",
     409: "Another request came first.",
     410: "That part of the log has been trimmed.",
+    422: "The edited arguments were refused, and the call is still held.",
     413: "It is over a limit.",
     415: "Its Content-Encoding is not read.",
     502: "The receiver did not take it.",

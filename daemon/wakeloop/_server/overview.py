@@ -16,7 +16,7 @@ from .._ingest.sources import PushSource
 from .._store.base import HELD, HOURS_KEPT, WINDOW_MS, window_number
 from .call import Call
 from .dead_letters import some_dead_letters
-from .reading import count_by_status, head_of
+from .reading import head_of
 from .replies import json_reply
 from .schemas import DeadLetters, Head
 
@@ -35,6 +35,7 @@ class AgentSummary(Struct):
     model: str
     instances: dict[Status, int]
     held: int
+    removed: bool = False  # the app no longer has it, and its instances do not run
 
 
 class Hour(Struct):
@@ -87,19 +88,14 @@ class Overview(Struct):
 async def show_overview(call: Call) -> web.Response:
     """Agents, events and spend by the hour, each source's health, and what needs a person."""
     store, delivery_log = call.engine.store, call.service.delivery_log
-    now = store.now()
+    census, now = call.service.census, store.now()
     after = window_number("hour", now) + 1
     hours = range(after - call.query(OverviewQuery).hours, after)
     await delivery_log.write()
     traffic = await delivery_log.counts(hours)
     agents = [
-        AgentSummary(
-            name,
-            compiled.definition().model,
-            await count_by_status(store, name),
-            await store.count(name, HELD),
-        )
-        for name, compiled in list(call.engine.agents.items())
+        AgentSummary(a.name, a.model, a.instances, await census.count(a.name, HELD), a.removed)
+        for a in await census.definitions()
     ]
     reply = Overview(
         moment(now),
@@ -155,7 +151,7 @@ async def _sources(call: Call, traffic: _Traffic) -> list[SourceHealth]:
 
 async def _newest(call: Call, status: str, counts: dict[str, int]) -> Newest:
     async def heads(agent: str) -> list[Head]:
-        listed = await call.engine.store.instances(agent, status, None, _LISTED)
+        listed = await call.service.census.instances(agent, status, None, _LISTED)
         return [head_of(agent, each) for each in listed]
 
     found = chain(*await asyncio.gather(*(heads(agent) for agent in counts if counts[agent])))

@@ -1,19 +1,16 @@
 """The API's routes that change nothing."""
 
-import asyncio
 import base64
-from typing import get_args
 
 import msgspec
 from aiohttp import web
 
 from .._core.messages import ToolCall
-from .._core.state import RunResult, Status, moment, spelled_out
+from .._core.state import RunResult, moment, spelled_out
 from .._core.usage import Usage
 from .._core.values import clean
 from .._ingest.sources import Rejected
 from .._store.base import Listed
-from .._store.redis.store import RedisStore
 from . import schemas as s
 from .call import Call
 from .replies import json_reply
@@ -24,38 +21,21 @@ async def show_token(call: Call) -> web.Response:
     return json_reply(s.Token("review" if call.is_reviewer else "full"))
 
 
-async def count_by_status(store: RedisStore, agent: str) -> dict[Status, int]:
-    statuses = get_args(Status)
-    counts = await asyncio.gather(*(store.count(agent, each) for each in statuses))
-    return dict(zip(statuses, counts, strict=True))
-
-
 async def list_agents(call: Call) -> web.Response:
-    """The agents that this daemon defines, with how many instances each has."""
-    agents = [
-        s.Definition(
-            name=name,
-            model=compiled.definition().model,
-            system=compiled.definition().system,
-            tools=spelled_out(list(compiled.definition().tools)),
-            hooks=list(dict.fromkeys(hook.name for hook in compiled.agent.hooks)),
-            instances=await count_by_status(call.engine.store, name),
-        )
-        for name, compiled in list(call.engine.agents.items())
-    ]
-    return json_reply(s.Definitions(agents))
+    """This daemon's agents, and any `removed` ones that are still stored, with their instances."""
+    return json_reply(s.Definitions(await call.service.census.definitions()))
 
 
 async def list_instances(call: Call) -> web.Response:
     """An agent's instances, the most recently changed first. Pass `next` as `cursor`."""
-    agent, query = call.agent, call.query(s.ListQuery)
+    agent, query = call.engine.names.present(call.agent), call.query(s.ListQuery)
     try:
         position = base64.urlsafe_b64decode(query.cursor or "")
         before = msgspec.json.decode(position, type=tuple[s.Seq, str]) if position else None
     except ValueError:
         raise Rejected(400, "That is not a cursor. Pass the `next` of an earlier page.") from None
-    store, search = call.engine.store, clean(query.search)
-    page = await store.instances(agent, query.status, before, query.limit + 1, search)
+    census, search = call.service.census, clean(query.search)
+    page = await census.instances(agent, query.status, before, query.limit + 1, search)
     page, more = page[: query.limit], len(page) > query.limit
     cursor = base64.urlsafe_b64encode(msgspec.json.encode(page[-1][:2])).decode() if more else None
     return json_reply(spelled_out(s.Heads([head_of(agent, each) for each in page], cursor)))

@@ -171,6 +171,8 @@ class Definition(Struct):
     tools: list[ToolSpec]
     hooks: list[str]
     instances: dict[Status, int]
+    formerly: list[str] = []
+    removed: bool = False  # the app no longer has it, and its instances do not run
 
 
 class Definitions(Struct):

@@ -17,6 +17,7 @@ from .._ingest.listeners import Listener
 from .._ingest.rationed_log import RationedLog
 from .._ingest.router import Router
 from .._store.redis.store import RedisStore
+from .census import Census
 from .feed import Feed
 
 Role = Literal["ingest", "worker", "all"]
@@ -38,6 +39,10 @@ class Service:
     throttles: defaultdict[str, RationedLog] = field(
         default_factory=lambda: defaultdict(RationedLog)
     )
+
+    @cached_property
+    def census(self) -> Census:
+        return Census(self.engine)
 
     @cached_property
     def viewer(self) -> Viewer:

@@ -181,14 +181,14 @@ async def start(call: Call) -> web.Response:
     compiled = call.engine.agents[address.agent]
     with _senders_fault():
         for name in body.tools or ():
-            if name not in compiled.tools:
+            if compiled.tool_name(name) not in compiled.tools:
                 raise ValueError(f"There is no tool {name!r}. {suggest(name, compiled.tools)}")
-        if body.model:
-            compiled.model(body.model).check()
+        if model := body.model and compiled.name_of(body.model):
+            compiled.model(model).check()
         setup = r.Setup(
             system=body.system,
             tools=None if body.tools is None else tuple(dict.fromkeys(body.tools)),
-            model=body.model,
+            model=model,
             context=None if body.context is None else as_context(body.context),
             task=body.task,
             notify=body.notify and mask(as_url(body.notify)),

@@ -27,11 +27,12 @@ async def follow_feed(call: Call) -> web.StreamResponse:
     were trimmed meanwhile. With `tokens`, `token` events carry answers as they are written.
     """
     query, store = call.query(FeedQuery), call.engine.store
-    agent = query.agent and call.known_agent(query.agent)
+    present = call.engine.names.present
+    agent = query.agent and present(call.known_agent(query.agent))
     given = _positions(call.request.headers.get("Last-Event-ID") or query.after, store.shards)
 
     def wants(address: Address) -> bool:
-        return agent in (None, address.agent) and query.key in (None, address.key)
+        return agent in (None, present(address.agent)) and query.key in (None, address.key)
 
     def drop() -> None:
         limit = call.engine.limits.cite("feed_reader_bytes")
@@ -105,7 +106,8 @@ class _Stream:
         self._positions[entry.shard] = entry.id
         if self._follower.wants(entry.address):
             commit = {
-                **entry.address._asdict(),
+                "agent": self._call.engine.names.present(entry.address.agent),
+                "key": entry.address.key,
                 "incarnation": entry.incarnation,
                 "seq": entry.commit.seq,
                 "time": moment(entry.commit.time),

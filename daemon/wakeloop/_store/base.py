@@ -36,6 +36,7 @@ class Input(NamedTuple):
     aliases: Sequence[str] = ()
     incarnation: str = ""  # if set, the input is for that incarnation or for nobody
     max_instances: int | None = None  # of its agent, if not the general limit
+    version: str = ""  # if it creates the instance, no older app may run that
 
 
 class Receipt(NamedTuple):

@@ -17,7 +17,8 @@ from .._core.instance import Address, Instance
 from .._core.messages import Message
 from .._core.state import moment
 from .._core.values import DEPTH_CEILING, encode, freeze
-from .base import REMEMBER_IDS_MS, Input, Inputs, Lane
+from .base import REMEMBER_IDS_MS, Input, Lane, Store
+from .names import Names
 from .redaction import Redactions
 
 # An input with no id of its sender's is remembered only for as long as we might resend it.
@@ -61,9 +62,10 @@ class Mailbox:
     All that comes from outside passes here, and is redacted here.
     """
 
-    def __init__(self, store: Inputs, limits: Limits) -> None:
+    def __init__(self, store: Store, limits: Limits) -> None:
         self.store = store
         self.limits = limits
+        self.names = Names()
         self.max_instances: dict[str, int | None] = {}
         self.redactions = Redactions()
 
@@ -182,9 +184,10 @@ class Mailbox:
         if redaction and isinstance(record, r.MessageReceived | r.ToolAnswered):
             record = replace(record, message=redaction.or_withheld(record.message))
         id, body = _digest(address, "relay", send.id), encode([record])
-        return await self._put(
-            address, Input(id, lane, body, REMEMBER_IDS_MS, (), send.incarnation)
-        )
+        input = Input(id, lane, body, REMEMBER_IDS_MS, (), send.incarnation)
+        if isinstance(send.input, r.MessageReceived) and send.input.parent:
+            input = input._replace(version=send.input.parent.version)
+        return await self._put(address, input)
 
     async def _answer(self, i: Instance, call_id: str | None, since: int, input: Input) -> bool:
         """All answers to one form of a call share an id, so the first to be stored wins."""

@@ -105,6 +105,7 @@ class MemoryStore:
             if siblings >= (input.max_instances or self._limits.instances):
                 return base.Receipt("crowded")
 
+        stored.version = stored.version or input.version
         self._instances[address] = stored
         stored.add(base.Pending(input.id, input.lane, now, input.body))
         if input.remember_ms:

@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import msgspec
 
 from .._core.messages import Message, ToolSpec
+from .._core.state import State
 from .._core.usage import NO_USAGE, Usage
 
 
@@ -51,7 +53,10 @@ class Model(ABC):
     """The base of every model. Subclass it to add a provider."""
 
     name: str
+    id: str | None = None  # tells it from other objects of its name, in this app and the next
     max_concurrent: int | None = None  # calls at once in one daemon
+
+    _key_of: Callable[[State], Any] | None = None  # its `api_key=`, if that is a function
 
     @abstractmethod
     async def respond(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
@@ -59,6 +64,10 @@ class Model(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Raise `SetupError` if a call is bound to fail, as it is without a key."""
+
+    def _with_key(self, key: str) -> "Model":
+        """The model to call with a key that `_key_of` gave."""
+        raise NotImplementedError
 
     @property
     def priced(self) -> bool:

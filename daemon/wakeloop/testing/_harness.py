@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from .._agent.agent import Agent
-from .._agent.compiled import AppSettings, compile_agents, require_no_problems
+from .._agent.compiled import AppSettings, compile_agents, log_warnings, require_no_problems
 from .._app.app import App
 from .._config import Limits
 from .._core import records as r
@@ -86,9 +86,10 @@ class Harness:
         self.select(agents[0].name, key)
 
     async def __aenter__(self) -> Self:
-        for compiled in self._engine.agents.values():
+        for compiled in dict.fromkeys(self._engine.agents.values()):
             await compiled.connect(self._connections)
         replace_tools(list(self._engine.agents.values()), self._stand_ins, all_known=True)
+        log_warnings(self._engine.agents.values())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -110,8 +111,8 @@ class Harness:
             raise WakeloopError(
                 f"There is no agent {agent!r}. {suggest(agent, self._engine.agents)}"
             )
-        self._address = Address(agent, key)
-        self._blank = Instance(agent, key, "", now=self._now, definition=compiled.definition())
+        self._address = Address(compiled.names[0], key)
+        self._blank = Instance(*self._address, "", now=self._now, definition=compiled.definition())
         return self.state
 
     async def log(self) -> list[dict[str, Any]]:

@@ -30,9 +30,14 @@ class Scripted(Model):
     """
 
     def __init__(
-        self, script: Script | Sequence[Answer], *, name: str = "scripted", price: Price = FREE
+        self,
+        script: Script | Sequence[Answer],
+        *,
+        name: str = "scripted",
+        price: Price = FREE,
+        id: str | None = None,
     ) -> None:
-        self.name = name
+        self.name, self.id = name, id
         self.requests: list[ModelRequest] = []
         self._script = [script] if isinstance(script, _ONE_ANSWER) else script
         self._price = price

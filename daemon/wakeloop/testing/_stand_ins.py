@@ -65,4 +65,5 @@ def _in_place_of(real: Tool, stand_in: Any) -> Tool:
         schema=real.schema,
         idempotent=real.idempotent,
         timeout=real.timeout,
+        formerly=real.formerly,
     )

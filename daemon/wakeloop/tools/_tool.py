@@ -102,7 +102,8 @@ class Tool:
     """A tool. `@tool` makes one from a typed function; pass `schema` to use raw JSON Schema.
 
     After a crash an `idempotent` tool runs again. Any other does not, and the model is told that
-    its outcome is unknown. A sync function runs in a thread.
+    its outcome is unknown. A sync function runs in a thread. `formerly` is its earlier name, or
+    several: open calls, and rules that were written for such a name, apply to this tool.
     """
 
     def __init__(
@@ -114,6 +115,7 @@ class Tool:
         schema: Mapping[str, Any] | None = None,
         idempotent: bool = False,
         timeout: float | None = None,
+        formerly: str | Sequence[str] = (),
     ) -> None:
         if not callable(function):
             raise SetupError(f"A tool is a function, not {function!r}.")
@@ -121,7 +123,9 @@ class Tool:
         self.name: str = name or getattr(function, "__name__", "")
         self.idempotent = idempotent
         self.timeout = timeout
-        check_tool_name(self.name)
+        self.formerly = former_names(formerly, self.name)
+        for each in (self.name, *self.formerly):
+            check_tool_name(each)
         if timeout is not None and not timeout > 0:
             raise SetupError(f"The timeout of tool {self.name!r} must be more than 0 seconds.")
 
@@ -204,10 +208,18 @@ def tool(
     description: str | None = None,
     idempotent: bool = False,
     timeout: float | None = None,
+    formerly: str | Sequence[str] = (),
 ) -> Callable[[Function], Tool]: ...
 def tool(function: Function | None = None, /, **options: Any) -> Tool | Callable[[Function], Tool]:
     """Make a `Tool` from a function's signature and docstring. Use it bare or with options."""
     return partial(Tool, **options) if function is None else Tool(function, **options)
+
+
+def former_names(formerly: str | Sequence[str], name: str) -> tuple[str, ...]:
+    names = formerly if isinstance(formerly, list | tuple) else [formerly]
+    if not all(isinstance(each, str) for each in names) or name in names:
+        raise SetupError(f"The formerly= of {name!r} takes its earlier names, not {formerly!r}.")
+    return tuple(dict.fromkeys(map(str, names)))
 
 
 def check_tool_name(name: str) -> None:

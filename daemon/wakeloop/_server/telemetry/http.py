@@ -18,7 +18,7 @@ async def metrics(call: Call) -> web.Response:
     meters = call.request.app[TELEMETRY].metrics
     with suppress(SpoolError):
         meters.spooled.set(sum((await call.service.intake.spool.counts()).values()))
-    body = await meters.scrape(call.engine)
+    body = await meters.scrape(call.service.census)
     return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
 
 

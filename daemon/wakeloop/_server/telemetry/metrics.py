@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
-from typing import get_args
 
 import anyio
 from prometheus_client import (
@@ -20,11 +19,9 @@ from ..._core import records as r
 from ..._core.errors import StoreError
 from ..._core.instance import Instance
 from ..._core.messages import ToolCall
-from ..._core.state import Status
 from ..._core.usage import Usage
-from ..._engine.scheduler import Engine
-from ..._store.redis.store import RedisStore
 from ..._tasks import abandoned
+from ..census import Census
 
 _QUICK = (0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
 _SLOW = (0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
@@ -68,6 +65,7 @@ class Metrics:
         self._backlog = gauge("backlog_instances", "Instances due, with no worker.", agent)
         self._backlog_age = gauge("backlog_age_seconds", "The longest of their waits.", agent)
         self._instances = gauge("instances", "Instances on all daemons.", [*agent, "status"])
+        self._stranded = gauge("stranded_instances", "Those of an agent that is gone.", agent)
         self._active = gauge("active_instances", "Instances with a worker on this daemon.")
         self.spooled = gauge("spooled_events", "Events in this daemon's spool.")
         self._dead = gauge("dead_letters", "Sends that were given up on.")
@@ -98,23 +96,28 @@ class Metrics:
         for kind in ("input", "output", "cache_read", "cache_write"):
             self._tokens(agent, kind).inc(max(0, getattr(usage, f"{kind}_tokens")))
 
-    async def scrape(self, engine: Engine[RedisStore]) -> bytes:
+    async def scrape(self, census: Census) -> bytes:
         self._abandoned.set(abandoned.total())
-        self._active.set(len(engine.workers))
+        self._active.set(len(census.engine.workers))
         try:
             with anyio.fail_after(_STORE_SECONDS):
-                await self._ask_the_store(engine)
+                await self._ask_the_store(census)
             self._store_up.set(1)
         except (StoreError, TimeoutError):
             self._store_up.set(0)
         return generate_latest(self._registry)
 
-    async def _ask_the_store(self, engine: Engine[RedisStore]) -> None:
-        store = engine.store
+    async def _ask_the_store(self, census: Census) -> None:
+        store = census.engine.store
         self._dead.set(await store.dead_letters.count())
-        for agent in list(engine.agents):
-            count, oldest = await store.backlog(agent)
+        definitions = await census.definitions()
+        for gauge in (self._backlog, self._backlog_age, self._instances, self._stranded):
+            gauge.clear()  # of agents that are gone
+        for each in definitions:
+            agent = each.name
+            count, oldest = await census.backlog(agent)
             self._backlog.labels(agent).set(count)
             self._backlog_age.labels(agent).set(max(0, store.now() - oldest) / 1000 if count else 0)
-            for status in get_args(Status):
-                self._instances.labels(agent, status).set(await store.count(agent, status))
+            self._stranded.labels(agent).set(sum(each.instances.values()) * each.removed)
+            for status, instances in each.instances.items():
+                self._instances.labels(agent, status).set(instances)

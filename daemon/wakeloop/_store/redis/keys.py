@@ -32,6 +32,8 @@ class Keys:
         self.feed_parts = f"{prefix}:feed-parts"  # list: "last id, bytes" of each run of entries
         self.dead = f"{prefix}:dead"  # hash: a send's id -> its dead letter
         self.dead_order = f"{prefix}:dead-order"  # sorted set: those ids by time
+        self.served = f"{prefix}:served"  # hash, expiring: agent -> until when a daemon has it
+        self.formerly = f"{prefix}:formerly"  # hash: a renamed agent -> its names, oldest first
         self.cursors = f"{prefix}:cursors"  # hash: pull source -> cursor
         self.deliveries = f"{prefix}:deliveries"  # list, capped: notes of verified deliveries
         self.sources = f"{prefix}:sources"  # hash: "SOURCE FACT" -> the latest value

@@ -30,6 +30,7 @@ from ..base import (
     Window,
 )
 from . import commit_call, surveys
+from .agents import AgentRegister
 from .dead_letters import DeadLetters
 from .deliveries import Deliveries
 from .feed import Feed, as_dict, as_entry
@@ -69,6 +70,7 @@ class RedisStore:
         self._keys = [Keys(namespace, shard, link.database) for shard in range(self.shards)]
         self._turn = 0
         self.deliveries = Deliveries(link, self._keys[0])
+        self.agents = AgentRegister(link, namespace, self._keys)
         self.dead_letters = DeadLetters(link, self._keys)
         self.feed = Feed(link, self._keys, limits)
         self._set_clock(server.time)
@@ -134,7 +136,7 @@ class RedisStore:
         args: list[Argument] = [*address, k.hints, input.id, int(input.lane), input.body]
         args += (input.remember_ms, input.incarnation, os.urandom(8).hex())
         args += (limits.pending_inputs, limits.pending_bytes, room)
-        args += (len(input.aliases), *input.aliases)
+        args += (len(input.aliases), *input.aliases, input.version)
         grows = input.lane == Lane.OTHER
         outcome, (pending,) = await self._run("put", keys, args, grows, durable=True)
         return base.Receipt(outcome, pending)

@@ -8,7 +8,7 @@ local id, lane, body, remember_ms = arg(), tonumber(arg()), arg(), tonumber(arg(
 local only_for = arg()
 local attempt = arg() -- random: tells a resent call from a duplicate, and names a new incarnation
 local max_inputs, max_bytes, max_instances = tonumber(arg()), tonumber(arg()), tonumber(arg())
-local new_aliases = args()
+local new_aliases, version = args(), arg()
 
 local incarnation, bytes = unpack(redis.call('HMGET', guard, 'incarnation', 'bytes'))
 if only_for ~= '' and only_for ~= incarnation then return {'gone', now, 0} end
@@ -42,6 +42,7 @@ local score = math.max(lane * LANE + tick, (last or 0) + 1)
 
 if not incarnation then
   redis.call('HSET', guard, 'incarnation', attempt, 'seq', '0')
+  if version ~= '' then redis.call('HSET', guard, 'version', version) end
   redis.call('SADD', uncommitted, key)
 end
 redis.call('ZADD', pending, digits(score), id)
