@@ -1,9 +1,10 @@
 """The definition of an agent."""
 
 import copy
+import inspect
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -12,8 +13,11 @@ from .._core.values import as_text, clean
 from ..models import Model
 from ..models._names import resolve
 from ..tools import Toolset
+from ..tools._tool import former_names
 from .hooks import Hooks, ToolLike, as_tools, flatten
 from .output import FINISH, Fallback, Guard, Output
+
+Migration = Callable[[dict[str, Any]], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 
 
 class Agent:
@@ -41,6 +45,11 @@ class Agent:
         max_instances: Refuse new keys past this many instances.
         max_log: Keep at least this many of an instance's commits, and at most twice as many.
         models: Further model objects, which a patch may then name on any daemon.
+        redact: A function from text to text. It maps what comes in, before that is stored:
+            messages, events with their data, and the results of tools, also in its sub-agents.
+        formerly: Its earlier name, or several, oldest first. Their instances become this agent's.
+        migrations: Functions from an `ext` to a new one. Each runs once for each instance that is
+            older than it, in order, before any hook. Only ever add to the end of this list.
     """
 
     def __init__(
@@ -65,11 +74,19 @@ class Agent:
         max_instances: int | None = None,
         max_log: int | None = None,
         models: Sequence[Model] = (),
+        redact: Callable[[str], str] | None = None,
+        formerly: str | Sequence[str] = (),
+        migrations: Sequence[Migration] = (),
     ) -> None:
-        if not isinstance(name, str) or not re.fullmatch(r"[a-z0-9_-]+", name):
-            raise SetupError(
-                f"An agent cannot be named {name!r}. Use lower-case letters, digits, _ and -."
-            )
+        self.formerly = former_names(formerly, name)
+        for each in (name, *self.formerly):
+            if not isinstance(each, str) or not re.fullmatch(r"[a-z0-9_-]+", each):
+                raise SetupError(
+                    f"An agent cannot be named {each!r}. Use lower-case letters, digits, _ and -."
+                )
+        if not (isinstance(migrations, list | tuple) and all(map(callable, migrations))):
+            raise SetupError(f"The migrations= of agent {name!r} is a list of functions of ext.")
+        self.migrations = tuple(migrations)
         if not isinstance(system, str):
             raise SetupError(f"The system prompt of agent {name!r} must be a string.")
         counts = {"max_turns": max_turns, "max_instances": max_instances, "max_log": max_log}
@@ -78,7 +95,12 @@ class Agent:
                 isinstance(count, int) and count > 0
             ):
                 raise SetupError(f"{option} of agent {name!r} must be 1 or more, not {count!r}.")
+        if redact is not None and (not callable(redact) or inspect.iscoroutinefunction(redact)):
+            raise SetupError(
+                f"The redact= of agent {name!r} is a plain function from text to text."
+            )
         self.name = name
+        self.redact = redact
         self.system = clean(system)
         if not isinstance(tools, list | tuple):
             raise SetupError(f"The tools= of agent {name!r} is a list, not {tools!r}.")

@@ -79,7 +79,7 @@ def _list_agents(agents: Sequence[Json], json: bool) -> None:
     rows: list[list[Piece]] = [
         [
             agent["name"],
-            agent["model"],
+            ("not in the app", "red") if agent.get("removed") else agent["model"],
             ", ".join(f"{n} {status}" for status, n in agent["instances"].items() if n) or "none",
             ", ".join(agent["hooks"]),
         ]
@@ -133,6 +133,9 @@ def say_status(state: Json) -> None:
     outcome = f" ({state['outcome']})" if state["status"] == "idle" and state["outcome"] else ""
     reason = f": {state['reason']}" if state["reason"] else ""
     say(f"{state['agent']} {one_line(state['key'])} is ", status, outcome, reason)
+    for wait in state.get("waiting", ()):
+        until = f", until {wait['until'][:19].replace('T', ' ')} UTC" if wait["until"] else ""
+        say(("  waits for ", "dim"), one_line(wait["text"], 300).rstrip("."), until)
 
 
 async def log(

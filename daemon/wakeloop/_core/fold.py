@@ -43,6 +43,7 @@ def apply(i: Instance, record: r.Record) -> Instance:
             return _responded(_changed(i, "response", message=record.message), record)
         case r.ToolAnswered(message=message):
             call = i.open_call(message.tool_call_id)
+            i = _with_checkpoint(i, record.checkpoint) if record.checkpoint else i
             return _place(_changed(i, "tool_result", message=message, call=call), [message])
         case r.ModelCalled():
             return replace(i, model_call=i.seq + 1, kept_open=False)
@@ -72,6 +73,10 @@ def apply(i: Instance, record: r.Record) -> Instance:
             return _controlled(i, record)
         case r.Defined():
             return measured(replace(i, definition=record))
+        case r.Renamed():
+            return _renamed(i, record)
+        case r.Migrated():
+            return replace(_with_ext(i, record.ext), migrations=record.number)
         case r.Forked() if i.seq == 0:
             return _forked(i, record)
         case r.Introduced():
@@ -99,14 +104,27 @@ def apply(i: Instance, record: r.Record) -> Instance:
             attempts = replace(
                 i.attempts,
                 until=record.until,
+                gate="",
+                why=record.error.message,
                 retries=i.attempts.retries + (record.error.kind != r.HELD_BACK),
                 cutoffs=i.attempts.cutoffs + bool(record.max_tokens),
                 max_tokens=record.max_tokens or i.attempts.max_tokens,
             )
             return _place(replace(i, model_call=0, attempts=attempts), [])
         case r.Postponed():
-            return replace(i, attempts=replace(i.attempts, until=record.until))
+            gate = max(i.patches, key=lambda patch: patch.wait or 0, default=r.Patched("a hook"))
+            attempts = replace(
+                i.attempts, until=record.until, gate=gate.hook, why=gate.reason or ""
+            )
+            return replace(i, attempts=attempts)
+        case r.Rechecked() if i.waits_at_gate:
+            return replace(i, attempts=replace(i.attempts, until=0, gate="", why=""))
+        case r.Repaired():
+            return replace(_with_ext(i, record.ext), undo=i.undo and _with_ext(i.undo, record.ext))
+        case r.Ignored(input=r.Controlled(name="approve", call=ToolCall() as call)):
+            return _refused(i, call, record.why)
         case r.ToolDeferred():
+            i = _with_checkpoint(i, record.checkpoint) if record.checkpoint else i
             return replace(i, deferred={**i.deferred, record.id: record.until})
         case r.Cancelled():
             return _place(replace(i, model_call=0), record.inject)
@@ -192,12 +210,29 @@ def _event_received(i: Instance, record: r.EventReceived) -> Instance:
 
 
 def _forked(i: Instance, copy: r.Forked) -> Instance:
-    i = _with_ext(_place(i, copy.transcript), copy.ext)
+    i = replace(_with_ext(_place(i, copy.transcript), copy.ext), migrations=copy.migrations)
     i = _run_started(i, r.RunStarted(1)) if copy.in_run else i
     i = replace(i, calls=copy.calls, sections=freeze(copy.sections), timers=copy.timers)
     i = replace(i, setup=copy.setup, definition=copy.definition, introduced=bool(i.messages))
+    i = replace(i, checkpoints=copy.checkpoints)
+    i = replace(i, forked_from=(*copy.ancestors, copy.key))
     paused = f"copied from {copy.key!r} at commit {copy.seq}"
     return replace(measured(_with_prompt(i, copy)), paused=paused)
+
+
+def _renamed(i: Instance, record: r.Renamed) -> Instance:
+    """A call keeps its standing, so an approval or a result that is on its way still counts."""
+    if record.model and i.patched_model:
+        i = replace(i, patched_model=record.model)
+    elif record.model:
+        i = replace(i, setup=replace(i.setup, model=record.model))
+        i = replace(i, definition=replace(i.definition, model=record.model))
+
+    def renamed(items: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(replace(each, name=record.tools.get(each.name, each.name)) for each in items)
+
+    i = replace(i, calls=renamed(i.calls), running=renamed(i.running))
+    return replace(i, patched_tools=i.patched_tools and renamed(i.patched_tools))
 
 
 def _posted(i: Instance, sends: tuple[r.Outgoing, ...]) -> Instance:
@@ -220,10 +255,27 @@ def _with_ext(i: Instance, changes: Mapping[str, Any]) -> Instance:
     return i
 
 
+def _with_appended(i: Instance, name: str, items: list[Any]) -> Instance:
+    """The old items are shared, and not measured again."""
+    old = i.ext.get(name)
+    if not (old and isinstance(old, list)):
+        # A tool's patch was checked when its call began, and the key may have been set since.
+        return _with_ext(i, {name: items if old in (None, []) else [old, *items]})
+    longer = FrozenList(old)
+    list.extend(longer, freeze(items))
+    size = i.ext_bytes[name] + len(encode(items)) - 1  # a comma more, and two brackets fewer
+    return replace(i, ext=merged(i.ext, {name: longer}), ext_bytes={**i.ext_bytes, name: size})
+
+
 def _with_inbox(i: Instance, events: list[StoredEvent], size: int | None = None) -> Instance:
     size = sum(event.size for event in events) if size is None else size
     ext = merged(i.ext, {INBOX: FrozenList(events)})
     return replace(i, ext=ext, ext_bytes={**i.ext_bytes, INBOX: size})
+
+
+def _with_checkpoint(i: Instance, checkpoint: r.Checkpoint) -> Instance:
+    kept = (id for id in i.checkpoints if id not in checkpoint.replaces)
+    return replace(i, checkpoints=tuple(dict.fromkeys([*kept, *checkpoint.ids])))
 
 
 def _with_aliases(i: Instance, aliases: Iterable[str]) -> Instance:
@@ -241,6 +293,8 @@ def _with_prompt(i: Instance, record: r.Patched | r.Restarted | r.Forked) -> Ins
 
 def _controlled(i: Instance, record: r.Controlled) -> Instance:
     call = record.call
+    if record.name == "restart" and i.failure:
+        i = replace(i, failure=None, undo=None)
     i = _from_outside(_changed(i, "control", name=record.name, call=call, message=record.message))
     if record.name == "resume":
         attempts = Attempts() if i.failure else i.attempts
@@ -254,11 +308,19 @@ def _controlled(i: Instance, record: r.Controlled) -> Instance:
     return i
 
 
+def _refused(i: Instance, approved: ToolCall, why: str) -> Instance:
+    held = {call.id: call.since for call in i.calls if call.state == "held"}
+    if held.get(approved.id) != approved.since:
+        return i  # it merely came too late
+    refusals = {id: reasons for id, reasons in i.refusals.items() if id in held}
+    return replace(i, refusals={**refusals, approved.id: (*refusals.get(approved.id, ()), why)})
+
+
 def _run_started(i: Instance, record: r.RunStarted) -> Instance:
     own_runs = (*(time for time in i.own_runs if time > i.now - MINUTE_MS), i.now)
     i = replace(i, in_run=True, kept_open=False, outcome=None, reason=None, attempts=Attempts())
     i = replace(i, run_number=record.number, run_started=i.now, run_usage=NO_USAGE, turn=0)
-    return replace(i, own_runs=own_runs, finish=None, corrections=0)
+    return replace(i, own_runs=own_runs, finish=None, corrections=0, skipped_answers=0)
 
 
 def _patched(i: Instance, patch: r.Patched) -> Instance:
@@ -282,7 +344,10 @@ def _patched(i: Instance, patch: r.Patched) -> Instance:
         i = replace(i, timers=merged(i.timers, due))
     if patch.emit:
         i = replace(i, outbox=i.outbox + patch.emit)
-    return _with_aliases(_with_prompt(_with_ext(i, patch.ext), patch), patch.aliases)
+    i = _with_ext(i, patch.ext)
+    for name, items in patch.append.items():
+        i = _with_appended(i, name, items)
+    return _with_aliases(_with_prompt(i, patch), patch.aliases)
 
 
 def due_in(i: Instance, seconds: float) -> int:
@@ -320,8 +385,9 @@ def _with_transcript(i: Instance, messages: Transcript) -> Instance:
 
 def _undone(i: Instance) -> Instance:
     before = i.undo or i
+    i = replace(i, skipped_answers=i.skipped_answers + (i.change.kind == "response"))
     # A skipped approval has used up its `since`; a new one lets the call be answered again.
     calls = tuple(replace(c, since=i.seq + 1) if c.state == "held" else c for c in before.calls)
     restored = ("messages", "queued", "silent", "finish", "running", "deferred", "ext", "ext_bytes")
-    i = replace(i, **{name: getattr(before, name) for name in restored})
+    i = replace(i, **{name: getattr(before, name) for name in (*restored, "migrations")})
     return replace(i, calls=calls, kept_open=before.kept_open, failure=None, undo=None, own_runs=())

@@ -34,6 +34,8 @@ class Attempts(msgspec.Struct, frozen=True):
     cutoffs: int = 0
     errors: int = 0
     max_tokens: int | None = None
+    gate: str = ""  # the hook that set `until`, if a retry did not
+    why: str = ""
 
 
 class Instance(msgspec.Struct, frozen=True):
@@ -53,7 +55,9 @@ class Instance(msgspec.Struct, frozen=True):
     introduced: bool = False  # this transcript has been given the context
     finish: RunResult | None = None  # from `agent_finish`, until another message follows
     corrections: int = 0  # how often this run's output has been sent back
+    skipped_answers: int = 0  # in this run
     calls: tuple[ToolCall, ...] = ()
+    refusals: dict[str, tuple[str, ...]] = {}  # call id -> why edited approvals were refused
     running: tuple[ToolCall, ...] = ()
     deferred: dict[str, int | None] = {}  # call id -> its deadline
     model_call: int = 0  # the commit that began the call in flight
@@ -70,10 +74,13 @@ class Instance(msgspec.Struct, frozen=True):
 
     ext: dict[str, Any] = NO_KEYS
     ext_bytes: dict[str, int] = {}
+    migrations: int = 0  # how many of its agent's `ext` is past
     timers: dict[str, int] = {}
     aliases: tuple[str, ...] = ()
     outbox: tuple[Outgoing, ...] = ()
+    checkpoints: tuple[str, ...] = ()  # those that no later one has replaced
 
+    forked_from: tuple[str, ...] = ()  # the key that it is a copy of, last, after that one's own
     parent: Parent | None = None
     children: dict[str, Relative] = {}  # by call id, until the commit that closes the call
     owes_parent: bool = False  # an answer
@@ -142,6 +149,12 @@ class Instance(msgspec.Struct, frozen=True):
         return self.paused is not None or self.failure is not None
 
     @property
+    def waits_at_gate(self) -> bool:
+        # A snapshot of an earlier release names no gate.
+        is_gates = bool(self.attempts.gate) or not (self.attempts.retries or self.attempts.why)
+        return self.in_run and not self.model_call and self.attempts.until > self.now and is_gates
+
+    @property
     def in_flight(self) -> Sequence[ToolCall]:
         """The started calls that need a worker."""
         if not self.deferred:
@@ -191,7 +204,7 @@ class Instance(msgspec.Struct, frozen=True):
 
     def view(self) -> State:
         action = self.action_at(self.now)
-        return State(
+        state = State(
             agent=self.agent,
             key=self.key,
             seq=self.seq,
@@ -225,6 +238,29 @@ class Instance(msgspec.Struct, frozen=True):
             usage=self.usage,
             context_tokens=self.prompt_tokens + self.messages.tokens + self.uncounted_tokens,
         )
+        names = self.definition
+        return with_names(state, names) if names.renamed_tools or names.renamed_agents else state
+
+
+def with_names(state: State, definition: Defined) -> State:
+    """The state with the present names of agents, and of the tool that its change is about."""
+    tools, agents = definition.renamed_tools, definition.renamed_agents
+    replace, change = msgspec.structs.replace, state.change
+
+    def present(relative: Relative) -> Relative:
+        return replace(relative, agent=agents.get(relative.agent, relative.agent))
+
+    if change.call and change.call.name in tools:
+        change = replace(change, call=replace(change.call, name=tools[change.call.name]))
+    return replace(
+        state,
+        agent=agents.get(state.agent, state.agent),
+        parent=state.parent and present(state.parent),
+        children=FrozenDict({id: present(child) for id, child in state.children.items()}),
+        change=change,
+        renamed_tools=FrozenDict(tools),
+        renamed_agents=FrozenDict(agents),
+    )
 
 
 def _moments(times: Mapping[str, int]) -> FrozenDict[datetime]:

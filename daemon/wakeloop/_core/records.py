@@ -29,6 +29,14 @@ class _Record(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_default
     pass
 
 
+class LentModel(_Record, frozen=True):
+    """The instance whose model a sub-agent uses. With no `name`, that is its agent's own."""
+
+    agent: str
+    key: str
+    name: str = ""
+
+
 class Parent(_Record, frozen=True):
     """The call that a sub-agent answers. `lineage` names the agents above it, outermost first."""
 
@@ -37,6 +45,8 @@ class Parent(_Record, frozen=True):
     incarnation: str
     call: ToolCall
     lineage: tuple[str, ...]
+    version: str = ""  # of the app that started the child, which no older one may run
+    model: LentModel | None = None
 
 
 class Setup(_Record, frozen=True):
@@ -49,6 +59,13 @@ class Setup(_Record, frozen=True):
     task: bool | None = None
     notify: str | None = None
     secrets: tuple[str, ...] = ()  # the variables that were masked in `notify`
+
+
+class Checkpoint(_Record, frozen=True):
+    """State outside the log, as a tool call left it. What the ids mean is up to that tool."""
+
+    ids: tuple[str, ...]
+    replaces: tuple[str, ...] = ()
 
 
 # Changes. A commit has at most one, first, and it fires the hooks.
@@ -94,6 +111,7 @@ class ToolAnswered(_Record, frozen=True, tag="tool_result"):
     since: int
     message: Message
     usage: Usage | None = None
+    checkpoint: Checkpoint | None = None
 
 
 class TimerFired(_Record, frozen=True, tag="timer"):
@@ -172,6 +190,7 @@ class Patched(_Record, frozen=True, tag="patch"):
     interrupt: bool = False
     pause: bool = False
     wait: float | None = None
+    append: dict[str, list[Any]] = {}  # to lists in `ext`, after `ext` is set
 
     @property
     def is_empty(self) -> bool:
@@ -209,6 +228,24 @@ class Defined(_Record, frozen=True, tag="definition"):
     model: str = ""
     context: str = ""
     instruction: str = ""  # how to end a run; it follows whatever the system prompt is
+    models: tuple[str, ...] = ()  # the names that stand for objects in the agent's `models=`
+    renamed_tools: dict[str, str] = {}  # a former name -> the present one
+    renamed_agents: dict[str, str] = {}
+
+
+class Renamed(_Record, frozen=True, tag="renamed"):
+    """New names for tools, by their former ones, or for the model that the instance has chosen."""
+
+    tools: dict[str, str] = {}
+    model: str | None = None
+
+
+class Migrated(_Record, frozen=True, tag="migration"):
+    """`ext` is past the migration `number`. With no `name`, the instance is new and began there."""
+
+    number: int
+    name: str = ""
+    ext: dict[str, Any] = {}
 
 
 class Forked(_Record, frozen=True, tag="fork"):
@@ -227,6 +264,15 @@ class Forked(_Record, frozen=True, tag="fork"):
     tools: tuple[ToolSpec, ...] | None
     model: str | None
     in_run: bool
+    migrations: int = 0
+    checkpoints: tuple[str, ...] = ()
+    ancestors: tuple[str, ...] = ()  # if `key` was itself a copy: the keys that it came from
+
+
+class Kept(_Record, frozen=True, tag="kept"):
+    """Events from the commits that `max_log` is dropping, newest first, each with its commit."""
+
+    events: tuple[tuple[int, Event], ...]
 
 
 class Introduced(_Record, frozen=True, tag="context"):
@@ -294,6 +340,7 @@ class ToolDeferred(_Record, frozen=True, tag="deferred"):
     since: int
     id: str
     until: int | None = None
+    checkpoint: Checkpoint | None = None
 
 
 class Cancelled(_Record, frozen=True, tag="cancelled"):
@@ -329,6 +376,24 @@ class Skipped(_Record, frozen=True, tag="skipped"):
     """The unfinished change is undone. If it was a tool's result, `inject` stands in for it."""
 
     inject: tuple[Message, ...] = ()
+
+
+class Repaired(_Record, frozen=True, tag="repair"):
+    """Keys of a failed instance's `ext` are set. No hook fires, and a skip does not undo it."""
+
+    ext: dict[str, Any]
+
+
+class Withdrawn(_Record, frozen=True, tag="withdrawn"):
+    """The pending input `id` is taken back, unless that came `too_late`."""
+
+    id: str
+    by: str | None = None
+    too_late: bool = False
+
+
+class Rechecked(_Record, frozen=True, tag="recheck"):
+    """A gate's wait is dropped, so that the gates are asked again."""
 
 
 class Ignored(_Record, frozen=True, tag="ignored"):
@@ -377,8 +442,11 @@ Record = (
     | Completed
     | HookErred
     | Defined
+    | Renamed
+    | Migrated
     | Read
     | Forked
+    | Kept
     | Introduced
     | Finished
     | Corrected
@@ -399,6 +467,9 @@ Record = (
     | Failed
     | Resumed
     | Skipped
+    | Repaired
+    | Withdrawn
+    | Rechecked
     | Ignored
     | Sent
     | SendFailed

@@ -19,10 +19,12 @@ from .._store.base import Claim, Store
 from .._store.journal import Journal
 from .._store.leases import LeaseKeeper
 from .._store.mailbox import Mailbox
+from .._store.names import Names
 from .._tasks import Background, Bell, Supervisor
 from .capacity import Capacity, Party
 from .diagnostics import log_commit, watch_for_stalls
 from .outbox import NOTIFY_SECRET, Courier, new_signing_secret
+from .rechecking import keep_rechecking
 from .retention import Retention
 from .services import Services
 from .throttle import Throttles
@@ -57,12 +59,14 @@ class Engine(Generic[S]):
         self.store, self.limits, self.lease_seconds = store, limits, lease_seconds
         self.journal = Journal(store)
         self.mailbox = Mailbox(store, limits)
+        self.names = self.mailbox.names = Names()
         secret = signing_secret or env(NOTIFY_SECRET, None) or new_signing_secret()
-        self.courier = Courier(self.mailbox, secret)
+        self.courier = Courier(self.mailbox, secret, partial(self.names.locate, store))
         self.capacity = Capacity(limits.active_instances)
         throttles = Throttles(limits.model_calls)
         self.services = Services(store, self.journal, self.courier, throttles, self.capacity)
-        self.agents = self.services.agents
+        self.services.redactions = self.mailbox.redactions
+        self.agents = self.services.agents  # under their former names too
         self.watching = self.services.watchers.watching
         self.retention = Retention(self.services, self.mailbox)
         self.supervisor = Supervisor()
@@ -72,6 +76,7 @@ class Engine(Generic[S]):
         self._due: dict[str, int | None] = {}
         self._hinted: set[Address] = set()  # since the claim that is under way was sent
         self._bell = Bell()
+        self._app_loaded = Bell()
         self.replace_agents(agents)
 
     async def run(self) -> None:
@@ -82,8 +87,10 @@ class Engine(Generic[S]):
             "lease renewal": self._leases.run,
             "crash counts": self._keep_clearing_crash_counts,
             "stall detection": watch_for_stalls,
-            **({} if self._only else {"retention": self.retention.run}),
         }
+        if not self._only:
+            tasks["retention"] = self.retention.run
+            tasks["rechecking gates"] = partial(keep_rechecking, self.services, self._app_loaded)
         try:
             await self.supervisor.run(tasks)
         finally:
@@ -125,8 +132,13 @@ class Engine(Generic[S]):
     def replace_agents(self, agents: Sequence[CompiledAgent]) -> None:
         """Run these from now on. An agent that is gone is not claimed again."""
         self.agents.clear()
-        self.agents.update({each.agent.name: each for each in agents})
-        self.mailbox.max_instances = {each.agent.name: each.agent.max_instances for each in agents}
+        self.agents.update({name: each for each in agents for name in each.names})
+        self.names.replace(each.names for each in agents)
+        self.mailbox.max_instances = {n: c.agent.max_instances for n, c in self.agents.items()}
+        self._app_loaded.ring()
+        self.mailbox.redactions.by_agent = {
+            name: each.agent.redact for name, each in self.agents.items() if each.agent.redact
+        }
         self.hint(None)
 
     def adopt(self, i: Instance) -> None:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import anyio
 
+from .._agent.catching_up import is_behind, migrate, redefine, stay_failed
 from .._agent.chain import Chain
 from .._agent.compiled import CompiledAgent
 from .._core import records as r
@@ -24,6 +25,7 @@ from .capacity import Party
 from .crash_guard import POISON, CrashGuard
 from .jobs import Jobs
 from .outbox import next_sends, notifications
+from .past_events import to_keep
 from .queue import InputQueue
 from .services import Services
 from .subagents import tell_family
@@ -194,11 +196,17 @@ class Worker:
         self._compiled = self._jobs.compiled = compiled
         self._looked_at = now = max(self._store.now(), i.now)
         self._put_off = None
+        must_migrate = compiled.migrations and i.seq and is_behind(i, compiled)
+        if must_migrate and await migrate(draft := Draft(i, now), compiled):
+            return await self._commit(draft, None)
         if i.outbox:
             self._send_due(i, now)
         pending, records = queue.take(i, now, self._yielding, self._jobs.orphan)
         if not records and not i.action_at(now):
             return False
+
+        if records and type(records[0]) is r.Withdrawn:
+            records = [await queue.withdraw(records[0])]
 
         draft = Draft(i, now)
         changed, patches = self._take_in(draft, records)
@@ -207,6 +215,9 @@ class Worker:
             await self._commit(draft, pending)
             await self._guard.close()
             return True
+        if compiled.migrations and is_behind(draft.instance, compiled):
+            stay_failed(draft, changed)
+            return await self._commit(draft, pending)
         if pending and pending.lane == Lane.OTHER:
             services.observer.woke(draft.instance, now - pending.time)
         chain = Chain(compiled, self._store, draft, services.observer.hook_ran)
@@ -245,9 +256,7 @@ class Worker:
                 patches.append(record)
             else:
                 draft.add(record)
-        definition = self._compiled.definition(draft.instance.setup)
-        if draft.instance.definition is not definition and draft.instance.definition != definition:
-            draft.add(definition)
+        redefine(draft, self._compiled)
         return changed, patches
 
     async def _may_act(self, draft: Draft, current: Pending | None, action: Action) -> bool:
@@ -266,6 +275,8 @@ class Worker:
             draft.add(r.Spent(usage))
         if news := (*tell_family(draft, self._compiled), *notifications(draft, self._compiled)):
             draft.add(r.Posted(news))
+        if (max_log := self._compiled.agent.max_log) and trims_at(old.seq + 1, max_log):
+            await self._keep_events(draft, old.seq + 1 - max_log)
         commit, i = draft.seal()
         if not commit.records:
             return False
@@ -287,6 +298,14 @@ class Worker:
         if pending and (pending.lane == Lane.RESULT or not (old.model_call or old.in_flight)):
             await self._guard.close()
         return True
+
+    async def _keep_events(self, draft: Draft, last: int) -> None:
+        """The draft will drop the commits up to `last` from the log."""
+        services = self._services
+        await self._store_commits()
+        kept = await services.persist(to_keep, services.journal, draft.instance, last)
+        if kept and draft.records:
+            draft.add(kept)
 
     def _can_wait(self, draft: Draft, i: Instance) -> bool:
         """Whether nothing depends on this commit being stored before the next input is applied."""

@@ -39,6 +39,7 @@ class Input(NamedTuple):
     aliases: Sequence[str] = ()
     incarnation: str = ""  # if set, the input is for that incarnation or for nobody
     max_instances: int | None = None  # of its agent, if not the general limit
+    version: str = ""  # if it creates the instance, no older app may run that
 
 
 class Receipt(NamedTuple):
@@ -155,6 +156,7 @@ class Origin(NamedTuple):
     write_id: str = ""
     is_known: bool = False  # the log has that very commit
     is_archived: bool = False  # it has moved out, and has made no commit since
+    version: str = ""  # of the app that last ran it
 
 
 class Listed(NamedTuple):

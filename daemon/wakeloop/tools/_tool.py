@@ -4,7 +4,7 @@ import copy
 import re
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
 from types import MethodType
@@ -59,17 +59,39 @@ class ToolContext:
         call_id: str,
         events: Callable[[], Awaitable[list[Event]]],
         patch: Callable[[Patch | Mapping[str, Any]], None],
+        recent_events: Callable[[], AsyncIterator[Event]] | None = None,
     ) -> None:
         self.agent = state.agent
         self.key = state.key
         self.state = state
         self.call_id = call_id
         self._events = events
+        self._recent_events = recent_events
         self._patch = patch
 
-    async def events(self) -> list[Event]:
-        """Every event that this instance has taken, oldest first, read from its log."""
-        return await self._events()
+    async def events(self, last: int | None = None) -> list[Event]:
+        """The events that this instance has taken, oldest first: all, or only the `last` ones.
+
+        They are read from its log. To search a long one, use `recent_events`.
+        """
+        if last is None:
+            return await self._events()
+        if not isinstance(last, int) or last < 0:
+            raise ValueError(f"events(last=) is a number of events, not {last!r}.")
+        found: list[Event] = []
+        events = self.recent_events()
+        while len(found) < last and (event := await anext(events, None)):
+            found.append(event)
+        return found[::-1]
+
+    async def recent_events(self) -> AsyncIterator[Event]:
+        """The same events, newest first. The log is read only as far back as the loop goes."""
+        if self._recent_events:
+            async for event in self._recent_events():
+                yield event
+        else:
+            for event in reversed(await self._events()):
+                yield event
 
     def patch(self, patch: Patch | Mapping[str, Any]) -> None:
         """Commit a patch together with this call's result. It is dropped if the tool raises."""
@@ -80,7 +102,8 @@ class Tool:
     """A tool. `@tool` makes one from a typed function; pass `schema` to use raw JSON Schema.
 
     After a crash an `idempotent` tool runs again. Any other does not, and the model is told that
-    its outcome is unknown. A sync function runs in a thread.
+    its outcome is unknown. A sync function runs in a thread. `formerly` is its earlier name, or
+    several: open calls, and rules that were written for such a name, apply to this tool.
     """
 
     def __init__(
@@ -92,6 +115,7 @@ class Tool:
         schema: Mapping[str, Any] | None = None,
         idempotent: bool = False,
         timeout: float | None = None,
+        formerly: str | Sequence[str] = (),
     ) -> None:
         if not callable(function):
             raise SetupError(f"A tool is a function, not {function!r}.")
@@ -99,7 +123,9 @@ class Tool:
         self.name: str = name or getattr(function, "__name__", "")
         self.idempotent = idempotent
         self.timeout = timeout
-        check_tool_name(self.name)
+        self.formerly = former_names(formerly, self.name)
+        for each in (self.name, *self.formerly):
+            check_tool_name(each)
         if timeout is not None and not timeout > 0:
             raise SetupError(f"The timeout of tool {self.name!r} must be more than 0 seconds.")
 
@@ -182,10 +208,18 @@ def tool(
     description: str | None = None,
     idempotent: bool = False,
     timeout: float | None = None,
+    formerly: str | Sequence[str] = (),
 ) -> Callable[[Function], Tool]: ...
 def tool(function: Function | None = None, /, **options: Any) -> Tool | Callable[[Function], Tool]:
     """Make a `Tool` from a function's signature and docstring. Use it bare or with options."""
     return partial(Tool, **options) if function is None else Tool(function, **options)
+
+
+def former_names(formerly: str | Sequence[str], name: str) -> tuple[str, ...]:
+    names = formerly if isinstance(formerly, list | tuple) else [formerly]
+    if not all(isinstance(each, str) for each in names) or name in names:
+        raise SetupError(f"The formerly= of {name!r} takes its earlier names, not {formerly!r}.")
+    return tuple(dict.fromkeys(map(str, names)))
 
 
 def check_tool_name(name: str) -> None:

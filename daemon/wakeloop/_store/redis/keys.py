@@ -37,6 +37,8 @@ class Keys:
         self.feed_parts = f"{prefix}:feed-parts"  # list: "last id, bytes" of each run of entries
         self.dead = f"{prefix}:dead"  # hash: a send's id -> its dead letter
         self.dead_order = f"{prefix}:dead-order"  # sorted set: those ids by time
+        self.served = f"{prefix}:served"  # hash, expiring: agent -> until when a daemon has it
+        self.formerly = f"{prefix}:formerly"  # hash: a renamed agent -> its names, oldest first
         self.cursors = f"{prefix}:cursors"  # hash: pull source -> cursor
         self.deliveries = f"{prefix}:deliveries"  # list, capped: notes of verified deliveries
         self.sources = f"{prefix}:sources"  # hash: "SOURCE FACT" -> the latest value
@@ -123,6 +125,10 @@ class Keys:
         `past:N` has an earlier hour's number and sums, as JSON. N goes round in `HOURS_KEPT`.
         """
         return f"{self._prefix}:usage:{agent}"
+
+    def erasing(self, request: str) -> str:
+        """Set, until that erase has finished: the instances that it has begun on."""
+        return f"{self._prefix}:erasing:{request}"
 
     def leader(self, source: str) -> str:
         """String, expiring: the token of the daemon that runs this pull source."""

@@ -35,7 +35,7 @@ class Logs:
         k = self._space.shard(address)
         keys = [of(address) for of in (k.guard, k.pending, k.snapshot, k.log, k.bases)]
         args = () if known is None else known if at is None else (*known, at)
-        outcome, _, *rest = await self._space.link.script("origin", keys, args)
+        outcome, _, *rest, version = await self._space.link.script("origin", keys, args)
         if outcome == b"gone":
             return None
         incarnation, seq, pending, write_id, is_known, taken, snapshot, manifest, archived = rest
@@ -51,8 +51,8 @@ class Logs:
                 if await self.is_current(address, manifest):
                     raise
                 return await self.origin(address, known, at)
-        flags = bool(is_known), 0 < seq == archived
-        return Origin(owner.incarnation, seq, pending, snapshot, write_id.decode(), *flags)
+        facts = write_id.decode(), bool(is_known), 0 < seq == archived, version.decode()
+        return Origin(owner.incarnation, seq, pending, snapshot, *facts)
 
     async def in_redis(self, address: Address, after: int, count: int) -> list[Entry]:
         log = self._space.shard(address).log(address)

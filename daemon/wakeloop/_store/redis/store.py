@@ -12,7 +12,7 @@ from typing import Any, Self, get_args
 import anyio
 import msgspec
 
-from ..._config import Limits
+from ..._config import MIB, Limits
 from ..._core.errors import StoreError
 from ..._core.instance import Address
 from ..._core.state import Status
@@ -32,6 +32,7 @@ from ..base import (
     Window,
 )
 from . import commit_call, surveys
+from .agents import AgentRegister
 from .attachment import Attachment
 from .collector import Collector
 from .dead_letters import DeadLetters
@@ -45,6 +46,7 @@ from .mover import Mover
 from .namespace import Namespace
 from .preflight import Server, inspect, require_namespace
 
+_PENDING_PAGE_BYTES = 4 * MIB
 _UPGRADE_POLL_SECONDS = 0.5
 
 
@@ -87,6 +89,7 @@ class RedisStore:
         self.collector = Collector(space, archive, self.logs)
         self._turn = 0
         self.deliveries = Deliveries(link, self._keys[0])
+        self.agents = AgentRegister(link, namespace, self._keys)
         self.dead_letters = DeadLetters(link, self._keys)
         self.feed = Feed(link, self._keys, limits)
         self._set_clock(server.time)
@@ -155,7 +158,7 @@ class RedisStore:
         args: list[Argument] = [*address, k.hints, input.id, int(input.lane), input.body]
         args += (input.remember_ms, input.incarnation, os.urandom(8).hex())
         args += (limits.pending_inputs, limits.pending_bytes, room)
-        args += (len(input.aliases), *input.aliases)
+        args += (len(input.aliases), *input.aliases, input.version)
         grows = input.lane == Lane.OTHER
         outcome, (pending,) = await self._run("put", keys, args, grows, durable=True)
         return base.Receipt(outcome, pending)
@@ -219,6 +222,13 @@ class RedisStore:
         keys = [k.leases(address.agent), k.pending(address), k.inputs(address)]
         _, (front,) = await self._run("peek", keys, [address.key, lease.token, FRONT_LENGTH])
         return _front(front)
+
+    async def pending(self, address: Address, skip: int, count: int) -> list[base.Pending]:
+        """In order, with their bodies. It stops after the one that takes those past 4 MiB."""
+        k = self._shard(address)
+        keys, args = [k.pending(address), k.inputs(address)], [skip, count, _PENDING_PAGE_BYTES]
+        _, (found,) = await self._run("pending", keys, args)
+        return _front(found)
 
     async def place(self, address: Address, input_id: str) -> int | None:
         rank = await self._link.call("ZRANK", self._shard(address).pending(address), input_id)
