@@ -175,7 +175,7 @@ async def test_a_namespace_keeps_its_shards_and_refuses_a_newer_format(
     with pytest.raises(SetupError, match="has not finished"):
         await RedisStore.open(redis_url, namespace, Limits())
     await raw_redis.hdel(f"{namespace}:meta", "import")
-    await raw_redis.hset(f"{namespace}:meta", "format", 2)
+    await raw_redis.hset(f"{namespace}:meta", "format", 3)
     with pytest.raises(SetupError, match="Upgrade Wakeloop"):
         await RedisStore.open(redis_url, namespace, Limits())
 

@@ -35,10 +35,11 @@ class Logs:
         k = self._space.shard(address)
         keys = [of(address) for of in (k.guard, k.pending, k.snapshot, k.log, k.bases)]
         args = () if known is None else known if at is None else (*known, at)
-        outcome, _, *rest, version = await self._space.link.script("origin", keys, args)
+        outcome, _, *rest = await self._space.link.script("origin", keys, args)
         if outcome == b"gone":
             return None
-        incarnation, seq, pending, write_id, is_known, taken, snapshot, manifest, archived = rest
+        incarnation, seq, pending, write_id, is_known = rest[:5]
+        taken, snapshot, manifest, archived, version = rest[5:]
         owner = Owner(address, incarnation.decode())
         if known and manifest:
             try:
