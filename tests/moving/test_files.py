@@ -29,7 +29,7 @@ FAULTS = {
     "empty": (b"", None, "is empty"),
     "compressed": (gzip.compress(DATA), None, "gunzip"),
     "not an export": (b"agent,key\n", 0, "not an export's header"),
-    "newer": (edited(0, format=2, novel=True), 0, "format 2.*Upgrade"),
+    "newer": (edited(0, format=3, novel=True), 0, "format 3.*Upgrade"),
     "no end": (replaced(LAST), LAST - 1, "cut short"),
     "cut in a line": (b"".join(LINES[: COMMIT + 1])[:-9], COMMIT, "cut short"),
     "line lost": (replaced(1), LAST - 1, f"had {len(LINES)} lines"),

@@ -36,7 +36,7 @@ async def test_the_public_keys_hold_what_the_docs_say(serve, raw_redis, namespac
     await daemon.client.send("agent", "o/r#1", "1+2?", wait=30)
     prefix = f"{namespace}:{{0}}"
 
-    assert await raw_redis.hgetall(f"{namespace}:meta") == {"format": "1", "shards": "1"}
+    assert await raw_redis.hgetall(f"{namespace}:meta") == {"format": "2", "shards": "1"}
     head = await raw_redis.hgetall(f"{prefix}:head:agent:o/r#1")
     assert json.loads(head.pop("result")) == {"text": "3", "data": None, "turns": 2}
     assert json.loads(head.pop("usage"))["output_tokens"] > 0
@@ -48,6 +48,7 @@ async def test_the_public_keys_hold_what_the_docs_say(serve, raw_redis, namespac
         "reason": "",
         "turn": "0",
         "inbox": "1",
+        "forked_from": "[]",
     }
     assert await raw_redis.hgetall(f"{prefix}:ext:agent:o/r#1") == {"a": "[1]"}
     assert await raw_redis.zscore(f"{prefix}:instances:agent", "o/r#1") == int(updated)

@@ -32,7 +32,7 @@ class Reader:
         self._cached_bytes = 0
 
     async def open(self, owner: Owner, manifest: str) -> "Archived":
-        return Archived(self, owner, await self.decoded(owner, manifest, Manifest))
+        return Archived(self, owner, manifest, await self.decoded(owner, manifest, Manifest))
 
     async def get(self, owner: Owner, name: str) -> bytes:
         try:
@@ -63,6 +63,7 @@ class Archived(NamedTuple):
 
     reader: Reader
     owner: Owner
+    name: str
     manifest: Manifest
 
     async def whole(self, payload: Payload) -> bytes:

@@ -46,11 +46,11 @@ async def server_program() -> Path:
     return await install_server(_cache(), "valkey-server", VALKEY_VERSIONS)
 
 
-async def install_server(cache: Path, name: str, versions: str) -> Path:
-    """The program from the conda-forge package of that name, installed unless it is there."""
+async def install_server(cache: Path, name: str, versions: str, package: str = "") -> Path:
+    """The program from a conda-forge package, by default of its name. It is installed once."""
     if program := _installed(cache, name):
         return program
-    command = [sys.executable, "-m", __name__, str(cache), name, versions]
+    command = [sys.executable, "-m", __name__, str(cache), name, (package or name) + versions]
     installer = await anyio.run_process(command, check=False)
     if program := _installed(cache, name):
         return program
@@ -74,12 +74,12 @@ async def _install(cache: Path, package: str) -> None:
     await install(packages, cache / "env", cache_dir=cache / "packages", show_progress=False)
 
 
-def _main(cache: Path, name: str, versions: str) -> None:
+def _main(cache: Path, name: str, package: str) -> None:
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / "lock").open("wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not _installed(cache, name):
-            asyncio.run(_install(cache, name + versions))
+            asyncio.run(_install(cache, package))
             (cache / "done").touch()
     # Rattler's threads can crash an interpreter that is shutting down. That is why it runs in a
     # process of its own, and why that process skips the shutdown.

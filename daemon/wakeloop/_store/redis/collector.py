@@ -10,7 +10,6 @@ import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import closing, suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -24,9 +23,6 @@ from .keys import Keys
 from .logs import Logs
 from .mover import LONGEST_MOVE_MS, several
 from .namespace import Namespace, pages
-
-if TYPE_CHECKING:
-    from ..archive.reading import Archived
 
 log = logging.getLogger("wakeloop")
 
@@ -114,14 +110,10 @@ class Collector:
 
     async def _needs(self, address: Address, name: str) -> bool:
         """A damaged instance keeps all that it has."""
-
-        async def is_named(found: "Archived") -> bool:
-            return name in found.manifest.names
-
         if name.startswith(f"{BLOBS}/") or await self._logs.is_current(address, name.encode()):
             return True
         try:
-            return bool(await self._logs.from_archive(address, is_named))
+            return name in await self._logs.objects_in_use(address)
         except Unreadable:
             return True
 

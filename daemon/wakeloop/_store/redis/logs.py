@@ -93,6 +93,14 @@ class Logs:
                 if await self.is_current(address, name):
                     raise
 
+    async def objects_in_use(self, address: Address) -> set[str]:
+        """The names of its manifest, segments and large values."""
+
+        async def names(found: "Archived") -> set[str]:
+            return {found.name, *found.manifest.names}
+
+        return await self.from_archive(address, names) or set()
+
     async def _open(self, owner: Owner, manifest: bytes) -> "Archived":
         return await self._archive.reader().open(owner, manifest.decode())
 

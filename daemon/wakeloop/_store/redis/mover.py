@@ -100,12 +100,10 @@ class Mover:
             if written := await self._write(move):
                 await self._end(move, written)
         except Unreadable as error:
-            if move.owner not in self._damaged and await self._is_unchanged(move):
+            address, manifest = move.owner.address, move.guard.get("manifest", "").encode()
+            if move.owner not in self._damaged and await self._logs.is_current(address, manifest):
                 self._damaged.add(move.owner)
-                log.error("%s stays in Redis. %s", move.owner.address, error)
-
-    async def _is_unchanged(self, move: _Move) -> bool:
-        return await self._logs.is_current(move.owner.address, move.guard["manifest"].encode())
+                log.error("%s stays in Redis. %s", address, error)
 
     def _keys(self, address: Address) -> list[str]:
         k = self._space.shard(address)
@@ -168,7 +166,14 @@ class Mover:
             [f"{folder}/{name}" for name in written.replaced],
         ):
             args += [len(run), *run]
-        await self._space.link.script("move_end", self._keys(address), args, durable=True)
+        keys = self._keys(address)
+        outcome, now = await self._space.link.script("move_end", keys, args, durable=True)
+        if outcome == b"changed":
+            # A call that was resent may have been stored, and a later move have built on it.
+            in_use = await self._logs.objects_in_use(address)
+            for name in set(written.new) - in_use:
+                garbage = self._space.shard(address).garbage
+                await self._space.link.call("ZADD", garbage, now + KEEP_REPLACED_MS, f"{folder}/{name}")
 
 
 async def several(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> None:
