@@ -10,6 +10,7 @@ from ._options import as_seconds, check_count
 from ._text import shortened
 
 _REMEMBERED_RESULTS = 50
+_RESULTS = "loop_breaker_results"  # a key of its own, so that each result logs only its digest
 
 
 def loop_breaker(
@@ -43,20 +44,25 @@ def loop_breaker(
     def count_results(s: State) -> Patch | None:
         change, seen = s.change, _seen(s)
         if change.kind == "control" and change.name == "resume":
-            return Patch(ext={"loop_breaker": None})
+            return Patch(ext={"loop_breaker": None, _RESULTS: None})
         if not (change.kind == "tool_result" and change.call and change.message):
             return None
         digest = _digest(change.call, change.message)
-        results = [*seen.get("results", ()), digest][-max(_REMEMBERED_RESULTS, repeats) :]
-        seen["results"] = results
+        stored, most = s.ext.get(_RESULTS, ()), max(_REMEMBERED_RESULTS, repeats)
+        # An instance from an earlier release may have results in `seen`.
+        results = [*seen.get("results", ()), *stored, digest][-most:]
         if results.count(digest) >= repeats:
             call = shortened(f"{change.call.name}({json.dumps(change.call.args)})", 200)
             seen["repeated"] = f"{call} gave the same result {repeats} times"
-        return Patch(ext={"loop_breaker": seen})
+        if len(stored) >= 2 * most:
+            return Patch(ext={"loop_breaker": seen, _RESULTS: results})
+        return Patch(ext={"loop_breaker": seen or None}, append={_RESULTS: [digest]})
 
     def gate(s: State) -> Patch | None:
         seen, now = _seen(s), s.now.timestamp()
+        ext: dict[str, Any] = {}
         if seen.get("run") != s.run_number:
+            ext[_RESULTS] = None
             recent = [time for time in seen.get("starts", ()) if time > now - remembered]
             seen = {"run": s.run_number, "starts": [*recent, now]}
         why = seen.get("repeated")
@@ -66,7 +72,7 @@ def loop_breaker(
             if began > most:
                 why = f"{began} runs began within {written}, the last on {_cause(s)}"
                 break
-        return Patch(ext={"loop_breaker": seen}, pause=bool(why), reason=why)
+        return Patch(ext={**ext, "loop_breaker": seen}, pause=bool(why), reason=why)
 
     return [
         Hook(count_results, name="loop_breaker"),

@@ -15,13 +15,14 @@ from .._core.patch import Deny, Hold, Patch, Send
 from .._core.records import Outgoing, Patched, Rewrite
 from .._core.spelling import suggest
 from .._core.state import moment
-from .._core.values import as_json, clean
+from .._core.values import as_json, clean, encode, same
 from ..tools import Tool
 from ..tools._tool import check_tool_schema
 from .compiled import CompiledAgent
 
 T = TypeVar("T")
 _LONGEST_WAIT_SECONDS = 100 * 365 * 86400
+_LARGE_KEY_BYTES, _MOST_REWRITES = 8192, 20
 
 
 class InvalidPatch(ValueError):
@@ -41,9 +42,46 @@ def check_patch(
                 fields.update(getattr(reader, field)(given))
             except (TypeError, ValueError) as error:
                 raise InvalidPatch(f"{field}: {str(error).rstrip('.')}.") from None
+    if "ext" in fields or "append" in fields:
+        _check_ext(fields.get("ext", {}), fields.get("append", {}), compiled, i)
+        _note_rewrites(fields.get("ext", {}), name, compiled, i)
     if "wait" in fields and not may_wait:
         raise InvalidPatch("wait: only a model gate may wait. Use before('model', hook).")
     return Patched(clean(name), **fields)
+
+
+def _check_ext(
+    changes: Mapping[str, Any], append: Mapping[str, Any], compiled: CompiledAgent, i: Instance
+) -> None:
+    limits, size = compiled.limits, i.ext_size_with(changes)
+    for name, items in append.items():
+        if not isinstance(old := changes.get(name, i.ext.get(name)), list | None):
+            raise InvalidPatch(
+                f"append: ext[{name!r}] is not a list. Set it with ext=, or use another key."
+            )
+        size += len(encode(items)) + (-1 if old else len(name) if old is None else -2)
+    if size > max(limits.ext_bytes, i.ext_size):
+        raise InvalidPatch(
+            f"ext: it would hold {size} bytes ({limits.cite('ext_bytes')}). "
+            "Remove keys, or keep large data elsewhere."
+        )
+
+
+def _note_rewrites(
+    changes: Mapping[str, Any], hook: str, compiled: CompiledAgent, i: Instance
+) -> None:
+    counts = compiled.large_rewrites
+    for name, value in changes.items() if counts.get(hook, 0) < _MOST_REWRITES else ():
+        is_large = i.ext_bytes.get(name, 0) > _LARGE_KEY_BYTES
+        if is_large and not same(value, i.ext[name]) and len(encode(value)) > _LARGE_KEY_BYTES:
+            counts[hook] = counts.get(hook, 0) + 1
+            if counts[hook] == _MOST_REWRITES:
+                compiled.warn_once(
+                    f"rewrites {hook}",
+                    f"the hook {hook!r} keeps rewriting ext[{name!r}], and the log stores all its "
+                    f"{i.ext_bytes[name]:,} bytes each time. To add to a list, return "
+                    f"Patch(append={{{name!r}: [item]}}); else split the value over several keys.",
+                )
 
 
 def _as_patch(value: object) -> Patch:
@@ -77,6 +115,12 @@ def _many(value: object, read: Callable[[Any], T]) -> tuple[T, ...]:
     """A list of things, or one thing alone."""
     several = isinstance(value, Sequence) and not isinstance(value, str | bytes)
     return tuple(map(read, value if several else [value]))  # type: ignore[call-overload]
+
+
+def _items(value: object) -> Any:
+    if not isinstance(value, list | tuple):
+        raise TypeError(f"expected a list of items, not {type(value).__name__}. Write [item]")
+    return as_json(value)
 
 
 def _by_name(value: object, read: Callable[[Any], T]) -> dict[str, T | None]:
@@ -159,15 +203,13 @@ class _Reader:
             fields["inbox"] = _many(changes.pop(INBOX) or [], self._inbox_event)
         old = self._instance
         changes = {k: v for k, v in changes.items() if v is None or v is not old.ext.get(k)}
-        fields["ext"] = changes = {name: as_json(item) for name, item in changes.items()}
+        return {**fields, "ext": {name: as_json(item) for name, item in changes.items()}}
 
-        limits, size = self._compiled.limits, old.ext_size_with(changes)
-        if size > max(limits.ext_bytes, old.ext_size):
-            raise ValueError(
-                f"it would hold {size} bytes ({limits.cite('ext_bytes')}). "
-                "Remove keys, or keep large data elsewhere"
-            )
-        return fields
+    def append(self, value: object) -> dict[str, Any]:
+        lists = _by_name(value, _items)
+        if INBOX in lists:
+            raise ValueError("the inbox takes only events that are sent. Use emit=Send(event)")
+        return {"append": {name: items for name, items in lists.items() if items}}
 
     def _inbox_event(self, value: object) -> Event:
         return value.event if isinstance(value, StoredEvent) else as_event(value)

@@ -47,6 +47,7 @@ class Patch(Frozen, kw_only=True):
         tools: The tools until the run ends, as tools, `ToolSpec`s or names.
         model: The model until the run ends.
         ext: Top-level keys of `ext` to set; None removes one.
+        append: By key of `ext`, items to add to its list. The log stores only those items.
         sections: Named texts that follow the system prompt; None removes one.
         stop: True ends the run and cancels its work. False keeps it open, or reopens it.
         restart: Cancel work and start a new run from this patch's `messages` and `inject`.
@@ -77,3 +78,4 @@ class Patch(Frozen, kw_only=True):
     emit: Send | Sequence[Send] | None = None
     aliases: str | Sequence[str] | None = None
     reason: str | None = None
+    append: Mapping[str, Sequence[Any]] | None = None

@@ -114,15 +114,17 @@ def _input_of(records: Sequence[r.Record]) -> Iterator[r.Record]:
     is_input = isinstance(
         first,
         r.ChangeRecord | r.Resumed | r.Skipped | r.Retrying | r.ToolDeferred | r.Ignored | r.Spent
-        | r.Sent | r.SendFailed | r.DeadLetter | r.Forked,
+        | r.Sent | r.SendFailed | r.DeadLetter | r.Forked | r.Repaired | r.Withdrawn,
     )  # fmt: skip
     if is_input or (isinstance(first, r.ToolStarted) and first.rerun):
         yield first
     if isinstance(first, r.Controlled) and first.name == "cancel-tools":
         yield records[1]
+    if isinstance(first, r.Skipped):
+        yield from (x for x in records[1:2] if isinstance(x, r.Rested))
     for record in records:
         of_tool = isinstance(record, r.Completed) and record.hook.startswith("tool:")
-        if of_tool or isinstance(record, _FROM_INPUT):
+        if of_tool or isinstance(record, _FROM_INPUT | r.Rechecked):
             yield record
 
 

@@ -63,7 +63,7 @@ def _fields(
     for name in patch.sections:
         before, after = (i.sections.get(name, "").splitlines() for i in (old, new))
         yield f"sections.{name}", before, after
-    for name in patch.ext:
+    for name in {**patch.ext, **patch.append}:
         yield f"ext.{name}", _json(old.ext.get(name)), _json(new.ext.get(name))
     if patch.inbox is not None:
         yield f"ext.{INBOX}", _inbox(old), _inbox(new)

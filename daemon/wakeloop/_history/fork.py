@@ -28,4 +28,5 @@ def copy_of(i: Instance) -> r.Forked:
         tools=i.patched_tools,
         model=i.patched_model,
         in_run=i.in_run,
+        ancestors=i.forked_from,
     )

@@ -94,7 +94,7 @@ class Mailbox:
         remember: bool = False,
         ext: Mapping[str, Any] | None = None,
     ) -> bool:
-        received = r.MessageReceived(message, id, self._checked_ext(ext or {}), trace=_trace.get())
+        received = r.MessageReceived(message, id, self.checked_ext(ext or {}), trace=_trace.get())
         body = self._readable(self._redacted(address, received))
         remember_ms = REMEMBER_IDS_MS if remember else _RESEND_MS
         return await self._put(address, Input(id, Lane.OTHER, body, remember_ms))
@@ -113,7 +113,7 @@ class Mailbox:
         if event.time is None:
             event = replace(event, time=moment(self.store.now()))
         if places := {name: event for name in into if name != INBOX}:
-            self._checked_ext(places)
+            self.checked_ext(places)
         aliases = [self.limits.check_key(alias) for alias in event.aliases]
         id = event_id(address, event.source, event.id)
         body = self._readable(r.EventReceived(event, tuple(into), hops, _trace.get(), sender))
@@ -122,7 +122,7 @@ class Mailbox:
     async def ext(self, address: Address, changes: Mapping[str, Any]) -> bool:
         # Emptying the inbox is the way out when it is full, so that must not queue behind events.
         lane = Lane.CONTROL if INBOX in changes else Lane.OTHER
-        body = self._readable(self._redacted(address, r.ExtChanged(self._checked_ext(changes))))
+        body = self._readable(self._redacted(address, r.ExtChanged(self.checked_ext(changes))))
         return await self._put(address, Input(random_id(), lane, body, _RESEND_MS))
 
     def _redacted(self, address: Address, record: r.Record) -> r.Record:
@@ -140,7 +140,7 @@ class Mailbox:
             raise TooLarge(f"The data is nested over {DEPTH_CEILING} deep. Flatten it.") from None
         return body
 
-    def _checked_ext(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def checked_ext(self, values: Mapping[str, Any]) -> dict[str, Any]:
         size = sum(len(encode(value)) for name, value in values.items() if name != INBOX)
         if size > self.limits.ext_bytes:
             raise TooLarge(
@@ -188,6 +188,7 @@ class Mailbox:
 
     async def _answer(self, i: Instance, call_id: str | None, since: int, input: Input) -> bool:
         """All answers to one form of a call share an id, so the first to be stored wins."""
-        id = _digest(i.address, "answer", i.incarnation, call_id, since)
+        refused = i.refusals.get(call_id or "", ())  # such an answer has not used the call up
+        id = _digest(i.address, "answer", i.incarnation, call_id, since, *refused)
         input = input._replace(id=id, remember_ms=REMEMBER_IDS_MS, incarnation=i.incarnation)
         return await self._put(i.address, input)
