@@ -8,18 +8,21 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 import anyio
 import msgspec
+from msgspec.structs import asdict, replace
 
 from .._core.errors import StoreError, WakeloopError
 from .._core.events import Event
 from .._core.instance import Address
 from .._core.state import moment
 from .._store.mailbox import BacklogFull, Mailbox
+from .._store.redaction import RedactionError
 from .._tasks import Bell, together
 from .rationed_log import RationedLog
-from .router import Routed, Router, checked
+from .router import Pick, Routed, Router, checked
 from .routes import DEFAULT_KEY
 from .spool import Progress, Queued, Spool, SpoolError
 
@@ -31,6 +34,21 @@ _POLL_SECONDS = 0.25
 _REQUEUE_SECONDS = 60
 
 
+class _Routing(msgspec.Struct):
+    """More fields of a spooled event, if its routes were asked before it was spooled.
+
+    They are if the original may not be kept, since `when=` and `key=` must see the original.
+    """
+
+    picks: list[Pick] | None = None
+    passes: list[str] = []
+    is_redacted: bool = False
+
+
+def _unpacked(body: bytes) -> tuple[Event, _Routing]:
+    return msgspec.json.decode(body, type=Event), msgspec.json.decode(body, type=_Routing)
+
+
 class _Parcel:
     """A queued event on its way."""
 
@@ -40,15 +58,17 @@ class _Parcel:
         self.waits: dict[Address, list[str]] = {}
         self.errors: list[Exception] = []
         self.stored: dict[Address, bool] = {}
-        self.passes: list[str] = []
         try:
-            self.event = msgspec.json.decode(queued.event, type=Event)
+            self.event, self.routing = _unpacked(queued.event)
         except (ValueError, RecursionError) as error:
-            self.event, self.errors = Event(), [error]
+            self.event, self.routing, self.errors = Event(), _Routing(), [error]
+        self.passes = self.routing.passes
 
     async def route(self, router: Router) -> None:
         if not self.errors:
-            self.targets = await router.targets(self.source, self.event, self.errors, self.passes)
+            self.targets = await router.targets(
+                self.source, self.event, self.errors, self.passes, self.routing.picks
+            )
 
     def note(self, router: Router) -> None:
         if self.stored or not (self.targets or self.errors):
@@ -104,12 +124,31 @@ class Intake:
             except StoreError as error:
                 cause = str(error)
             self._troubles.log(logging.WARNING, "%s Deliveries go to the spool.", cause)
-        await self.spool.add(source, events)
+        if router.redacts(source):
+            copies = [each for event in events for each in self._copies(router, source, event)]
+            await self.spool.add(source, copies)
+        else:
+            await self.spool.add(source, events)
         self._bell.ring()
         spooled = [Routed(event, {}, spooled=True) for event in events]
         for each in spooled:
             router.note(source, each, (), [cause])
         return spooled
+
+    def _copies(self, router: Router, source: str, event: Event) -> Iterator[dict[str, Any]]:
+        """What to spool: a copy for each agent that has `redact=`, and one for the others."""
+        errors, passes, redactions = list[Exception](), list[str](), self._mailbox.redactions
+        groups: dict[str, list[Pick]] = {}
+        for pick in router.picks(source, event, errors, passes):
+            groups.setdefault(pick.agent if redactions.of(pick.agent) else "", []).append(pick)
+        if errors:  # with no original, there is no trying the route again
+            raise errors[0]
+        if not groups:  # it may still link aliases
+            envelope = replace(event, text="", data=None, facts={})
+            yield {**asdict(envelope), **asdict(_Routing([], passes))}
+        for agent, picks in groups.items():
+            copy = redaction.event(event) if (redaction := redactions.of(agent)) else event
+            yield {**asdict(copy), **asdict(_Routing(picks, [], bool(redaction)))}
 
     async def keep_forwarding(self) -> None:
         async with anyio.create_task_group() as tasks:
@@ -168,14 +207,18 @@ class Intake:
                 into = parcel.targets[address]
                 try:
                     behind = address in full or self.spool.has_waiting(address)
-                    stored = None if behind else await self._offer(address, parcel.event, into)
+                    stored = (
+                        None
+                        if behind
+                        else await self._offer(address, parcel.event, into, parcel.routing)
+                    )
                     if stored is None:
                         full.add(address)
                         parcel.waits[address] = into
                     else:
                         parcel.stored[address] = stored
                     parcel.served.add(address)
-                except ValueError as error:
+                except (ValueError, RedactionError) as error:
                     parcel.errors.append(error)
 
         await together(parcel.route(router) for parcel in parcels)
@@ -193,10 +236,12 @@ class Intake:
             self._failures.log(logging.ERROR, message, parcel.seq, parcel.source, parcel.errors[0])
         return Progress(parcel.seq, parcel.served, parcel.waits, failed=bool(parcel.errors))
 
-    async def _offer(self, address: Address, event: Event, into: Sequence[str]) -> bool | None:
+    async def _offer(
+        self, address: Address, event: Event, into: Sequence[str], routing: _Routing
+    ) -> bool | None:
         """Says whether it was new to the instance, or None if that had no room."""
         try:
-            return await self._mailbox.event(address, event, into)
+            return await self._mailbox.event(address, event, into, is_redacted=routing.is_redacted)
         except BacklogFull as error:
             self._report(error)
             return None
@@ -207,13 +252,13 @@ class Intake:
             taken = []
             try:
                 for seq, into, body in batch:
-                    event = msgspec.json.decode(body, type=Event)
-                    if (stored := await self._offer(address, event, into)) is None:
+                    event, routing = _unpacked(body)
+                    if (stored := await self._offer(address, event, into, routing)) is None:
                         return
                     source = event.source if event.source in self.router.sources else "(other)"
                     self.router.note(source, Routed(event, {address: stored}), (), ())
                     taken.append(seq)
-            except ValueError as error:  # over a limit, which a restart may raise
+            except (ValueError, RedactionError) as error:  # a restart may fix either
                 return self._report(error)
             finally:
                 with anyio.CancelScope(shield=True):

@@ -13,6 +13,7 @@ from .._core.events import Event, frozen_event
 from .._core.instance import Address
 from .._core.values import clean, encode
 from .._store.mailbox import BacklogFull, Mailbox
+from .._store.redaction import RedactionError
 from .._tasks import is_ours
 from .._usercode import describe, users_traceback
 from .delivery_log import DeliveryLog
@@ -29,6 +30,14 @@ _decoder = msgspec.json.Decoder(Event)
 
 class RouteError(WakeloopError):
     """A route's own function raised."""
+
+
+class Pick(NamedTuple):
+    """What a route makes of an event. Without `keys`, it goes by the event's key and aliases."""
+
+    agent: str
+    keys: list[str] | None
+    into: str
 
 
 class Routed(NamedTuple):
@@ -53,6 +62,11 @@ class Router:
         self._routes = routes
         self._mailbox = mailbox
         self._failures = RationedLog()
+        mailbox.redactions.by_source = {
+            name: method
+            for name, source in self.sources.items()
+            if (method := getattr(source, "redacted_data", None))
+        }
 
     async def accept(self, source: str, events: Sequence[Event]) -> list[Routed]:
         return await self.store(source, [checked(event, source) for event in events])
@@ -80,7 +94,7 @@ class Router:
                 except BacklogFull as error:
                     full[address] = error
                     errors.append(error)
-                except ValueError as error:
+                except (ValueError, RedactionError) as error:
                     errors.append(error)
             routed.append(Routed(event, stored))
             self.note(source, routed[-1], errors[earlier:], passes)
@@ -107,15 +121,35 @@ class Router:
         )
 
     async def targets(
-        self, source: str, event: Event, errors: list[Exception], passes: list[str]
+        self,
+        source: str,
+        event: Event,
+        errors: list[Exception],
+        passes: list[str],
+        picks: Sequence[Pick] | None = None,
     ) -> dict[Address, list[str]]:
-        """An instance takes an event once, so the routes that pick it share one input.
-
-        `errors` gets what routes raise, and `passes` why each of the others picked nobody.
-        """
+        """An instance takes an event once, so the routes that pick it share one input."""
         if event.pinned and event.key and event.aliases:
             await self._link(source, event.key, event.aliases)
         targets: dict[Address, list[str]] = {}
+        if picks is None:
+            picks = self.picks(source, event, errors, passes)
+        for agent, keys, place in picks:
+            for key in [await self._default_key(agent, event)] if keys is None else keys:
+                into = targets.setdefault(Address(agent, clean(key)), [])
+                into += [place] * (place not in into)
+        return targets
+
+    def redacts(self, source: str) -> bool:
+        """Whether the source has a route to an agent with `redact=`."""
+        agents = self._mailbox.redactions.by_agent
+        return any(route.source.name == source and route.to in agents for route in self._routes)
+
+    def picks(
+        self, source: str, event: Event, errors: list[Exception], passes: list[str]
+    ) -> list[Pick]:
+        """`errors` gets what routes raise, and `passes` why each of the others picked nobody."""
+        picks = []
         for route in self._routes:
             if route.source.name != source:
                 continue
@@ -138,10 +172,9 @@ class Router:
                 continue
             if keys == []:
                 passes.append(f"{route!r}: key= gave no key")
-            for key in [await self._default_key(route.to, event)] if keys is None else keys:
-                into = targets.setdefault(Address(route.to, clean(key)), [])
-                into += [route.into] * (route.into not in into)
-        return targets
+            else:
+                picks.append(Pick(route.to, keys, route.into))
+        return picks
 
     async def _default_key(self, agent: str, event: Event) -> str:
         store, key = self._mailbox.store, event.key or DEFAULT_KEY

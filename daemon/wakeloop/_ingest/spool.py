@@ -143,7 +143,7 @@ class Spool:
         query = "SELECT source, count(*) FROM events GROUP BY source"
         return await self._read(lambda db: dict(db.execute(query).fetchall()), {})
 
-    async def add(self, source: str, events: Sequence[Event]) -> None:
+    async def add(self, source: str, events: Sequence[Event | Mapping[str, Any]]) -> None:
         """Returns once all are synced. Deliveries that come during one sync share the next."""
         addition = _Addition(source, [encode(event) for event in events], Future())
         addition.synced.set_running_or_notify_cancel()
@@ -230,6 +230,11 @@ class Spool:
 
         if seqs:
             await self._write(write)
+
+    async def end_all_waits(self, address: Address) -> None:
+        while self.has_waiting(address):
+            waiting = await self.waiting(address, _BATCH_EVENTS)
+            await self.end_waits(address, [each.seq for each in waiting])
 
     async def requeue(self) -> None:
         """Give the events that were set aside another try."""

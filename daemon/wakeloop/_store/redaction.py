@@ -6,10 +6,12 @@ What says where an input goes is left as it is: ids, types, keys, aliases and th
 import logging
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from .._core import records as r
@@ -17,12 +19,13 @@ from .._core.errors import WakeloopError
 from .._core.events import INBOX, Event
 from .._core.instance import Instance
 from .._core.messages import Content, Message, Part, ToolCall
-from .._core.values import as_json, clean, same, thaw
+from .._core.values import as_json, as_text, clean, same, thaw
 from .._usercode import Raised, begin
 
 log = logging.getLogger("wakeloop")
 
 Redact = Callable[[str], str]
+RedactData = Callable[[Event, Redact], Any]
 R = TypeVar("R", bound=r.Record)
 
 WITHHELD = "The text was withheld, because the agent's redact= function failed on it."
@@ -37,7 +40,7 @@ class Redactions:
 
     def __init__(self) -> None:
         self.by_agent: Mapping[str, Redact] = {}
-        self.by_source: Mapping[str, Callable[[Event, Redact], Event]] = {}
+        self.by_source: Mapping[str, RedactData] = {}
 
     def of(self, agent: str, parent: r.Parent | None = None) -> "Redaction | None":
         """A sub-agent has its own function and those of the agents above it."""
@@ -59,7 +62,7 @@ class Redaction:
     def __init__(
         self,
         functions: Mapping[Redact, str],
-        by_source: Mapping[str, Callable[[Event, Redact], Event]],
+        by_source: Mapping[str, RedactData],
     ) -> None:
         self._functions, self._by_source = functions, by_source
         self.text = cache(self._text)  # a payload repeats its keys and many of its values
@@ -114,13 +117,20 @@ class Redaction:
         }
 
     def event(self, event: Event) -> Event:
-        if decode := self._by_source.get(event.source):
-            event = decode(event, self.text)
-        data, facts = self.json(event.data), self._values(event.facts)
+        of_source = self._by_source.get(event.source)
+        if (data := of_source and of_source(event, self.text)) is None:
+            data = self.json(event.data)
+        facts = self._values(event.facts)
         return replace(event, text=self.text(event.text), data=data, facts=facts)
 
     def content(self, content: Content) -> Content:
-        return self.text(content) if isinstance(content, str) else list(map(self._part, content))
+        if not isinstance(content, str):
+            return [self._part(part) for part in content]
+        if content.startswith(("{", "[")) and "\\" in content:  # JSON's escapes can hide a match
+            with suppress(ValueError, RecursionError):
+                value = msgspec.json.decode(content)
+                content = content if (new := self._mapped(value)) == value else as_text(new)
+        return self.text(content)
 
     def _part(self, part: Part) -> Part:
         """A PDF whose text changes is left out, as is an image whose URL does."""

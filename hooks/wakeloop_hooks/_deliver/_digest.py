@@ -1,6 +1,7 @@
 """Events as text for a model: marked as data, and bounded in size."""
 
 import hashlib
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from wakeloop import Event, Tool, ToolContext, ToolError
@@ -25,7 +26,7 @@ class Digest:
         if left_out:
             shown.append(
                 f"[There are {len(events)} events, and {len(left_out)} are left out here. "
-                f"{_how_to_read(left_out[0])} The newest follows.]"
+                f"{_how_to_read(_bookmark(left_out[0]))} The newest follows.]"
             )
         return "\n\n".join([_PREAMBLE, *shown, self._marked(events[-1])]), not left_out
 
@@ -35,14 +36,19 @@ class Digest:
         Args:
             start: The value that the message or the previous page gave.
         """
-        events = await context.events()
-        first = next((n for n, event in enumerate(events) if _bookmark(event) == start), None)
-        if first is None:
-            raise ToolError("No event has that start. Copy it from the message or the last page.")
-        shown = self._page(events[first:])
-        rest = events[first + len(shown) :]
-        ending = f"[{len(rest)} more. {_how_to_read(rest[0])}]" if rest else "[That is all.]"
-        return "\n\n".join([_PREAMBLE, *shown, ending])
+        # Going back through the log, the page slides along, and drops the events that follow it.
+        page = deque[tuple[str, str]]()
+        size, more, following = 0, 0, ""
+        async for event in context.recent_events():
+            page.appendleft((_bookmark(event), text := self._marked(event)))
+            size += len(text)
+            while size > _PAGE_CHARACTERS and len(page) > 1:
+                following, text = page.pop()
+                size, more = size - len(text), more + 1
+            if page[0][0] == start:
+                ending = f"[{more} more. {_how_to_read(following)}]" if more else "[That is all.]"
+                return "\n\n".join([_PREAMBLE, *(text for _, text in page), ending])
+        raise ToolError("No event has that start. Copy it from the message or the last page.")
 
     def _page(self, events: Sequence[Event]) -> list[str]:
         """As many of the events as fit, and at least one."""
@@ -61,8 +67,8 @@ class Digest:
         return tagged("event", text, source=source, type=kind)
 
 
-def _how_to_read(event: Event) -> str:
-    return f'To read on, call read_events with start="{_bookmark(event)}".'
+def _how_to_read(bookmark: str) -> str:
+    return f'To read on, call read_events with start="{bookmark}".'
 
 
 def _bookmark(event: Event) -> str:

@@ -21,14 +21,18 @@ def read(mail: Event, name: str, offset: int) -> str | list[Mapping[str, object]
     data = bytes_of(part)
     with suppress(ValueError):  # the bytes decide, because many are labelled octet-stream
         return [image(data)]
-    if data.lstrip().startswith(b"%PDF-") or part.get_content_type() == "application/pdf":
+    if is_pdf(part, data):
         try:
             document = pdf(data, name=name)
         except ValueError as error:
             raise ToolError(str(error)) from None
         fits = offset == 0 and len(document["text"]) <= _PAGE_CHARACTERS
         return [document] if fits else page(name, document["text"], offset)
-    return page(name, _as_text(name, part, data), offset)
+    return page(name, as_text(name, part, data), offset)
+
+
+def is_pdf(part: Message, data: bytes) -> bool:
+    return data.lstrip().startswith(b"%PDF-") or part.get_content_type() == "application/pdf"
 
 
 def page(name: str, text: str, offset: int) -> str:
@@ -39,7 +43,7 @@ def page(name: str, text: str, offset: int) -> str:
     return text[offset:end] + more * (end < len(text)) or "(empty)"
 
 
-def _as_text(name: str, part: Message, data: bytes) -> str:
+def as_text(name: str, part: Message, data: bytes) -> str:
     kind = part.get_content_type()
     if kind in _mime.NESTED_MAIL:
         return Content(part).body

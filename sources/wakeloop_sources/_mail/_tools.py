@@ -1,7 +1,7 @@
 """What every mail source offers an agent. No tool takes a recipient."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import cached_property
 
 from wakeloop import Event, Patch, SetupError, Tool, ToolContext, ToolError
@@ -12,7 +12,10 @@ from . import _attachments, _mime
 from ._compose import Answer, Author, as_author, compose
 from ._event import is_mail, split_mail
 from ._headers import Headers
+from ._redaction import redacted_data
 from ._smtp import Smtp, send
+
+_NO_MAIL = "No mail has reached this conversation, so there is none to act on."
 
 
 class MailTools:
@@ -69,16 +72,22 @@ class MailTools:
                     gives the latest mail's whole text, with all that was left out of it.
                 offset: The character to start at, for reading on in a long text.
             """
-            mails = await self._conversation(context)
-            holders = {each: mail for mail in mails for each in mail.facts["attachments"]}
-            if name == "body" and name not in holders:
-                return _attachments.page(name, (await self._latest(context)).facts["body"], offset)
-            if name not in holders:
-                known = clip(", ".join(holders), 2000) or "none"
-                raise ToolError(f"There is no attachment {name!r}. This conversation has: {known}.")
-            return await self._tool_threads.run(_attachments.read, holders[name], name, offset)
+            names: list[str] = []
+            async for mail in _mails(context):
+                if name in mail.facts["attachments"]:
+                    return await self._tool_threads.run(_attachments.read, mail, name, offset)
+                names[:0] = mail.facts["attachments"]
+            latest = await self._latest(context)
+            if name == "body":
+                return _attachments.page(name, latest.facts["body"], offset)
+            known = clip(", ".join(dict.fromkeys(names)), 2000) or "none"
+            raise ToolError(f"There is no attachment {name!r}. This conversation has: {known}.")
 
         return Tool(attachment, name=self._tool_name("attachment"), idempotent=True)
+
+    def redacted_data(self, event: Event, redact: Callable[[str], str]) -> object:
+        """For `Agent(redact=)`, which cannot see into the base64 of `data["raw"]`."""
+        return redacted_data(event, redact) if is_mail(event) else None
 
     def _tool_name(self, verb: str) -> str:
         return f"{re.sub(r'[^A-Za-z0-9_-]', '_', self.name)}_{verb}"
@@ -91,17 +100,21 @@ class MailTools:
             )
         return self._author
 
-    async def _conversation(self, context: ToolContext) -> list[Event]:
-        if mails := [event for event in await context.events() if is_mail(event)]:
-            return mails
-        raise ToolError("No mail has reached this conversation, so there is none to act on.")
-
     async def _latest(self, context: ToolContext) -> Event:
-        mails = await self._conversation(context)
-        mails = [mail for mail in mails if mail.source == self.name] or mails
         # A mail that is still in the inbox is not the one the model means, and may be another's.
         waiting = {event.id for event in context.state.inbox}
-        return ([mail for mail in mails if mail.id not in waiting] or mails)[-1]
+
+        def fit(mail: Event) -> tuple[bool, bool]:
+            return mail.source == self.name, mail.id not in waiting
+
+        best = None
+        async for mail in _mails(context):
+            best = max(best or mail, mail, key=fit)
+            if all(fit(best)):
+                break
+        if best is None:
+            raise ToolError(_NO_MAIL)
+        return best
 
     async def _answer(
         self, mail: Event, text: str, author: Author, context: ToolContext, *, automatic: bool
@@ -113,3 +126,8 @@ class MailTools:
         answer = await self._tool_threads.run(write)
         context.patch(Patch(aliases=short_key(answer.message_id)))
         return answer
+
+
+def _mails(context: ToolContext) -> AsyncIterator[Event]:
+    """Newest first."""
+    return (event async for event in context.recent_events() if is_mail(event))

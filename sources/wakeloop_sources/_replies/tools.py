@@ -1,7 +1,7 @@
 """The base of a source's tools, which take their target from the instance's own events."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from wakeloop import Event, SetupError, Tool, ToolContext, ToolError
@@ -10,8 +10,18 @@ from .._signing import Secrets
 from .api import Api
 from .marks import Marks
 
+Test = Callable[[Event], object]
+
+_RECENT = 50
+
 
 class Tools:
+    targets: Sequence[Test] = (
+        lambda event: event.facts.get("number"),
+        lambda event: event.facts.get("ci") == "failed",
+    )
+    """What its tools act on, however long ago that came."""
+
     def __init__(self, source: str, api: Api, secrets: Secrets) -> None:
         self.source = source
         self.api = api
@@ -30,14 +40,23 @@ class Tools:
         name = re.sub(r"[^\w-]", "_", f"{self.source}_{method.__name__}")
         return Tool(method, name=name, idempotent=idempotent)
 
-    async def events(self, context: ToolContext) -> list[Event]:
-        """This source's events, newest first.
+    async def events(self, context: ToolContext, *wanted: Test) -> list[Event]:
+        """This source's recent events, newest first, and the last older one for each unmet test.
 
         Those still in the inbox come last: the model cannot be answering what it has not read.
         """
-        unread = {event.id for event in context.state.inbox if event.source == self.source}
-        own = [event for event in await context.events() if event.source == self.source]
-        return sorted(own, key=lambda event: event.id not in unread)[::-1]
+        unread = [event for event in context.state.inbox if event.source == self.source]
+        unread_ids, unmet = {event.id for event in unread}, [*self.targets, *wanted]
+        read: list[Event] = []
+        async for event in context.recent_events():
+            if event.source != self.source or event.id in unread_ids:
+                continue
+            if len(read) < _RECENT or any(test(event) for test in unmet):
+                read.append(event)
+                unmet = [test for test in unmet if not test(event)]
+            if len(read) >= _RECENT and not unmet:
+                break
+        return [*read, *reversed(unread)]
 
 
 def check_length(text: str, longest: int) -> None:

@@ -31,6 +31,8 @@ _FIXES = {
 
 
 class SlackTools(Tools):
+    targets = (lambda event: event.facts.get("channel"),)
+
     def __init__(self, source: str, api: Api, secrets: Secrets, channel: str | None) -> None:
         super().__init__(source, api, secrets)
         self._channel = channel
