@@ -156,6 +156,7 @@ class Origin(NamedTuple):
     write_id: str = ""
     is_known: bool = False  # the log has that very commit
     is_archived: bool = False  # it has moved out, and has made no commit since
+    version: str = ""  # of the app that last ran it
 
 
 class Listed(NamedTuple):

@@ -43,7 +43,9 @@ class _Stored:
         return sum(map(len, self.lanes))
 
     def front(self) -> Front:
-        return list(islice(chain(*(lane.values() for lane in self.lanes)), base.FRONT_LENGTH))
+        front = list(islice(chain(*(lane.values() for lane in self.lanes)), base.FRONT_LENGTH))
+        last = front[base.FRONT_LENGTH - 1 :]
+        return front[: base.FRONT_LENGTH - 1] + [each._replace(body=b"") for each in last]
 
     def add(self, pending: base.Pending) -> None:
         self.lanes[pending.lane][pending.id] = pending
@@ -214,7 +216,13 @@ class MemoryStore:
         is_known = known is not None and known in commits
         given = snapshot if known and (not is_known or taken > known[1]) else b""
         return base.Origin(
-            stored.incarnation, stored.seq, stored.pending, given, stored.write_id, is_known
+            stored.incarnation,
+            stored.seq,
+            stored.pending,
+            given,
+            stored.write_id,
+            is_known,
+            version=stored.version,
         )
 
     async def log(self, address: Address, after: int, count: int) -> list[Entry]:

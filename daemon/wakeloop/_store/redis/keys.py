@@ -126,6 +126,10 @@ class Keys:
         """
         return f"{self._prefix}:usage:{agent}"
 
+    def erasing(self, request: str) -> str:
+        """Set, until that erase has finished: the instances that it has begun on."""
+        return f"{self._prefix}:erasing:{request}"
+
     def leader(self, source: str) -> str:
         """String, expiring: the token of the daemon that runs this pull source."""
         return f"{self._prefix}:leader:{source}"

@@ -12,7 +12,7 @@ from typing import Any, Self, get_args
 import anyio
 import msgspec
 
-from ..._config import Limits
+from ..._config import MIB, Limits
 from ..._core.errors import StoreError
 from ..._core.instance import Address
 from ..._core.state import Status
@@ -46,6 +46,7 @@ from .mover import Mover
 from .namespace import Namespace
 from .preflight import Server, inspect, require_namespace
 
+_PENDING_PAGE_BYTES = 4 * MIB
 _UPGRADE_POLL_SECONDS = 0.5
 
 
@@ -221,6 +222,13 @@ class RedisStore:
         keys = [k.leases(address.agent), k.pending(address), k.inputs(address)]
         _, (front,) = await self._run("peek", keys, [address.key, lease.token, FRONT_LENGTH])
         return _front(front)
+
+    async def pending(self, address: Address, skip: int, count: int) -> list[base.Pending]:
+        """In order, with their bodies. It stops after the one that takes those past 4 MiB."""
+        k = self._shard(address)
+        keys, args = [k.pending(address), k.inputs(address)], [skip, count, _PENDING_PAGE_BYTES]
+        _, (found,) = await self._run("pending", keys, args)
+        return _front(found)
 
     async def place(self, address: Address, input_id: str) -> int | None:
         rank = await self._link.call("ZRANK", self._shard(address).pending(address), input_id)

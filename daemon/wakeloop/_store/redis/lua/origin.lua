@@ -1,14 +1,15 @@
 -- origin: say where an instance stands, with a snapshot unless the caller's copy is as good.
 -- That is the latest snapshot, or with `at` the latest that is not after that commit, if any is.
 -- Returns: "ok", incarnation, seq, pending inputs, the last commit's id, 1 if the copy is sound,
---          the snapshot's seq and body, the manifest, and the last commit in the archive; or "gone".
+--          the snapshot's seq and body, the manifest, the last commit in the archive, and the app's
+--          version; or "gone".
 --          What is in the archive is left to the caller: a copy is not sound, and a body is empty.
 
 local guard, pending, snapshot, log, bases = unpack(KEYS)
 local known_incarnation, known_seq, known_time, at = unpack(ARGV) -- none: no snapshot is wanted
 
-local incarnation, seq, commit, manifest, archived, latest, mark, start = unpack(redis.call('HMGET',
-  guard, 'incarnation', 'seq', 'commit', 'manifest', 'archived', 'snapshot', 'mark', 'start'))
+local incarnation, seq, commit, manifest, archived, latest, mark, start, version = unpack(redis.call(
+  'HMGET', guard, 'incarnation', 'seq', 'commit', 'manifest', 'archived', 'snapshot', 'mark', 'start', 'version'))
 if not incarnation then return {'gone', now} end
 
 local sound, taken, body = false, false, false
@@ -20,4 +21,5 @@ if known_seq then
   body = taken and (taken == latest and redis.call('GET', snapshot) or redis.call('HGET', bases, taken))
 end
 return {'ok', now, incarnation, seq_number(seq), redis.call('ZCARD', pending), commit or '',
-  sound and 1 or 0, tonumber(taken or 0), body or '', manifest or '', tonumber(archived or 0)}
+  sound and 1 or 0, tonumber(taken or 0), body or '', manifest or '', tonumber(archived or 0),
+  version or ''}
