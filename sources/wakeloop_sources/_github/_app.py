@@ -1,6 +1,7 @@
 """A GitHub App, which trades its private key for a token of each installation."""
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import quote
@@ -18,7 +19,7 @@ _NOT_INSTALLED = "The app is not installed there, or base_url= is wrong; tell th
 class App(Api):
     """The API as the app itself, which can do little but ask for installation tokens."""
 
-    FIXES: ClassVar = {
+    FIXES: ClassVar[Mapping[int, str]] = {
         401: "The operator must check app_id=, private_key= and this machine's clock.",
         403: "The installation may be suspended; tell the operator.",
         404: _NOT_INSTALLED,
@@ -94,7 +95,7 @@ class Installation(Api):
 def _pem(key: str | bytes | Path) -> str:
     if isinstance(key, Path):
         try:
-            key = key.read_bytes()
+            return _pem(key.read_bytes())
         except OSError as error:
             raise SetupError(
                 f"Cannot read GitHub()'s private_key={key}: {error.strerror}."

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import urlsplit
 
 import anyio
@@ -44,7 +44,7 @@ class NotFound(ToolError):
 
 
 class Api:
-    FIXES: Mapping[int, str] = _FIXES
+    FIXES: ClassVar[Mapping[int, str]] = _FIXES
 
     def __init__(self, vendor: str, base_url: str, token: str | TokenFunction | None) -> None:
         self.vendor = vendor
