@@ -22,7 +22,7 @@ async def keep_rechecking(services: Services, loaded: Bell) -> None:
 
 async def _recheck(services: Services, agent: str) -> None:
     store, before = services.store, None
-    while page := await store.instances(agent, "waiting", before, _PAGE):
+    while page := await store.instances(agent, "waiting", before, _PAGE, results=False):
         for listed in page:
             # A head that an earlier release wrote lacks the field, so its log must tell.
             if listed.head.get("gate") != "":

@@ -19,7 +19,7 @@ from .._core.inputs import next_alarm, receive
 from .._core.instance import Instance
 from .._core.messages import ToolCall
 from .._core.state import Action
-from .._store.base import Claim, Lane, LeaseLost, Overtaken, Pending, Release
+from .._store.base import ArchiveDown, Claim, Lane, LeaseLost, Overtaken, Pending, Release
 from .._store.journal import Loaded, Step, Trimmed, Unreadable, prepare, trims_at
 from .capacity import Party
 from .crash_guard import POISON, CrashGuard
@@ -35,6 +35,7 @@ log = logging.getLogger("wakeloop")
 OnCommit = Callable[[CompiledAgent, Instance, r.Commit], None]
 
 _COMMITS_WORTH_AN_ACTION = 100
+_ARCHIVE_RETRY_MS = 3000
 _UNREADABLE_RETRY_MS = 300_000
 
 
@@ -103,7 +104,7 @@ class Worker:
         services, claim, queue, jobs = self._services, self._claim, self.queue, self._jobs
         if claim.abandoned and self.lease.address not in services.outlived:
             await self._guard.open(claim.retries)
-        if not (loaded := await services.persist(services.journal.load_claimed, claim)):
+        if not (loaded := await services.persist(self._load)):
             return
         self._loaded, self._instance = loaded, loaded.instance
         if claim.unreadable:
@@ -120,6 +121,18 @@ class Worker:
                 await queue.sleep(self._next_due(self._instance))
             elif not self._released:
                 await self._release()
+
+    async def _load(self) -> Loaded | None:
+        """An instance whose archive is down keeps its inputs, and leaves its place to others."""
+        try:
+            return await self._services.journal.load_claimed(self._claim)
+        except ArchiveDown as error:
+            self._services.report(error)
+        await self._guard.close()
+        release = Release(self._store.now() + _ARCHIVE_RETRY_MS)
+        await self._store.release(self.lease, release)
+        self._released, self.queue.stale = release, False
+        return None
 
     async def _wind_up(self) -> None:
         """Leave no job running, and no result unsaved."""

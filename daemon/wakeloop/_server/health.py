@@ -31,6 +31,7 @@ async def ready(call: Call) -> web.Response:
     """200 while events can be stored and work is taken, with each pull source's health.
 
     With `--role ingest` it is 200 while Redis is down, so that deliveries still reach the spool.
+    It is 200 while the archive is down, since events are stored and awake instances go on.
     """
     _refuse_if_failing(call, 1)
     if call.engine.capacity.draining:
@@ -44,4 +45,7 @@ async def ready(call: Call) -> web.Response:
         raise Rejected(503, "Redis cannot be reached. The daemon's log has the cause.")
     listeners = call.service.listeners
     sources = {each.source.name: "failing" if each.problem else "ok" for each in listeners}
-    return json_reply(Health("ok" if reachable else "spooling", sources))
+    health = Health("ok" if reachable else "spooling", sources)
+    if (archive := call.engine.store.archive).location:
+        health.archive = "down" if archive.problem else "ok"
+    return json_reply(health)

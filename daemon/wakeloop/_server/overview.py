@@ -83,6 +83,7 @@ class Overview(Struct):
     failed: Newest
     paused: Newest
     dead_letters: DeadLetters
+    archive_problem: str | None
 
 
 async def show_overview(call: Call) -> web.Response:
@@ -106,6 +107,7 @@ async def show_overview(call: Call) -> web.Response:
         failed=await _newest(call, "failed", {a.name: a.instances["failed"] for a in agents}),
         paused=await _newest(call, "paused", {a.name: a.instances["paused"] for a in agents}),
         dead_letters=await some_dead_letters(store, _LISTED),
+        archive_problem=store.archive.problem,
     )
     return json_reply(spelled_out(reply))
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from .._core.events import Event
 from .._core.messages import Message, ToolCall, ToolSpec
@@ -192,6 +192,7 @@ class Head(Struct):
     result: RunResult | None
     updated: datetime
     held: list[ToolCall]
+    archived: int = 0  # the last commit that is in the archive
 
 
 class Heads(Struct):
@@ -294,6 +295,7 @@ class Token(Struct):
 class Health(Struct):
     status: Literal["ok", "spooling"]
     sources: dict[str, str] = {}
+    archive: Literal["ok", "down"] | UnsetType = UNSET  # left out if there is none
 
 
 class Problem(Struct):

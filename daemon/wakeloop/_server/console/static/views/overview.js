@@ -127,7 +127,8 @@ export function overviewView({ query }, signal) {
     const overview = await request("overview", { query: { hours: span } });
     const { agents, hours } = overview;
     await needs.show(overview);
-    fill(trouble);
+    const outage = overview.archive_problem;
+    fill(trouble, outage && problem(new Error(`${outage} Archived instances wait until it is back.`)));
     redraw(body, null, () => sections);
     redraw(counts, agents, () => tiles(agents));
     sync(plots, [
