@@ -5,16 +5,26 @@ from ._fetch import fetch_url
 from ._files import edit_file, read_file, write_file
 from ._mcp import MCP
 from ._tool import Deferred, Tool, ToolContext, ToolError, Toolset, tool
+from ._workspace.bubblewrap import Bubblewrap
+from ._workspace.files import CommandResult, WorkspaceFiles
 from ._workspace.repository import Repository
+from ._workspace.sandbox import Command, Sandbox
+from ._workspace.workspace import Workspace
 
 __all__ = [
     "MCP",
+    "Bubblewrap",
+    "Command",
+    "CommandResult",
     "Deferred",
     "Repository",
+    "Sandbox",
     "Tool",
     "ToolContext",
     "ToolError",
     "Toolset",
+    "Workspace",
+    "WorkspaceFiles",
     "edit_file",
     "fetch_url",
     "read_file",

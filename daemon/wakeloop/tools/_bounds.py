@@ -14,7 +14,7 @@ PDF_START = b"%PDF-"  # a PDF has a bound of its own, as a part of one cannot be
 
 def check_amounts(owner: str, **amounts: float) -> None:
     for name, amount in amounts.items():
-        whole = name.endswith("_bytes")
+        whole = name.startswith(("max_", "min_"))
         if type(amount) not in ((int,) if whole else (int, float)) or not 0 < amount < math.inf:
             wanted = "a whole number" if whole else "a number of seconds"
             raise SetupError(f"{owner} has {name}={amount!r}. Pass {wanted} above 0.")

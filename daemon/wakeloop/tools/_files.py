@@ -43,7 +43,14 @@ def read_file(
             limit: The most lines to show.
         """
         return await anyio.to_thread.run_sync(
-            _read, folder, path, offset, limit, max_bytes, max_pdf_bytes, abandon_on_cancel=True
+            read_under,
+            folder,
+            path,
+            offset,
+            limit,
+            max_bytes,
+            max_pdf_bytes,
+            abandon_on_cancel=True,
         )
 
     return Tool(read, name="read_file", idempotent=True)
@@ -61,7 +68,9 @@ def write_file(root: Folder = ".", *, max_bytes: int = 10 * MIB) -> Tool:
             path: The file, relative to the working folder.
             content: All that the file is to hold.
         """
-        return await anyio.to_thread.run_sync(_write, folder, path, content.encode(), max_bytes)
+        return await anyio.to_thread.run_sync(
+            write_under, folder, path, content.encode(), max_bytes
+        )
 
     return Tool(write, name="write_file", idempotent=True)
 
@@ -81,13 +90,13 @@ def edit_file(root: Folder = ".", *, max_bytes: int = 10 * MIB) -> Tool:
             replace_all: Replace every occurrence.
         """
         return await anyio.to_thread.run_sync(
-            _edit, folder, path, old_text, new_text, replace_all, max_bytes
+            edit_under, folder, path, old_text, new_text, replace_all, max_bytes
         )
 
     return Tool(edit, name="edit_file")
 
 
-def _read(
+def read_under(
     root: Path, path: str, offset: int, limit: int | None, max_bytes: int, max_pdf_bytes: int
 ) -> str | Part:
     with place_under(root, path) as place:
@@ -146,7 +155,7 @@ def _page(lines: Iterator[str], offset: int, limit: int | None, max_bytes: int) 
     return "".join(shown)
 
 
-def _write(root: Path, path: str, content: bytes, max_bytes: int) -> str:
+def write_under(root: Path, path: str, content: bytes, max_bytes: int) -> str:
     _check_size(path, content, max_bytes)
     if path.endswith("/"):
         raise ToolError(f"{path!r} names a folder. Name a file in it; its folders are made too.")
@@ -155,7 +164,7 @@ def _write(root: Path, path: str, content: bytes, max_bytes: int) -> str:
     return f"Wrote {len(content)} bytes to {path}."
 
 
-def _edit(root: Path, path: str, old: str, new: str, everywhere: bool, max_bytes: int) -> str:
+def edit_under(root: Path, path: str, old: str, new: str, everywhere: bool, max_bytes: int) -> str:
     if not old:
         raise ToolError("old_text is empty. Give the passage to replace.")
     with _changing, place_under(root, path) as place:

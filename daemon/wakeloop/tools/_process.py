@@ -1,0 +1,87 @@
+"""Start a program, take what it prints, and leave none of its process group behind."""
+
+import asyncio
+import os
+import signal
+import subprocess
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+import anyio
+from anyio.abc import Process
+
+from .._tasks import background
+from ._tool import ToolError
+
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
+_DRAIN_SECONDS = 1  # a process that left the group may hold the pipe open for ever
+
+
+def inherited(names: Sequence[str] = _INHERITED) -> dict[str, str]:
+    """Those of the daemon's variables that a program gets."""
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+class Output:
+    """The start and the end of what a program prints."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def write(self, chunk: bytes) -> None:
+        middle = self._max_bytes // 2
+        self._kept += chunk
+        excess = max(0, len(self._kept) - self._max_bytes)
+        del self._kept[middle : middle + excess]
+        self._dropped += excess
+
+    def text(self) -> str:
+        middle = self._max_bytes // 2
+        gap = f"\n[{self._dropped} bytes are left out here.]\n".encode() if self._dropped else b""
+        return (self._kept[:middle] + gap + self._kept[middle:]).decode(errors="replace")
+
+
+@asynccontextmanager
+async def started(
+    command: Sequence[str], write: Callable[[bytes], None], **options: Any
+) -> AsyncIterator[Process]:
+    """Its output and its errors go to `write`. Its group is killed when the block ends."""
+    # Our own pipe: with one of asyncio's, `wait` would also wait for background processes.
+    reading, writing = os.pipe()
+    try:
+        with anyio.CancelScope(shield=True):  # or we might never learn which group to kill
+            process = await _start(command, writing, {"stdin": subprocess.DEVNULL} | options)
+        async with background(partial(_collect, reading, write)) as collecting:
+            try:
+                yield process
+            finally:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                with anyio.move_on_after(_DRAIN_SECONDS, shield=True):
+                    await process.wait()
+                    await asyncio.shield(collecting.task)
+    finally:
+        os.close(reading)
+
+
+async def _start(command: Sequence[str], pipe: int, options: dict[str, Any]) -> Process:
+    try:
+        return await anyio.open_process(
+            command, stdout=pipe, stderr=pipe, start_new_session=True, **options
+        )
+    except (OSError, ValueError) as error:
+        raise ToolError(f"The command could not start: {error}.") from None
+    finally:
+        os.close(pipe)
+
+
+async def _collect(pipe: int, write: Callable[[bytes], None]) -> None:
+    while True:
+        await anyio.wait_readable(pipe)
+        if not (chunk := os.read(pipe, 65536)):
+            return
+        write(chunk)
