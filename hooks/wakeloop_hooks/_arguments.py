@@ -4,6 +4,8 @@ from typing import Any
 
 from wakeloop import State, ToolCall
 
+from ._options import present_name
+
 
 def first_parameter(s: State, tool: str) -> str | None:
     """The first in the tool's schema. The order in a call is the model's, and means nothing."""
@@ -19,4 +21,5 @@ def first_argument(s: State, call: ToolCall) -> Any:
 
 
 def parameters(s: State, tool: str) -> dict[str, Any]:
+    tool = present_name(s, tool)
     return next((spec.schema.get("properties", {}) for spec in s.tools if spec.name == tool), {})

@@ -33,7 +33,10 @@ def guardrails(
         permitted = None if allow is None else [*listed(allow), *listed(ask)]
         hooks.append(permissions(allow=permitted, deny=deny))
     if read_before_edit is not False:
-        hooks += read_first(**_tool_names(read_before_edit))
+        reading = read_first(**_tool_names(read_before_edit))
+        for hook in reading if read_before_edit is True else ():
+            hook.watches = ()  # it is on by default, for agents without file tools too
+        hooks += reading
     if ask:
         hooks.append(permissions(ask=ask))
     if any(cap is not None for cap in (turns, tokens, usd, seconds)):

@@ -1,12 +1,12 @@
 """Check and use the options that several hooks take."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from wakeloop import Agent, SetupError, Tool
+from wakeloop import Agent, SetupError, State, Tool
 from wakeloop.models import Model
 
 T = TypeVar("T")
@@ -51,11 +51,26 @@ def name_of(tool: object) -> str:
     return name if isinstance(name, str) else ""
 
 
-def name_matcher(option: str, tools: Tools) -> Callable[[str], bool]:
-    """A test of a call's name, from tools, their functions, or globs of their names."""
+def name_globs(option: str, tools: Tools) -> list[str]:
+    """From tools, their functions, or globs of their names."""
     given = tools if isinstance(tools, list | tuple) else [tools]
     globs = list(map(name_of, given))
     # A permission's brackets would match nothing here, and the guard would let every call through.
     if not globs or not all(glob and "(" not in glob for glob in globs):
         raise SetupError(f"{option} takes tools, or names such as 'send_*', not {tools!r}.")
-    return lambda name: any(fnmatchcase(name, glob) for glob in globs)
+    return globs
+
+
+def present_name(s: State, tool: str) -> str:
+    return s.renamed_tools.get(tool, tool)
+
+
+def all_names(s: State, tool: str) -> list[str]:
+    """A tool's present name, and then its former ones."""
+    present = present_name(s, tool)
+    return [present, *(old for old, new in s.renamed_tools.items() if new == present)]
+
+
+def is_among(s: State, tool: str, globs: Iterable[str]) -> bool:
+    """Whether one of the globs matches the tool, under its present name or a former one."""
+    return any(fnmatchcase(name, glob) for glob in globs for name in all_names(s, tool))

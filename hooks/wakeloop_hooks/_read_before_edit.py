@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from wakeloop import Agent, Deny, Hook, Patch, SetupError, State, ToolCall
 
 from ._arguments import first_argument, first_parameter
+from ._options import is_among, present_name
 
 _NAME = "read_before_edit"
 _MOST_PATHS = 200  # the whole list is logged whenever it changes
@@ -35,7 +36,8 @@ def read_before_edit(
         call, result = s.change.call, s.change.message
         if s.change.kind != "tool_result" or not call or not result:
             return None
-        if not (call.name == read or (call.name in writes and not result.is_error)):
+        wrote = is_among(s, call.name, writes) and not result.is_error
+        if not (wrote or is_among(s, call.name, [read])):
             return None
         if (path := _path(s, call)) is None:
             return None
@@ -43,15 +45,15 @@ def read_before_edit(
         return Patch(ext={_NAME: dict(list(paths.items())[-_MOST_PATHS:])})
 
     def is_blind(s: State, call: ToolCall) -> bool:
-        if call.name not in edits or (path := _path(s, call)) is None:
+        if not is_among(s, call.name, edits) or (path := _path(s, call)) is None:
             return False
         known = s.ext.get(_NAME, {}).get(path)
         # A file that is yet to be created can never be read.
-        return not (known == "seen" or (known == "unreadable" and call.name in writes))
+        return not (known == "seen" or (known == "unreadable" and is_among(s, call.name, writes)))
 
     def as_read(s: State, call: ToolCall) -> ToolCall | Deny:
         if parameter := first_parameter(s, read):
-            return ToolCall(read, args={parameter: first_argument(s, call)})
+            return ToolCall(present_name(s, read), args={parameter: first_argument(s, call)})
         return Deny(f"The file must be read first, and {read} is not available.")
 
     def gate(s: State) -> Patch | None:
@@ -59,14 +61,18 @@ def read_before_edit(
         return Patch(calls=reads, reason="a file is read before it is edited") if reads else None
 
     def check(agent: Agent) -> None:
-        tools = {tool.name for tool in agent.tools}
+        tools = {name for tool in agent.tools for name in (tool.name, *tool.formerly)}
         if tools & edits and read not in tools and not agent.toolsets:
             raise SetupError(
                 f"read_before_edit() would block every edit, since there is no tool {read!r}. "
                 "Add it, or name the tool that reads files with read=."
             )
 
-    return [Hook(remember, name=_NAME), Hook(gate, name=_NAME, before="tool", check=check)]
+    watched = sorted(edits | writes - {"write_file"})  # an agent need not write whole files
+    return [
+        Hook(remember, name=_NAME),
+        Hook(gate, name=_NAME, before="tool", check=check, watches=watched),
+    ]
 
 
 def _path(s: State, call: ToolCall) -> str | None:

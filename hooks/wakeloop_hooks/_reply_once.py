@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from wakeloop import Agent, Deny, Hook, Message, Patch, SetupError, State, Tool, ToolCall
 
 from ._arguments import first_argument, first_parameter, parameters
-from ._options import name_of
+from ._options import is_among, name_of, present_name
 
 
 def reply_once(tool: str | Tool | Callable[..., object]) -> list[Hook]:
@@ -21,7 +21,7 @@ def reply_once(tool: str | Tool | Callable[..., object]) -> list[Hook]:
     def replies(s: State) -> list[ToolCall]:
         """The tool's calls since the last question, but for those that the model got wrong."""
         calls = (call for message in _since_asked(s) for call in message.tool_calls)
-        return [call for call in calls if call.name == name and _is_sound(s, call)]
+        return [call for call in calls if is_among(s, call.name, [name]) and _is_sound(s, call)]
 
     def sent(s: State) -> ToolCall | None:
         succeeded = {m.tool_call_id for m in _since_asked(s) if m.role == "tool" and not m.is_error}
@@ -39,7 +39,7 @@ def reply_once(tool: str | Tool | Callable[..., object]) -> list[Hook]:
                 return None
             hidden = Message("user", content=reminder, hidden=True)
             return Patch(inject=hidden, reason="the model gave up after an error")
-        call = ToolCall(name, args={parameter: s.result.text})
+        call = ToolCall(present_name(s, name), args={parameter: s.result.text})
         return Patch(
             inject=Message("assistant", tool_calls=[call]),
             reason=f"the model answered without calling {name}",
@@ -47,7 +47,8 @@ def reply_once(tool: str | Tool | Callable[..., object]) -> list[Hook]:
 
     def deny_seconds(s: State) -> Patch:
         first = sent(s) or next((c for c in (*s.running, *s.calls) if _among(c, replies(s))), None)
-        seconds = [c for c in s.calls if c.name == name and first and c.id != first.id]
+        calls = (call for call in s.calls if is_among(s, call.name, [name]))
+        seconds = [call for call in calls if first and call.id != first.id]
         return Patch(calls={c.id: Deny("One reply is enough.") for c in seconds})
 
     def end_the_run(s: State) -> Patch | None:
@@ -67,6 +68,7 @@ def reply_once(tool: str | Tool | Callable[..., object]) -> list[Hook]:
 
     def check(agent: Agent) -> None:
         tools = {each.name: each for each in agent.tools}
+        tools |= {former: each for each in agent.tools for former in each.formerly}
         if name not in tools and agent.toolsets:
             return  # their tools are not known yet
         if name not in tools:
@@ -83,7 +85,7 @@ def reply_once(tool: str | Tool | Callable[..., object]) -> list[Hook]:
 
     return [
         Hook(send_the_answer, name="reply_once", before="rest", check=check),
-        Hook(deny_seconds, name="reply_once", before="tool"),
+        Hook(deny_seconds, name="reply_once", before="tool", watches=name),
         Hook(end_the_run, name="reply_once", before="model"),
         Hook(tell_of_the_unsent, name="reply_once", before="model"),
     ]

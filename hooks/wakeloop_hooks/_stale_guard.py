@@ -4,7 +4,7 @@ from typing import Any
 
 from wakeloop import Deny, Hook, Patch, State
 
-from ._options import Tools, name_matcher
+from ._options import Tools, is_among, name_globs
 from ._text import event_text, shortened, tagged
 
 _KEPT_EVENTS = 5
@@ -16,7 +16,7 @@ def stale_guard(tools: Tools) -> list[Hook]:
 
     The denial carries the news. This holds for a call that waits for approval too.
     """
-    is_guarded = name_matcher("stale_guard()", tools)
+    globs = name_globs("stale_guard()", tools)
 
     def note(s: State) -> Patch | None:
         if event := s.event:
@@ -34,7 +34,7 @@ def stale_guard(tools: Tools) -> list[Hook]:
         return _remember([{**news, "looked": True} for news in _unseen(s)])
 
     def gate(s: State) -> Patch | None:
-        calls = [call for call in s.calls if is_guarded(call.name)]
+        calls = [call for call in s.calls if is_among(s, call.name, globs)]
         if not (calls and _unseen(s)):
             return None
         denial = Deny(
@@ -48,7 +48,7 @@ def stale_guard(tools: Tools) -> list[Hook]:
     return [
         Hook(note, name="stale_guard"),
         Hook(look, name="stale_guard", before="model"),
-        Hook(gate, name="stale_guard", before="tool"),
+        Hook(gate, name="stale_guard", before="tool", watches=globs),
     ]
 
 

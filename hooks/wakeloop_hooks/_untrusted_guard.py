@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from wakeloop import Deny, Hold, Hook, Patch, SetupError, State
 
-from ._options import Tools, name_matcher
+from ._options import Tools, is_among, name_globs
 
 _WHY = "text from an untrusted event is in the context"
 
@@ -14,7 +14,7 @@ def untrusted_guard(tools: Tools, action: Literal["hold", "deny"] = "hold") -> l
 
     Sub-agents inherit that, and only a restart ends it.
     """
-    is_guarded = name_matcher("untrusted_guard()", tools)
+    globs = name_globs("untrusted_guard()", tools)
     if action not in ("hold", "deny"):
         raise SetupError(f"untrusted_guard(action=) is 'hold' or 'deny', not {action!r}.")
     ruling = Hold(_WHY) if action == "hold" else Deny(_WHY)
@@ -26,13 +26,13 @@ def untrusted_guard(tools: Tools, action: Literal["hold", "deny"] = "hold") -> l
 
     def gate(s: State) -> Patch:
         taint = _taint(s, arriving=False)
-        guarded = [call for call in s.calls if is_guarded(call.name)]
+        guarded = [call for call in s.calls if is_among(s, call.name, globs)]
         calls = {call.id: ruling for call in guarded} if taint and "seq" in taint else {}
         return Patch(ext={"untrusted_guard": taint}, calls=calls, reason=_WHY if calls else None)
 
     return [
         Hook(track, name="untrusted_guard", inherit=True),
-        Hook(gate, name="untrusted_guard", before="tool", inherit=True),
+        Hook(gate, name="untrusted_guard", before="tool", watches=globs, inherit=True),
     ]
 
 
@@ -42,7 +42,8 @@ def _taint(s: State, arriving: bool) -> dict[str, Any] | None:
     One that is let in by the very commit of a restart may be in the new transcript, so it stays.
     """
     saved = s.ext.get("untrusted_guard", {})
-    expected = saved.get("waiting", {}).get(s.agent, 0) + arriving  # a parent's count is its own
+    counts = {s.renamed_agents.get(name, name): n for name, n in saved.get("waiting", {}).items()}
+    expected = counts.get(s.agent, 0) + arriving  # a parent's count is its own
     waiting = sum(not event.trusted for event in s.inbox) if expected else 0
     taint: dict[str, Any] = {"waiting": {s.agent: waiting}} if waiting else {}
     if waiting < expected or (waiting and _was_shown(s)):

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from .._core import records as r
 from .._core.draft import Draft
 from .._core.events import INBOX
+from .._core.instance import Instance
 from .._core.messages import Message
 from .compiled import CompiledAgent
 
@@ -40,7 +41,11 @@ def why_child_stops(draft: Draft, compiled: CompiledAgent) -> str | None:
         return None
     if draft.base.failure and not i.failure and not i.owes_parent:
         return "its parent was told that it failed, and no longer waits for it"
-    for name in i.parent.lineage:
+    return missing_ancestor(i, compiled)
+
+
+def missing_ancestor(i: Instance, compiled: CompiledAgent) -> str | None:
+    for name in i.parent.lineage if i.parent else ():
         if name not in compiled.family:
             return (
                 f"it inherits hooks from the agent {name!r}, which the app no longer has. "

@@ -96,6 +96,10 @@ class CompiledAgent:
             self._plain_definition = definition
         return definition
 
+    @property
+    def formerly(self) -> set[str]:
+        return {*self.names, *self.agent.formerly} - {self.agent.name}
+
     def is_task(self, setup: Setup) -> bool:
         return self.agent.task if setup.task is None else setup.task
 
@@ -127,13 +131,13 @@ class CompiledAgent:
         formers = [
             (former, name)
             for name, tool in self.tools.items()
-            for former in (self.family[name].names[:-1] if tool.spec.agent else tool.formerly)
+            for former in (self.family[name].formerly if tool.spec.agent else tool.formerly)
         ]
         refuse_repeats(
             f"tools of agent {self.agent.name!r}, now or formerly,",
             [*self.tools, *(former for former, _ in formers)],
         )
-        self._renamed_tools, self._plain_definition = dict(formers), None
+        self._renamed_tools, self._plain_definition = dict(sorted(formers)), None
 
     def _lent_by(self, parent: Parent | None) -> LentModel | None:
         lent = None if self.has_own_model or not parent else parent.model
@@ -291,8 +295,7 @@ def recall_names(
                 )
         present = compiled.agent.name
         formers = dict.fromkeys(name for name in (*known, *compiled.names) if name != present)
-        is_first = known[:1] == [present]  # it was renamed back
-        compiled.names = (*[present] * is_first, *formers, present)
+        compiled.names = (present,) if known[:1] == [present] else (*formers, present)
     _share_names(compiled_agents)
 
 

@@ -80,6 +80,7 @@ class _Reader:
             "agents": lambda agents: [self._agent(each) for each in agents.items()],
             "models": lambda models: [build("models", each) for each in models.items()],
             "guards": lambda guards: [imported(each) for each in guards.items()],
+            "migrations": lambda migrations: [imported(each) for each in migrations.items()],
             "output": lambda kind: imported(kind) if isinstance(kind.value, str) else plain(kind),
         }
         options = place.table()

@@ -5,13 +5,15 @@ import os
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
+
+from cyclopts import Parameter
 
 from .. import _usercode as usercode
-from .._agent.compiled import CompiledAgent
+from .._agent.compiled import CompiledAgent, recall_names, warnings_about
 from .._app.app import App, compile_app, warnings_of
 from .._config import Limits, mask, providing
-from .._core.errors import WakeloopError
+from .._core.errors import SetupError, WakeloopError
 from .options import SERVING, Json, Serving
 from .serve import AppFile, default_app, load
 from .terminal import say, say_json
@@ -25,20 +27,33 @@ class Finding(NamedTuple):
     message: str
 
 
-def check(app: AppFile = None, /, *, options: Serving = SERVING, json: Json = False) -> int:
+def check(
+    app: AppFile = None,
+    /,
+    *,
+    strict: Annotated[bool, Parameter(help="Exit with 1 on a warning too.")] = False,
+    options: Serving = SERVING,
+    json: Json = False,
+) -> int:
     """Look for a broken app, a missing key or secret, a busy port or an unreachable Redis.
 
-    It takes the options of `serve`, and exits with 1 if it finds an error.
+    It also compares the app with the instances in the store. It takes the options of `serve`,
+    and exits with 1 if it finds an error.
 
-    Example: `wakeloop check app.py`
+    Example: `wakeloop check app.py --strict`
     """
     findings: list[Finding] = []
-    for probe in (_app(app or default_app(), options), _port(options), _store(options)):
+    agents: list[CompiledAgent] = []
+    for probe in (
+        _app(app or default_app(), options, agents),
+        _port(options),
+        _store(options, agents),
+    ):
         try:
             findings.extend(probe)
         except WakeloopError as error:
             findings.append(Finding("error", mask(str(error)).rstrip()))
-    passed = all(finding.level != "error" for finding in findings)
+    passed = not any(f.level == "error" or (strict and f.level == "warning") for f in findings)
     if json:
         say_json({"ok": passed, "findings": [finding._asdict() for finding in findings]})
     for level, message in [] if json else findings:
@@ -46,14 +61,17 @@ def check(app: AppFile = None, /, *, options: Serving = SERVING, json: Json = Fa
     return 0 if passed else 1
 
 
-def _app(target: str, options: Serving) -> Iterator[Finding]:
+def _app(target: str, options: Serving, compiled_agents: list[CompiledAgent]) -> Iterator[Finding]:
+    """Fills `compiled_agents`, if the app loads."""
     unset: list[str] = []
     app = load(target, unset)
     yield from (Finding("error", problem) for problem in unset)
     agents = ", ".join(agent.name for agent in app.agents) or "no agents"
     yield Finding("ok", f"{target} loads: {agents}; {len(app.routes)} route(s).")
     limits = Limits.from_env()
-    compiled_agents = [] if options.role == "ingest" else compile_app(app, limits)
+    compiled_agents += [] if options.role == "ingest" else compile_app(app, limits)
+    for compiled in compiled_agents:
+        compiled.is_connecting = bool(compiled.agent.toolsets)
     yield from (
         Finding("error", mask(problem))
         for compiled in compiled_agents
@@ -61,7 +79,8 @@ def _app(target: str, options: Serving) -> Iterator[Finding]:
     )
     if not unset:  # or we would log in with stand-ins
         yield from asyncio.run(_connections(app, compiled_agents, options))
-    yield from (Finding("warning", warning) for warning in warnings_of(app))
+    for warning in (*warnings_of(app), *warnings_about(compiled_agents)):
+        yield Finding("warning", warning)
 
 
 async def _connections(
@@ -72,6 +91,7 @@ async def _connections(
     async def connect(compiled: CompiledAgent) -> None:
         async with AsyncExitStack() as stack:
             await compiled.connect(stack)
+            compiled.is_connecting = False
 
     sources = {route.source.name: route.source for route in app.routes if options.role != "worker"}
     tries = {f"The source {n!r}": s.check for n, s in sources.items() if hasattr(s, "check")}
@@ -103,10 +123,35 @@ def _port(options: Serving) -> Iterator[Finding]:
     yield Finding("ok", f"Port {options.port} is free.")
 
 
-def _store(options: Serving) -> Iterator[Finding]:
+def _store(options: Serving, agents: list[CompiledAgent]) -> Iterator[Finding]:
     yield from asyncio.run(
         _redis(options.redis, options.replicas) if options.redis else _embedded(options)
     )
+    if agents:
+        yield from asyncio.run(_instances(options, agents))
+
+
+async def _instances(options: Serving, agents: list[CompiledAgent]) -> list[Finding]:
+    from .._app.compatibility import Comparison, about_removed
+    from .._store.embedded.server import Embedded
+    from .._store.redis.store import RedisStore
+
+    embedded = Embedded(options.data_dir)
+    if not (options.redis or embedded.folder.is_dir()):
+        return []
+    async with AsyncExitStack() as stack:
+        url = options.redis or await stack.enter_async_context(embedded.serving())
+        try:
+            store = await RedisStore.open(url, options.namespace, Limits.from_env(), create=False)
+        except SetupError as error:
+            return [Finding("ok", f"There are no instances to compare the app with. {error}")]
+        stack.push_async_callback(store.close)
+        recall_names(agents, await store.agents.former_names())
+        comparison = Comparison(store, agents)
+        warnings = await about_removed(store, agents, await store.agents.stored())
+        warnings += await comparison.run()
+    compared = Finding("ok", f"Compared the app with {comparison.compared:,} stored instance(s).")
+    return [compared, *(Finding("warning", warning) for warning in warnings)]
 
 
 async def _redis(url: str, replicas: int) -> list[Finding]:

@@ -6,13 +6,14 @@ from functools import partial
 
 import anyio
 
-from .._agent.compiled import CompiledAgent, require_no_problems
+from .._agent.compiled import CompiledAgent, log_warnings, require_no_problems
 from .._app.app import App, compile_app, warnings_of
 from .._config import Limits, providing
 from .._ingest.listeners import Listener
 from .._ingest.router import Router
 from .._ingest.sources import PullSource
 from .._tasks import Background
+from .oversight import Oversight
 from .service import Role, Service
 from .toolsets import Toolsets
 
@@ -34,10 +35,12 @@ class Deployment:
         self._toolsets: Toolsets | None = None
         self._retiring: dict[Toolsets, Background] = {}
         self._listening: list[Background] = []
+        self._oversight = Oversight(service)
 
     async def deploy(self, app: App, compiled_agents: Sequence[CompiledAgent]) -> None:
         """If this raises, the app that was running still is."""
         service = self._service
+        await self._oversight.prepare(compiled_agents)
         toolsets = Toolsets(() if service.role == "ingest" else compiled_agents)
         try:
             await toolsets.connected(starting=self._toolsets is None)
@@ -46,6 +49,8 @@ class Deployment:
             raise
         for warning in warnings_of(app):
             log.warning("%s", warning)
+        if service.role != "ingest":
+            log_warnings(compiled_agents)
 
         with anyio.CancelScope(shield=True):
             old, self._toolsets = self._toolsets, toolsets
@@ -58,6 +63,7 @@ class Deployment:
             await self.stop_listening()
             if service.role != "worker":
                 self._listen()
+            await self._oversight.follow(is_reload=old is not None)
 
     def _listen(self) -> None:
         router, engine = self._service.router, self._service.engine
@@ -89,6 +95,7 @@ class Deployment:
         del self._retiring[toolsets]
 
     async def disconnect(self) -> None:
+        await self._oversight.stop()
         for toolsets, retiring in list(self._retiring.items()):
             await retiring.stop()
             await toolsets.close()

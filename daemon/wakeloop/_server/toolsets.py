@@ -9,7 +9,7 @@ from functools import partial
 
 import anyio
 
-from .._agent.compiled import CompiledAgent
+from .._agent.compiled import CompiledAgent, log_warnings
 from .._tasks import Background, backoff
 from .._usercode import describe
 
@@ -51,6 +51,7 @@ class Toolsets:
                     compiled.is_connecting = False
                     if self._outcome.cancelled():
                         log.info("Agent %r has its toolsets, and starts.", name)
+                        log_warnings(compiled.family.values())
                     if not (self._outcome.done() or any(a.is_connecting for a in self._agents)):
                         self._outcome.set_result(None)
                     await self._unwanted.wait()

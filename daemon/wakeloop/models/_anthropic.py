@@ -15,7 +15,7 @@ from ._arguments import read_arguments
 from ._dialects import Dialect
 from ._model import ModelReply, ModelRequest, ModelStream
 from ._prices import Extras, Price
-from ._provider import Provider, with_options
+from ._provider import ApiKey, Provider, with_options
 from ._reasoning import AnswerWriter, split_reasoning
 from ._rendering import Plan
 
@@ -85,13 +85,14 @@ class Anthropic(Provider):
     Args:
         name: Such as "claude-opus-5-5".
         base_url: Defaults to `ANTHROPIC_BASE_URL`, or else Anthropic's own.
-        api_key: Defaults to `ANTHROPIC_API_KEY`.
+        api_key: The key, or a function of the state that gives it. Defaults to `ANTHROPIC_API_KEY`.
         max_tokens: Room for an answer, thinking included. It doubles, twice, for one that is cut.
         cache: Whether to use prompt caching.
         max_concurrent: Calls at once in one daemon; the rest queue.
         price: For a model that the price list lacks or gets wrong.
         options: More fields for each request, such as `{"output_config": {"effort": "low"}}`.
             Its `tools` are added to the agent's, and its `cache_control` is used for every mark.
+        id: Tells it from other objects of its name, so that a run which chose it finds it again.
     """
 
     _sdk_name = _price_list = "anthropic"
@@ -102,14 +103,15 @@ class Anthropic(Provider):
         name: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: ApiKey | None = None,
         max_tokens: int = USUAL_OUTPUT,
         cache: bool = True,
         max_concurrent: int | None = None,
         price: Price | None = None,
         options: Mapping[str, Any] | None = None,
+        id: str | None = None,
     ) -> None:
-        super().__init__(name, base_url, api_key, max_tokens, max_concurrent, price, options)
+        super().__init__(name, base_url, api_key, max_tokens, max_concurrent, price, options, id)
         # The two marks must agree: a one-hour mark may not follow a five-minute one.
         mark = self._options.pop("cache_control", _FIVE_MINUTES if cache else None)
         self._cache = {"cache_control": mark} if mark else {}

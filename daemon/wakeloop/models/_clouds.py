@@ -12,6 +12,7 @@ from .._core.errors import ModelError, SetupError
 from ._anthropic import USUAL_OUTPUT, Anthropic, MessagesReader
 from ._dialects import Dialect
 from ._prices import Price
+from ._provider import ApiKey
 from ._rendering import Plan
 
 # The SDK adds this only to a body that it encodes itself. A test compares the two.
@@ -73,7 +74,7 @@ class Bedrock(_Cloud):
         name: str,
         *,
         region: str | None = None,
-        api_key: str | None = None,
+        api_key: ApiKey | None = None,
         access_key: str | None = None,
         secret_key: str | None = None,
         session_token: str | None = None,
@@ -83,6 +84,7 @@ class Bedrock(_Cloud):
         max_concurrent: int | None = None,
         price: Price | None = None,
         options: Mapping[str, Any] | None = None,
+        id: str | None = None,
     ) -> None:
         super().__init__(
             name,
@@ -93,6 +95,7 @@ class Bedrock(_Cloud):
             max_concurrent=max_concurrent,
             price=price,
             options=options,
+            id=id,
         )
         if bool(access_key) != bool(secret_key) or (api_key and access_key):
             raise SetupError(f"Give {name!r} either api_key=, or both access_key= and secret_key=.")
@@ -171,6 +174,7 @@ class Vertex(_Cloud):
         max_concurrent: int | None = None,
         price: Price | None = None,
         options: Mapping[str, Any] | None = None,
+        id: str | None = None,
     ) -> None:
         super().__init__(
             name,
@@ -181,6 +185,7 @@ class Vertex(_Cloud):
             max_concurrent=max_concurrent,
             price=price,
             options=options,
+            id=id,
         )
         self._project, self._region = project, region
 

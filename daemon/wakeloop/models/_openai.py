@@ -16,7 +16,7 @@ from ._dialects import Api, Dialect
 from ._errors import ProviderError
 from ._model import ModelReply, ModelRequest, ModelStream
 from ._prices import FREE, NO_EXTRAS, Extras, Price, at_price
-from ._provider import Provider, estimated, with_options
+from ._provider import ApiKey, Provider, estimated, with_options
 from ._rendering import Plan, Rendering
 from ._responses_format import Responses, ResponsesReader, as_responses_options
 
@@ -67,7 +67,8 @@ class OpenAICompatible(Provider):
         name: The model's name on that server.
         base_url: Up to and including `/v1`. Defaults to `OPENAI_BASE_URL`, or else OpenAI's own.
         api_key: Defaults to `OPENAI_API_KEY`, or the like for another known service. A key from the
-            environment is never sent to a `base_url` that is not its service's.
+            environment is never sent to a `base_url` that is not its service's. It may also be a
+            function of the state.
         api: "chat" for Chat Completions, or "responses". By default OpenAI's reasoning models are
             asked through Responses and others through Chat Completions, until the server objects.
         max_tokens: Room for an answer, if not the server's default. It grows for one that is cut.
@@ -75,6 +76,7 @@ class OpenAICompatible(Provider):
         price: For a model that the price list lacks or gets wrong.
         options: More fields for each request, such as `{"temperature": 0}`. Its `tools` are added
             to the agent's.
+        id: Tells it from other objects of its name, so that a run which chose it finds it again.
     """
 
     _sdk_name = "openai"
@@ -85,16 +87,17 @@ class OpenAICompatible(Provider):
         name: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: ApiKey | None = None,
         api: Literal["chat", "responses"] | None = None,
         max_tokens: int | None = None,
         max_concurrent: int | None = None,
         price: Price | None = None,
         options: Mapping[str, Any] | None = None,
+        id: str | None = None,
     ) -> None:
         self._url = base_url or self._default_url()
         super().__init__(
-            name, self._url or None, api_key, max_tokens, max_concurrent, price, options
+            name, self._url or None, api_key, max_tokens, max_concurrent, price, options, id
         )
         if api not in (None, "chat", "responses"):
             raise SetupError(f"The api of {name!r} is 'chat' or 'responses', not {api!r}.")

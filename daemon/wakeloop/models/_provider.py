@@ -1,9 +1,11 @@
 """What the SDK-backed models share: the client, the stream, second tries and prices."""
 
+import copy
 import logging
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from types import ModuleType
 from typing import Any, ClassVar, Protocol
 
@@ -14,6 +16,7 @@ from msgspec.structs import replace
 from .._config import keep_secret, mask
 from .._core.errors import ModelError, SetupError
 from .._core.messages import Message, message_tokens, text_tokens
+from .._core.state import State
 from .._core.usage import Usage
 from .._core.values import encode
 from .._tasks import PerLoop, in_thread, take_turn
@@ -29,7 +32,10 @@ from ._retries import other_plans
 
 log = logging.getLogger("wakeloop")
 
-_LEFT_BY_CALLS = ("_accepted", "_loaded", "_clients")
+ApiKey = str | Callable[[State], str | Awaitable[str]]
+
+_LEFT_BY_CALLS = ("_accepted", "_loaded", "_clients", "_shared_http", "_keyed")
+_KEYS_KEPT = 1024
 _TRANSCRIPT_FIELDS = ("messages", "input")
 _TIMES_THE_SILENCE_WHILE_BUSY = 5
 
@@ -52,11 +58,12 @@ class Provider(Model):
         self,
         name: str,
         base_url: str | None,
-        api_key: str | None,
+        api_key: ApiKey | None,
         max_tokens: int | None,
         max_concurrent: int | None,
         price: Price | None,
         options: Mapping[str, Any] | None,
+        id: str | None,
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise SetupError(f"A model's name is text that is not empty; this one is {name!r}.")
@@ -71,17 +78,31 @@ class Provider(Model):
             raise SetupError(f"In the options of {name!r}, 'tools' must be a list.")
         if price is not None and not isinstance(price, Price):
             raise SetupError(f"The price of {name!r} must be a Price(input=..., output=...).")
-        self.name = name
+        if id is not None and not (isinstance(id, str) and id.strip()):
+            raise SetupError(f"The id of {name!r} is text that is not empty, not {id!r}.")
+        self.name, self.id = name, id
         self.max_concurrent = max_concurrent
         self._base_url = base_url
-        self._api_key = api_key
+        self._key_of = api_key if callable(api_key) else None
+        self._api_key = "unset" if callable(api_key) else api_key  # never the environment's
         self._max_tokens = max_tokens
         self._price = price
         self._options = dict(options or {})
         self._accepted: Plan | None = None  # with the dialect that the server last accepted
         self._loaded: Loaded | None = None
-        self._clients: PerLoop[Any] = PerLoop(self._connect, lambda client: client.close())
-        keep_secret("API_KEY", api_key or "")
+        self._clients: PerLoop[Any] | _Borrowed = PerLoop(self._connect, lambda c: c.close())
+        self._shared_http = PerLoop(self._new_http, lambda client: client.aclose())
+        self._keyed = lru_cache(_KEYS_KEPT)(self._copy_with_key)
+        keep_secret("API_KEY", self._api_key or "")
+
+    def _with_key(self, key: str) -> Model:
+        return self._keyed(key)
+
+    def _copy_with_key(self, key: str) -> Model:
+        keyed = copy.copy(self)
+        keyed._key_of, keyed._api_key, keyed._clients = None, key, _Borrowed(keyed)
+        keyed._key_hint = "what the api_key= function gives"
+        return keyed
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and other._settings() == self._settings()
@@ -91,7 +112,7 @@ class Provider(Model):
         return {name: value for name, value in vars(self).items() if name not in _LEFT_BY_CALLS}
 
     def __hash__(self) -> int:
-        return hash((self.name, self._base_url))
+        return hash((self.name, self._base_url, self._api_key))
 
     @abstractmethod
     def _make_client(self, http_client: Any) -> Any: ...
@@ -108,6 +129,9 @@ class Provider(Model):
 
     async def respond(self, request: ModelRequest, stream: ModelStream) -> ModelReply:
         """Make one attempt, streaming the answer. Any failure is a `ModelError`."""
+        if self._key_of is not None:
+            why = f"The api_key= of {self.name} is a function, so only an agent can call it."
+            raise ModelError(why, kind="auth")
         if self._loaded is None:
             async with pacer().loading:  # one thread, however many calls are waiting
                 self._loaded = self._loaded or await in_thread(self._load)
@@ -163,10 +187,13 @@ class Provider(Model):
         return self._loaded
 
     def _connect(self) -> Any:
+        self.check()  # before there is anything to close
+        return self._make_client(self._new_http())
+
+    def _new_http(self) -> Any:
         from . import _http
 
-        self.check()  # before there is anything to close
-        return self._make_client(_http.client(self._load().tls))
+        return _http.client(self._load().tls)
 
     def _events(self, stream: Any) -> AsyncGenerator[Any, None]:
         return events(stream.response)
@@ -249,6 +276,19 @@ class Provider(Model):
 
     def _error(self, status: int, body: Any, headers: Mapping[str, str] = {}) -> ProviderError:
         return ProviderError(self.name, self._key_hint, status, body, headers)
+
+
+class _Borrowed:
+    """An SDK client for one key, on the connections that all keys of its model share."""
+
+    def __init__(self, model: Provider) -> None:
+        self._model = model
+        self._made: tuple[Any, Any] = None, None
+
+    async def get(self) -> Any:
+        if (http := await self._model._shared_http.get()) is not self._made[0]:
+            self._made = http, self._model._make_client(http)
+        return self._made[1]
 
 
 def _encoded(body: Mapping[str, Any]) -> bytes:

@@ -2,9 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from msgspec.structs import replace
+
 from wakeloop import Deny, Hold, Hook, Patch, SetupError, State, Tool, ToolCall
 
-from .._options import called
+from .._options import all_names, called
 from ._pattern import Match, Pattern
 
 Test = Callable[[ToolCall], object | Awaitable[object]]
@@ -33,7 +35,7 @@ def permissions(*, allow: Rules | None = None, deny: Rules = (), ask: Rules = ()
             return Deny(f"It matches, or could match, the deny rule {rule}.")
         exempt = permitted is None or call.name == "agent_finish"
         if not exempt and not await _first(permitted or [], s, call, Match.SURELY):
-            return Deny(_not_allowed(permitted or [], call))
+            return Deny(_not_allowed(permitted or [], s, call))
         if call.state == "proposed" and (rule := await _first(asked, s, call, Match.MAYBE)):
             return Hold(f"The rule {rule} asks for approval.")
         return None
@@ -42,7 +44,9 @@ def permissions(*, allow: Rules | None = None, deny: Rules = (), ask: Rules = ()
         rulings = {call.id: ruled for call in s.calls if (ruled := await ruling(s, call))}
         return Patch(calls=rulings) if rulings else None
 
-    return Hook(gate, name="permissions", before="tool", inherit=True)
+    rules = (*denied, *asked, *(permitted or ()))
+    tools = [rule.tool for rule in rules if isinstance(rule, Pattern)]
+    return Hook(gate, name="permissions", before="tool", inherit=True, watches=tools)
 
 
 def listed(rules: Rules) -> list[str | Test]:
@@ -69,13 +73,16 @@ async def _first(
         if isinstance(rule, Pattern):
             if rule.match(s, call) >= at_least:
                 return rule.text
-        elif await called(rule, call):
-            return getattr(rule, "__name__", type(rule).__name__)
+            continue
+        # A function may test for a former name. It can deny or hold by that, but not allow.
+        for name in all_names(s, call.name) if at_least is Match.MAYBE else [call.name]:
+            if await called(rule, call if name == call.name else replace(call, name=name)):
+                return getattr(rule, "__name__", type(rule).__name__)
     return None
 
 
-def _not_allowed(rules: Sequence[Pattern | Test], call: ToolCall) -> str:
-    near = [rule.text for rule in rules if isinstance(rule, Pattern) and rule.covers(call.name)]
+def _not_allowed(rules: Sequence[Pattern | Test], s: State, call: ToolCall) -> str:
+    near = [rule.text for rule in rules if isinstance(rule, Pattern) and rule.covers(s, call.name)]
     if not near:
         return f"This use of {call.name} is not allowed."
     return f"Only {', '.join(near)} may run, with no chaining, substitution, redirection or '..'."

@@ -3,11 +3,11 @@
 import json
 import re
 from enum import IntEnum
-from fnmatch import fnmatchcase
 
 from wakeloop import SetupError, State, ToolCall
 
 from .._arguments import first_argument, first_parameter
+from .._options import is_among
 from . import _commands, _locations
 
 _FORM = re.compile(r"([\w*?-]+)\s*(?:\((.*)\))?", re.DOTALL)
@@ -29,14 +29,14 @@ class Pattern:
                 f"{text!r} is not a permission pattern. Write a tool's name, such as 'read_file' "
                 "or 'mcp_*', or add its first argument: 'run_command(git status*)'."
             )
-        self._tool = form[1]
+        self.tool = form[1]
         self._glob = "*" if form[2] is None else form[2].strip()
 
-    def covers(self, tool: str) -> bool:
-        return fnmatchcase(tool, self._tool)
+    def covers(self, s: State, tool: str) -> bool:
+        return is_among(s, tool, [self.tool])
 
     def match(self, s: State, call: ToolCall) -> Match:
-        if not self.covers(call.name):
+        if not self.covers(s, call.name):
             return Match.NO
         parameter, argument = first_parameter(s, call.name), first_argument(s, call)
         if self._glob in ("*", argument):

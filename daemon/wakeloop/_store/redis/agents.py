@@ -31,6 +31,16 @@ class AgentRegister:
         )
         return sum(await asyncio.gather(*(self._link.call(*each) for each in commands)))
 
+    async def sample(self, agent: str, count: int) -> set[str]:
+        """The keys of about `count` instances, evenly from the longest asleep to the newest."""
+        found, share = set[str](), max(2, count // len(self._shards))
+        for index in (k.instances(agent) for k in self._shards):
+            size = await self._link.call("ZCARD", index)
+            ranks = {n * (size - 1) // (share - 1) for n in range(share if size else 0)}
+            keys = await asyncio.gather(*(self._link.call("ZRANGE", index, n, n) for n in ranks))
+            found.update(key.decode() for key in chain(*keys))
+        return found
+
     async def served(self) -> dict[str, int]:
         """Until when each agent is known to be in the app of some daemon."""
         fields = as_dict(await self._link.call("HGETALL", self._keys.served))
