@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,10 +14,10 @@ from .._agent.compiled import CompiledAgent
 from .._agent.patches import check_patch
 from .._agent.scope import Scope
 from .._core import records as r
-from .._core.events import Event, frozen_event
+from .._core.events import Event
 from .._core.fold import due_in
 from .._core.instance import Instance
-from .._core.messages import ToolCall, result_of
+from .._core.messages import Message, ToolCall, result_of
 from .._core.notices import UNKNOWN_OUTCOME
 from .._core.spelling import suggest
 from .._core.usage import NO_USAGE
@@ -24,6 +25,7 @@ from .._store.journal import Journal
 from .._tasks import in_thread
 from ..tools import Deferred, Tool, ToolContext, ToolError
 from ..tools._results import as_result
+from .past_events import newest_first
 from .services import Services
 
 log = logging.getLogger("wakeloop")
@@ -35,13 +37,26 @@ async def run_tool(
     name = f"tool:{call.name}"
     scope = Scope(name, compiled, services.store, i, NO_USAGE)
     patches: list[r.Patched] = []
+    redaction = services.redactions.of(i.agent, i.parent)
+
+    def add_patch(patch: object) -> None:
+        checked = check_patch(patch, name, compiled, i)
+        patches.append(redaction.patch(checked, i) if redaction else checked)
+
+    def result(value: Any, is_error: bool = False) -> Message:
+        if redaction:  # before it is cut, or a part of a secret might match nothing
+            whole = result_of(call, as_result(value, sys.maxsize), is_error=is_error)
+            redacted = redaction.or_withheld(whole)
+            value, is_error = redacted.content, redacted.is_error
+        return result_of(call, as_result(value, limit), is_error=is_error)
 
     def context() -> ToolContext:
         return ToolContext(
             i.view(),
             call.id,
             events=partial(_past_events, services.journal, i),
-            patch=lambda patch: patches.append(check_patch(patch, name, compiled, i)),
+            patch=add_patch,
+            recent_events=partial(newest_first, services.journal, i.address),
         )
 
     limit = compiled.limits.tool_result_characters
@@ -49,7 +64,7 @@ async def run_tool(
         with scope:
             returned = await _invoke(compiled, i, call, context)
     except ToolError as error:
-        message = result_of(call, as_result(str(error) or "It failed.", limit), is_error=True)
+        message = result(str(error) or "It failed.", is_error=True)
         return [r.ToolAnswered(call.since, message), *scope.noted]
 
     if isinstance(returned, r.Finished):
@@ -62,7 +77,7 @@ async def run_tool(
         now = replace(i, now=services.store.now())
         until = None if returned.timeout is None else due_in(now, returned.timeout)
         return [r.ToolDeferred(call.since, call.id, until), *scope.noted, *patches]
-    message = result_of(call, as_result(returned, limit))
+    message = result(returned)
     # A transcript that the tool wrote was made before its own result existed.
     patches = [replace(p, rewrite=(*p.rewrite, message)) if p.rewrite else p for p in patches]
     return [r.ToolAnswered(call.since, message), *scope.noted, *patches]
@@ -99,9 +114,4 @@ async def _off_the_loop(bound: Callable[[], Any], tool: Tool) -> Any:
 
 
 async def _past_events(journal: Journal, i: Instance) -> list[Event]:
-    return [
-        frozen_event(record.event)
-        async for entry in journal.entries(i.address, 0)
-        for record in r.decode(entry.records)
-        if isinstance(record, r.EventReceived)
-    ]
+    return [event async for event in newest_first(journal, i.address)][::-1]

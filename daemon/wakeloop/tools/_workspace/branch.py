@@ -125,7 +125,7 @@ class Branch:
         return f"Pushed {commit} to {remote.repository.branch}. It changes {named(changed)}."
 
     async def _already_pushed(self, remote: Remote, tree: str) -> str | None:
-        """The branch's commit of these very changes. Raises if they cannot be pushed as they are."""
+        """The branch's commit of these very changes. Raises if they cannot be pushed now."""
         basis, name = self._folder.basis, remote.repository.branch
         tip = (await self._tips(remote)).branch
         if tip is None and basis.branch == name:

@@ -108,7 +108,7 @@ class Use:
         return files
 
     def _wanted(self, storage: Storage) -> Sequence[str]:
-        """The checkpoints in the log, and that of a call beside this one, which is not there yet."""
+        """The checkpoints in the log, and that of a parallel call, which is not there yet."""
         i, last = self._instance, self._folder.record.calls.get(self._instance.incarnation)
         if last and last.seq >= i.seq:
             return [last.checkpoint]
@@ -170,7 +170,7 @@ class Use:
         await folder.go_to(merged)
 
     async def _pull(self, branch: Branch, storage: Storage) -> None:
-        """Once in each run. A push does its own, as it must not send what the model has not seen."""
+        """Once in each run. A push does its own, and stops if it finds anything."""
         i, record = self._instance, self._folder.record
         is_owner = len(storage.sharers) == 1 and self._folder.basis.key == i.key
         if is_owner and record.pulled_in_run != i.run_number and self._call.name != PUSH:

@@ -107,7 +107,7 @@ class Workspace:
         self.tools = workspace_tools(has_repository=locate is not None)
 
     def _check(self, tools: Mapping[str, Tool]) -> None:
-        """`tools` are the agent's. A test that has replaced ours needs neither git nor a sandbox."""
+        """`tools` are the agent's. A test that replaces ours needs no git or sandbox."""
         if tools.get("run_command") in self.tools:
             git_program()
             self._options.sandbox.check()
