@@ -77,6 +77,17 @@ async def test_a_review_comment_shows_its_place_and_is_answered_at_the_top_of_it
     assert result.text == "Posted: https://github.test/c/7"
 
 
+async def test_an_answer_that_its_thread_refuses_is_posted_plainly(api, github):
+    pending = {"message": "Validation Failed", "errors": [{"message": "one pending review"}]}
+    api.on(f"{PULL}/comments/5/replies", status(422, pending), status(502))
+    api.on(COMMENTS, {})
+    result = await use(github.comment, [await review_comment(github)], text="Done.")
+    assert result.text.startswith("Posted.\nIt is a plain comment")
+    assert "Validation Failed: one pending review" in result.text
+    assert (await use(github.comment, [await review_comment(github)], text="Done.")).is_error
+    assert [seen.path for seen in api.seen].count(COMMENTS) == 1  # the 502 may have been posted
+
+
 async def test_a_long_hunk_keeps_the_lines_before_the_comment(github):
     hunk = "\n".join(["@@ -0,0 +1,5000 @@", *(f"+line {n}" for n in range(1, 5001))])
     text = (await review_comment(github, diff_hunk=hunk)).text
@@ -88,6 +99,7 @@ async def test_only_later_news_that_asks_for_something_takes_the_answer_out_of_t
     api, github
 ):
     async def is_in_thread(*later):
+        api.on(f"{PULL}/comments/5/replies", {})
         await use(github.comment, [await review_comment(github), *later], text="Done.")
         return api.seen[-1].path.endswith("/replies")
 

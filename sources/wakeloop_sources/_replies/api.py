@@ -39,7 +39,11 @@ _FIXES = {
 Body = Mapping[str, Any] | None
 
 
-class NotFound(ToolError):
+class Refused(ToolError):
+    """The API answered 4xx, and so did nothing."""
+
+
+class NotFound(Refused):
     """The API answered 404."""
 
 
@@ -213,6 +217,8 @@ class Api:
         with suppress(ValueError):
             answer = Payload(json.loads(said))
             said = (answer["message"] or answer["error"]).text or said
+            details = (each["message"].text for each in answer["errors"].items)
+            said = ": ".join([said, *filter(None, details)])
         if status >= 500:
             fix = "Try again later." if repeatable else _UNKNOWN
         elif status < 400:
@@ -220,7 +226,8 @@ class Api:
         else:
             fix = self.FIXES.get(status, "Correct that, and try again.")
         reason = clip(self._masked(said), 300) or "no reason given"
-        return (NotFound if status == 404 else ToolError)(
+        kind = NotFound if status == 404 else Refused if status // 100 == 4 else ToolError
+        return kind(
             f"{self.vendor} answered {status} to {method} {path.partition('?')[0]}: {reason}. {fix}"
         )
 

@@ -14,7 +14,7 @@ from wakeloop.tools import Repository
 
 from .._payload import Payload, clip, lines
 from .._signing import Authors, Secrets
-from .api import Api
+from .api import Api, Refused
 from .excerpt import failing_part
 from .review import (
     FileDiff,
@@ -108,10 +108,15 @@ class CodeHostTools(Tools, ABC):
             )
         target = await self._target_of(about)
         asked = request_of(events, context.state)
-        thread = asked and asked.key == about.key and asked.facts.get("thread_id")
+        if asked and asked.key == about.key and asked.facts.get("comment_id"):
+            about = asked
+        thread, note = about is asked and about.facts.get("thread_id"), ""
         if thread and not self._has_replied(context.state, thread):
-            return _posted(await self.post_reply(target, thread, context.agent, text))
-        return _posted(await self.post(target, about, context.agent, text))
+            try:
+                return _posted(await self.post_reply(target, thread, context.agent, text))
+            except Refused as refusal:  # such as a thread that has been deleted
+                note = f"It is a plain comment, as its thread did not take it. {refusal}"
+        return lines(_posted(await self.post(target, about, context.agent, text)), note)
 
     def _has_replied(self, state: State, thread: str) -> bool:
         """Whether `reply` has answered the thread since the instance was last told anything."""
