@@ -29,4 +29,5 @@ def copy_of(i: Instance) -> r.Forked:
         model=i.patched_model,
         in_run=i.in_run,
         migrations=i.migrations,
+        ancestors=i.forked_from,
     )

@@ -22,6 +22,11 @@ def shard_of(address: Address, shards: int) -> int:
     return _checksum(address) % shards
 
 
+def seq_number(stored: str | bytes) -> int:
+    """A guard's `seq`, which `seq_text` in _shared.lua has written."""
+    return int(stored if stored.isdigit() else stored[1:])
+
+
 class Keys:
     """The keys of one shard."""
 
@@ -37,6 +42,11 @@ class Keys:
         self.cursors = f"{prefix}:cursors"  # hash: pull source -> cursor
         self.deliveries = f"{prefix}:deliveries"  # list, capped: notes of verified deliveries
         self.sources = f"{prefix}:sources"  # hash: "SOURCE FACT" -> the latest value
+        # With an archive. The first three are sorted sets, by time.
+        self.awake = f"{prefix}:awake"  # AGENT:KEY of those that are yet to move out
+        self.garbage = f"{prefix}:garbage"  # objects that have been replaced
+        self.removed = f"{prefix}:removed"  # folders that are yet to be deleted
+        self.surveyor = f"{prefix}:surveyor"  # string, expiring: no survey is due while it exists
         # A server's databases share its channels.
         self.hints = f"{prefix}:hints{database or ''}"
         self.tokens = f"{prefix}:tokens{database or ''}"
@@ -55,7 +65,11 @@ class Keys:
 
     def guard(self, address: Address) -> str:
         """Hash: `incarnation`, `seq`, the last `commit`'s id, pending `bytes`, the seq of the
-        `snapshot`, the app's `version`, `retries` since a holder died, and `unreadable`."""
+        `snapshot`, the app's `version`, `retries` since a holder died, and `unreadable`.
+
+        With `max_log`, the log begins after the commit `start`, and will next be trimmed to `mark`.
+        With an archive, `manifest` names the object that leads to the commits up to `archived`.
+        """
         return self._of("guard", address)
 
     def pending(self, address: Address) -> str:
@@ -68,6 +82,10 @@ class Keys:
 
     def snapshot(self, address: Address) -> str:
         return self._of("snapshot", address)
+
+    def bases(self, address: Address) -> str:
+        """Hash: the guard's `start` and `mark` -> the snapshot at that commit."""
+        return self._of("bases", address)
 
     def names(self, address: Address) -> str:
         """Set: the aliases that the instance has taken, for `delete` to find."""
@@ -107,6 +125,10 @@ class Keys:
         `past:N` has an earlier hour's number and sums, as JSON. N goes round in `HOURS_KEPT`.
         """
         return f"{self._prefix}:usage:{agent}"
+
+    def erasing(self, request: str) -> str:
+        """Set, until that erase has finished: the instances that it has begun on."""
+        return f"{self._prefix}:erasing:{request}"
 
     def leader(self, source: str) -> str:
         """String, expiring: the token of the daemon that runs this pull source."""
