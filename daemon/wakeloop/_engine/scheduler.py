@@ -87,6 +87,7 @@ class Engine(Generic[S]):
             "lease renewal": self._leases.run,
             "crash counts": self._keep_clearing_crash_counts,
             "stall detection": watch_for_stalls,
+            "tidying the disk": self.services.storages.keep_tidy,
         }
         if not self._only:
             tasks["retention"] = self.retention.run
@@ -107,6 +108,7 @@ class Engine(Generic[S]):
     async def close(self) -> None:
         self.services.closed = True
         await Background.stop_all([slot.task for slot in self._slots.values()])
+        await self.services.storages.close()
 
     @property
     def workers(self) -> list[Worker]:
@@ -267,4 +269,6 @@ class Engine(Generic[S]):
         self.services.observer.committed(i, commit)
         if i.status != "running":
             self.services.watchers.notify(i.address)
+            if i.checkpoints:
+                self.services.storages.rested(i)
         log_commit(compiled, i, commit)

@@ -19,6 +19,7 @@ from .._tasks import Bell, backoff
 from .capacity import Capacity
 from .diagnostics import Observer
 from .outbox import Courier
+from .storage import Storages
 from .throttle import Throttles
 
 T = TypeVar("T")
@@ -65,6 +66,9 @@ class Services:
     outlived: set[Address] = field(default_factory=set)  # leases that were lost without a crash
     closed: bool = False
     _warned_at: float = -_QUIET_SECONDS
+
+    def __post_init__(self) -> None:
+        self.storages = Storages(self.store, self.journal, self.agents, self.persist)
 
     async def persist(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
         """Retry until the store answers. A worker whose lease runs out meanwhile is cancelled."""

@@ -2,6 +2,7 @@
 
 import re
 
+import anyio
 from aiohttp import web
 
 from .._core.instance import Address
@@ -82,6 +83,9 @@ async def fork(call: Call) -> web.Response:
         if await call.engine.store.origin(address):
             raise taken
         await call.engine.mailbox.fork(address, copy_of(original))
+        services = call.engine.services
+        with anyio.CancelScope(shield=True):  # the fork exists, whether or not its client waits
+            await services.persist(services.storages.copy, original, address)
     finally:
         forking.remove(address)
     return await copy.reply_once(0, lambda _: True)

@@ -70,13 +70,13 @@ class Harness:
             agents, routes = [*app.agents], [*app.routes]
             settings = AppSettings(limits, app.model, app.tools)
         compiled_agents = compile_agents(with_model(agents, model) if model else agents, settings)
-        require_no_problems(compiled_agents)
         self._stand_ins = tools or {}
         replace_tools(
             compiled_agents,
             self._stand_ins,
             all_known=not any(k.agent.toolsets for k in compiled_agents),
         )
+        require_no_problems(compiled_agents)
         self._connections = AsyncExitStack()
         self._follow_up: Background | None = None
         self._now = wall_clock()
