@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Awaitable, Mapping
-from contextlib import AsyncExitStack
-from datetime import timedelta
+from contextlib import AsyncExitStack, suppress
+from datetime import datetime, timedelta
 from typing import Any, Self
 
 import msgspec
@@ -14,7 +14,7 @@ from .._agent.compiled import AppSettings, compile_agents, log_warnings, require
 from .._app.app import App
 from .._config import Limits
 from .._core import records as r
-from .._core.errors import WakeloopError
+from .._core.errors import SetupError, WakeloopError
 from .._core.events import INBOX, Event, as_event
 from .._core.inputs import as_prompt
 from .._core.instance import Address, Instance
@@ -36,6 +36,17 @@ from ._stand_ins import load, replace_tools, with_model
 _NEVER_SECONDS = 10**10  # for a lease, which no jump of the clock may outlast
 
 
+def _as_time(start: datetime | str) -> int:
+    with suppress(ValueError):
+        time = datetime.fromisoformat(start) if isinstance(start, str) else start
+        if isinstance(time, datetime) and time.tzinfo and time.timestamp() > 0:
+            return round(time.timestamp() * 1000)
+    raise SetupError(
+        'Harness(start=) is a time after 1970 with its zone, such as "2026-03-27T09:00Z", '
+        f"not {start!r}."
+    )
+
+
 class Harness:
     """An agent or a whole app, for tests. It has one instance in view at a time.
 
@@ -50,6 +61,7 @@ class Harness:
         tools: By a tool's name, a function to run in its place, or the result that it gives.
         env: Variables for a file. One that is neither here nor set reads as "unset".
         key: The instance of the first agent that is in view at first.
+        start: The time at which the clock starts, such as "2026-03-27T09:00+01:00". By default now.
     """
 
     def __init__(
@@ -61,6 +73,7 @@ class Harness:
         tools: Mapping[str, Any] | None = None,
         env: Mapping[str, str] | None = None,
         key: str = "test",
+        start: datetime | str | None = None,
     ) -> None:
         limits = Limits.from_env()
         if isinstance(app, Agent):
@@ -79,7 +92,7 @@ class Harness:
         )
         self._connections = AsyncExitStack()
         self._follow_up: Background | None = None
-        self._now = wall_clock()
+        self._now = wall_clock() if start is None else _as_time(start)
         self._store = MemoryStore(limits, clock=lambda: self._now)
         self._engine = Engine(self._store, compiled_agents, limits, _NEVER_SECONDS)
         self._routes = routes
