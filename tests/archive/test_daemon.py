@@ -162,7 +162,9 @@ async def test_a_busy_log_keeps_only_its_tail_in_redis(start, raw_redis, namespa
         assert (await other.client.state("agent", KEY)).ext["latest"] == values[-1]
 
 
-async def test_a_large_value_is_stored_once_and_a_heavy_instance_is_not_cached(start, folder, monkeypatch):
+async def test_a_large_value_is_stored_once_and_a_heavy_instance_is_not_cached(
+    start, folder, monkeypatch
+):
     monkeypatch.setattr(mover, "KEEP_REPLACED_MS", 0)
     daemon, address = await start(after="1h"), Address("agent", KEY)
     picture = b"\x89PNG" + random.Random(2).randbytes(1_000_000)
@@ -321,7 +323,7 @@ async def test_run_finds_the_archive_by_itself(start, redis_url, namespace):
     await daemon.engine.drain()
     (agent,) = app().agents
     result = await run("again", agent=agent, store=redis_url, namespace=namespace, key=KEY)
-    assert len(result.messages) == 4
+    assert len(result.state.messages) == 4
 
 
 async def test_a_redis_that_is_filling_up_gets_a_warning(serve, tmp_path, caplog):

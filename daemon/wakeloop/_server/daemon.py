@@ -197,6 +197,7 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
         engine = Engine(
             store, compiled_agents, limits, settings.lease, signing_secret=signing_secret
         )
+        engine.services.storages.keep_in(settings.data_dir, settings.namespace)
         delivery_log = DeliveryLog(store)
 
         async def keep(name: str, work: Callable[[], Awaitable[object]]) -> None:

@@ -1,17 +1,15 @@
 """Find a server program for the embedded store, installing Valkey once if there is none."""
 
-import asyncio
-import fcntl
 import logging
-import os
 import re
 import shutil
-import sys
+from functools import partial
 from pathlib import Path
 
 import anyio
 import platformdirs
 
+from ... import _conda
 from ..._core.errors import SetupError
 from ..redis.preflight import OLDEST_MAJOR_VERSION
 
@@ -31,12 +29,7 @@ async def find_server() -> Path | None:
             version = re.search(rb"v=(\d+)", said.stdout)
             if version and int(version[1]) >= OLDEST_MAJOR_VERSION:
                 return Path(program).absolute()
-    return _installed(_cache(), "valkey-server")
-
-
-def _installed(cache: Path, name: str) -> Path | None:
-    program = cache / "env" / "bin" / name
-    return program if (cache / "done").exists() and program.exists() else None
+    return _conda.installed(_cache(), "valkey-server")
 
 
 async def server_program() -> Path:
@@ -48,43 +41,11 @@ async def server_program() -> Path:
 
 async def install_server(cache: Path, name: str, versions: str, package: str = "") -> Path:
     """The program from a conda-forge package, by default of its name. It is installed once."""
-    if program := _installed(cache, name):
-        return program
-    command = [sys.executable, "-m", __name__, str(cache), name, (package or name) + versions]
-    installer = await anyio.run_process(command, check=False)
-    if program := _installed(cache, name):
-        return program
-    said = installer.stderr.decode(errors="replace").strip().splitlines() or ["no message"]
-    raise SetupError(
-        f"Could not install {name} from conda-forge: {said[-1]}\n"
-        "Put valkey-server or redis-server 7.0+ on PATH, or pass --redis URL."
-    )
-
-
-async def _install(cache: Path, package: str) -> None:
-    from rattler import Gateway, VirtualPackage, install, solve
-
-    packages = await solve(
-        ["conda-forge"],
-        [package],
-        gateway=Gateway(cache_dir=cache / "index"),
-        virtual_packages=VirtualPackage.detect(),
-    )
-    shutil.rmtree(cache / "env", ignore_errors=True)
-    await install(packages, cache / "env", cache_dir=cache / "packages", show_progress=False)
-
-
-def _main(cache: Path, name: str, package: str) -> None:
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "lock").open("wb") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not _installed(cache, name):
-            asyncio.run(_install(cache, package))
-            (cache / "done").touch()
-    # Rattler's threads can crash an interpreter that is shutting down. That is why it runs in a
-    # process of its own, and why that process skips the shutdown.
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    _main(Path(sys.argv[1]), *sys.argv[2:])
+    install = partial(_conda.install, cache, name, (package or name) + versions)
+    try:
+        return await anyio.to_thread.run_sync(install, abandon_on_cancel=True)
+    except _conda.InstallError as error:
+        raise SetupError(
+            f"Could not install {name} from conda-forge: {error}\n"
+            "Put valkey-server or redis-server 7.0+ on PATH, or pass --redis URL."
+        ) from None
