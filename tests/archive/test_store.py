@@ -3,12 +3,14 @@
 import os
 from pathlib import Path
 
+import platformdirs
 import pytest
 
-from support import until
+from bench import s3
+from support import free_port, until
 from support.proxy import Proxy
-from support.s3 import BUCKET, S3Server
 from support.topologies import Cluster
+from wakeloop import _conda
 from wakeloop._config import Limits
 from wakeloop._core.instance import Address
 from wakeloop._store.base import ArchiveDown, Entry, Input, Lane, Owner, Release, Unreadable, Write
@@ -22,9 +24,11 @@ HEAD = {"usage": b"{}", "result": b"null"}
 
 
 @pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    with S3Server(tmp_path_factory.mktemp("s3")) as server:
-        yield server
+def s3_port(tmp_path_factory):
+    cache = platformdirs.user_cache_path("wakeloop") / "seaweedfs"
+    weed = _conda.install(cache, "weed", "seaweedfs=4.18")
+    with s3.serving(weed, tmp_path_factory.mktemp("s3"), free_port) as port:
+        yield port
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +41,8 @@ def cluster(tmp_path_factory):
 async def store(request, redis_url, namespace, tmp_path, monkeypatch):
     url, location = redis_url, str(tmp_path / "archive")
     if request.param == "s3":
-        location = f"s3://{BUCKET}/some/prefix/"
-        for name, value in request.getfixturevalue("s3").env.items():
+        location = f"s3://{s3.BUCKET}/some/prefix/"
+        for name, value in s3.variables(request.getfixturevalue("s3_port")).items():
             monkeypatch.setenv(name, value)
     elif request.param == "cluster":
         url = request.getfixturevalue("cluster").url
@@ -229,12 +233,12 @@ async def test_nothing_leaves_redis_before_its_file_and_folders_are_synced(store
 
 
 async def test_what_was_removed_while_s3_was_down_is_deleted_when_it_is_back(
-    s3, redis_url, namespace, monkeypatch
+    s3_port, redis_url, namespace, monkeypatch
 ):
-    async with Proxy(s3.port) as proxy:
-        for name, value in s3.env_at(proxy.url.rpartition(":")[2]).items():
+    async with Proxy(s3_port) as proxy:
+        for name, value in s3.variables(proxy.url.rpartition(":")[2]).items():
             monkeypatch.setenv(name, value)
-        location = f"s3://{BUCKET}"
+        location = f"s3://{s3.BUCKET}"
         await (await RedisStore.open(redis_url, namespace, Limits(), archive=location)).close()
 
         proxy.cut()  # a daemon starts all the same, where its archive has been before

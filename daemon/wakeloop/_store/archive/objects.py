@@ -171,8 +171,10 @@ class Objects:
     async def get(self, name: str) -> bytes:
         await self._require_up()
         try:
+            with self._trying("read", 2 * _CHECK_SECONDS):
+                reply = await self._store.get_async(name)
             with self._trying("read"):
-                packed = await (await self._store.get_async(name)).bytes_async()
+                packed = await reply.bytes_async()
         except ArchiveDown as error:
             await self.check()
             if isinstance(error.__cause__, FileNotFoundError):

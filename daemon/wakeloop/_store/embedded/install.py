@@ -39,9 +39,9 @@ async def server_program() -> Path:
     return await install_server(_cache(), "valkey-server", VALKEY_VERSIONS)
 
 
-async def install_server(cache: Path, name: str, versions: str, package: str = "") -> Path:
-    """The program from a conda-forge package, by default of its name. It is installed once."""
-    install = partial(_conda.install, cache, name, (package or name) + versions)
+async def install_server(cache: Path, name: str, versions: str) -> Path:
+    """The program from the conda-forge package of that name. It is installed once."""
+    install = partial(_conda.install, cache, name, name + versions)
     try:
         return await anyio.to_thread.run_sync(install, abandon_on_cancel=True)
     except _conda.InstallError as error:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _RESULTS_AT_ONCE = 16
+_RESULTS_SECONDS = 3  # a list does not wait for a slow archive
 _SHORT_BYTES = 64  # Redis keeps a hash in half the memory if no value of it is longer
 
 
@@ -109,13 +110,13 @@ class Logs:
         return bool(await self._space.link.call("HGET", guard, "manifest") == manifest)
 
     async def head(self, address: Address, with_result: bool) -> dict[str, str]:
-        """As it was before it was shortened. A result that cannot be read is null."""
+        """As it was before it was shortened. A result that cannot be read in time is null."""
         stored = await self._space.link.call("HGETALL", self._space.shard(address).head(address))
         head = as_texts(stored)
         if "spent" not in head:
             return head
         if with_result and "result" not in head:
-            with suppress(ArchiveDown, Unreadable):
+            with anyio.move_on_after(_RESULTS_SECONDS), suppress(ArchiveDown, Unreadable):
                 async with self._fetching_results:
                     head = (await self.from_archive(address, _long_fields) or {}) | head
         return restored({"result": "null"} | head)
