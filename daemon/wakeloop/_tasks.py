@@ -211,6 +211,7 @@ class _Turns:
     def __init__(self) -> None:
         self.waiting: deque[asyncio.Future[None]] = deque()
         self.senders = 0
+        self.busy_until = 0.0  # many senders were waiting a moment before this
         self.free = _TURNS_IN_A_PASS
         self._refill: asyncio.Handle | None = None
 
@@ -218,7 +219,7 @@ class _Turns:
         self.free -= 1
         if self._refill is None:
             loop, now = asyncio.get_running_loop(), time.monotonic()
-            if self.senders >= _MANY_SENDERS:
+            if now < self.busy_until:
                 self._refill = loop.call_later(_SECONDS_FOR_A_TURN, self._next_pass, now, 0)
             else:
                 self._refill = loop.call_soon(self._next_pass, now, _TURNS_IN_A_PASS)
@@ -258,6 +259,8 @@ async def take_turn() -> None:
 async def for_a_sender(storing: Awaitable[T]) -> T:
     """Await what a verified sender is waiting for."""
     (turns := _turns()).senders += 1
+    if turns.senders >= _MANY_SENDERS:
+        turns.busy_until = time.monotonic() + 3 * _SECONDS_FOR_A_TURN
     try:
         return await storing
     finally:
