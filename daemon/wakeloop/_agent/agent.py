@@ -12,7 +12,7 @@ from .._core.errors import SetupError
 from .._core.values import as_text, clean
 from ..models import Model
 from ..models._names import resolve
-from ..tools import Toolset
+from ..tools import Toolset, Workspace
 from ..tools._tool import former_names
 from .hooks import Hooks, ToolLike, as_tools, flatten
 from .output import FINISH, Fallback, Guard, Output
@@ -50,6 +50,8 @@ class Agent:
         formerly: Its earlier name, or several, oldest first. Their instances become this agent's.
         migrations: Functions from an `ext` to a new one. Each runs once for each instance that is
             older than it, in order, before any hook. Only ever add to the end of this list.
+        workspace: Gives each instance a folder of its own, and tools that work in it. A sub-agent
+            that has the same object as its parent shares its parent's files.
     """
 
     def __init__(
@@ -77,6 +79,7 @@ class Agent:
         redact: Callable[[str], str] | None = None,
         formerly: str | Sequence[str] = (),
         migrations: Sequence[Migration] = (),
+        workspace: Workspace | None = None,
     ) -> None:
         self.formerly = former_names(formerly, name)
         for each in (name, *self.formerly):
@@ -104,6 +107,10 @@ class Agent:
         self.system = clean(system)
         if not isinstance(tools, list | tuple):
             raise SetupError(f"The tools= of agent {name!r} is a list, not {tools!r}.")
+        if not isinstance(workspace, Workspace | None):
+            raise SetupError(f"The workspace= of agent {name!r} is a Workspace(...).")
+        self.workspace = workspace
+        tools = [*(workspace.tools if workspace else ()), *tools]
         self.tools = as_tools([each for each in tools if not isinstance(each, Toolset)])
         self.toolsets = tuple(each for each in tools if isinstance(each, Toolset))
         self.hooks = tuple(flatten(hooks))

@@ -115,6 +115,11 @@ class CompiledAgent:
         above = (self.family[name].agent for name in lineage if name in self.family)
         return [hook for agent in above for hook in agent.hooks if hook.inherit]
 
+    def shares_with_parent(self, i: Instance) -> bool:
+        """Whether its tools work on its parent's checkpoints, which its answer then updates."""
+        parent = self.family.get(i.parent.agent) if i.parent and self.agent.workspace else None
+        return parent is not None and parent.agent.workspace is self.agent.workspace
+
     def tool_for(self, i: Instance, call: ToolCall) -> Tool | None:
         """The model may call only what it is offered; a hook may redirect it to any known tool."""
         asked = i.messages.call(call.id)
@@ -172,6 +177,7 @@ class CompiledAgent:
             partial(hook.check, agent) for hook in (*self.inheritable, *agent.hooks) if hook.check
         ]
         checks += [partial(self._check_recipients, hook) for hook in agent.hooks]
+        checks += [partial(agent.workspace._check, self.tools)] if agent.workspace else []
         for check in checks:
             try:
                 check()

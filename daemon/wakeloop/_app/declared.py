@@ -14,7 +14,7 @@ from .._core.spelling import suggest
 from .._core.values import as_text
 from .._ingest.routes import Route
 from .._ingest.sources import Rejected, Request, Source
-from ..tools import Tool
+from ..tools import Bubblewrap, Tool, Workspace
 from .app import App, parse_version
 from .places import Place
 from .plugins import build, call, imported, plain
@@ -44,7 +44,8 @@ def _parsed(text: str) -> dict[str, Any]:
 
 class _Reader:
     def __init__(self, document: Place) -> None:
-        self._top = document.table(["version", "model", "tools", "agents", "sources", "routes"])
+        keys = ["version", "model", "tools", "agents", "sources", "routes", "workspaces"]
+        self._top = document.table(keys)
         if "agents" not in self._top:
             raise SetupError(f"{document.file} declares no agent. Add a table [agents.NAME].")
         self._declared = self._top["agents"].table()
@@ -53,6 +54,8 @@ class _Reader:
         self._sources: dict[str, Source] = {
             name: build("sources", place, default_name=name) for name, place in sources.items()
         }
+        workspaces = self._top["workspaces"].table() if "workspaces" in self._top else {}
+        self._workspaces = {name: self._new_workspace(place) for name, place in workspaces.items()}
 
     def app(self) -> App:
         top = self._top
@@ -79,6 +82,7 @@ class _Reader:
             "hooks": lambda hooks: [build("hooks", each) for each in hooks.items()],
             "agents": lambda agents: [self._agent(each) for each in agents.items()],
             "models": lambda models: [build("models", each) for each in models.items()],
+            "workspace": self._workspace,
             "guards": lambda guards: [imported(each) for each in guards.items()],
             "migrations": lambda migrations: [imported(each) for each in migrations.items()],
             "output": lambda kind: imported(kind) if isinstance(kind.value, str) else plain(kind),
@@ -89,6 +93,20 @@ class _Reader:
             options["model"] = _stripped(options["model"])
         agent: Agent = call(Agent, options, place, name, **ready)
         return agent
+
+    def _workspace(self, named: Place) -> Workspace:
+        if (name := named.name()) not in self._workspaces:
+            named.fail(f"there is no [workspaces.{name}]. {suggest(name, self._workspaces)}")
+        return self._workspaces[name]
+
+    def _new_workspace(self, place: Place) -> Workspace:
+        options, ready = place.table(), dict[str, Any]()
+        if repo := options.pop("repo", None):
+            ready["repo"] = imported(repo) if ":" in repo.name() else self._source(repo)
+        if sandbox := options.pop("sandbox", None):
+            ready["sandbox"] = _sandbox(sandbox)
+        workspace: Workspace = call(Workspace, options, place, **ready)
+        return workspace
 
     def _tools(self, place: Place) -> list[Any]:
         return [self._source_tool(each) or build("tools", each) for each in place.items()]
@@ -123,6 +141,13 @@ class _Reader:
         ready = {key: readers[key](option) for key, option in place.table(readers).items()}
         route: Route = call(Route, {}, place, **ready)
         return route
+
+
+def _sandbox(place: Place) -> Any:
+    """`false` for none, a table of Bubblewrap's options, or "module:attribute"."""
+    if isinstance(place.value, dict):
+        return call(Bubblewrap, place.table(), place)
+    return None if place.value is False else imported(place)
 
 
 def _stripped(place: Place) -> Place:

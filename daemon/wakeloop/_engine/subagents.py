@@ -28,7 +28,9 @@ def tell_family(draft: Draft, compiled: CompiledAgent) -> Iterator[r.Outgoing]:
         for call_id in sorted(i.children.keys() - i.active_children.keys() - done):
             yield _stop(i.children[call_id], "its parent cancelled the call", draft.new_id())
     if i.parent and i.owes_parent and (answer := _answer(draft, compiled, i.parent.call)):
-        yield _to_parent(i, i.parent, answer, draft.new_id())
+        is_shared = i.checkpoints and compiled.shares_with_parent(i)
+        checkpoint = r.Checkpoint(i.checkpoints) if is_shared else None
+        yield _to_parent(i, i.parent, answer, draft.new_id(), checkpoint)
     elif i.parent and not i.in_run and i.usage.tokens > i.reported.tokens:
         yield _to_parent(i, i.parent, None, draft.new_id())
 
@@ -49,11 +51,19 @@ def _stop(child: Relative, why: str, id: str) -> r.Outgoing:
     return r.Outgoing(input=r.Controlled("stop", why), id=id, agent=child.agent, key=child.key)
 
 
-def _to_parent(i: Instance, parent: r.Parent, message: Message | None, id: str) -> r.Outgoing:
+def _to_parent(
+    i: Instance,
+    parent: r.Parent,
+    message: Message | None,
+    id: str,
+    checkpoint: r.Checkpoint | None = None,
+) -> r.Outgoing:
     # The parent counts this usage even if it has closed the call. Turns are each agent's own.
     usage = replace(i.usage - i.reported, turns=0)
     answer = (
-        r.ToolAnswered(parent.call.since, message, usage) if message else r.Spent(usage, child=True)
+        r.ToolAnswered(parent.call.since, message, usage, checkpoint=checkpoint)
+        if message
+        else r.Spent(usage, child=True)
     )
     return r.Outgoing(
         input=answer, incarnation=parent.incarnation, id=id, agent=parent.agent, key=parent.key

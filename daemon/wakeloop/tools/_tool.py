@@ -1,6 +1,7 @@
 """A function, with what a model needs to know to call it."""
 
 import copy
+import inspect
 import re
 import typing
 from abc import ABC, abstractmethod
@@ -8,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
 from types import MethodType
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from .._core.errors import SetupError
 from .._core.events import Event
@@ -28,6 +29,9 @@ from ._signature import (
     parameters_of,
     split_docstring,
 )
+
+if TYPE_CHECKING:
+    from ._workspace.files import WorkspaceFiles
 
 
 class ToolError(Exception):
@@ -60,6 +64,7 @@ class ToolContext:
         events: Callable[[], Awaitable[list[Event]]],
         patch: Callable[[Patch | Mapping[str, Any]], None],
         recent_events: Callable[[], AsyncIterator[Event]] | None = None,
+        workspace: "Callable[[], Awaitable[WorkspaceFiles]] | None" = None,
     ) -> None:
         self.agent = state.agent
         self.key = state.key
@@ -68,6 +73,7 @@ class ToolContext:
         self._events = events
         self._recent_events = recent_events
         self._patch = patch
+        self._workspace = workspace
 
     async def events(self, last: int | None = None) -> list[Event]:
         """The events that this instance has taken, oldest first: all, or only the `last` ones.
@@ -96,6 +102,12 @@ class ToolContext:
     def patch(self, patch: Patch | Mapping[str, Any]) -> None:
         """Commit a patch together with this call's result. It is dropped if the tool raises."""
         self._patch(patch)
+
+    async def workspace(self) -> "WorkspaceFiles":
+        """This instance's files. The call has them to itself until it ends, and they are saved."""
+        if self._workspace is None:
+            raise SetupError(f"Agent {self.agent!r} has no workspace. Pass workspace= to it.")
+        return await self._workspace()
 
 
 class Tool:
@@ -129,6 +141,7 @@ class Tool:
         if timeout is not None and not timeout > 0:
             raise SetupError(f"The timeout of tool {self.name!r} must be more than 0 seconds.")
 
+        self._is_async = inspect.iscoroutinefunction(function)
         self._unbound = is_unbound_method(function)
         text = docstring_of(function)
         self._arguments: Arguments | Shape
