@@ -1,7 +1,7 @@
 """Keep a daemon's app and the store's instances in step, as apps come and go."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -48,8 +48,10 @@ class Oversight:
         await self.stop()
         self._engine.names.unused.clear()
         surveyed, keep = anyio.Event(), self._engine.supervisor.keep
-        jobs = {"survey": partial(self._keep_surveying, is_reload, surveyed)}
-        jobs |= {"agent register": partial(self._keep_serving)} if self._runs_agents else {}
+        jobs: dict[str, Callable[[], Awaitable[None]]] = {
+            "survey": partial(self._keep_surveying, is_reload, surveyed)
+        }
+        jobs |= {"agent register": self._keep_serving} if self._runs_agents else {}
         self._tasks = [Background(partial(keep, name, job)) for name, job in jobs.items()]
         with anyio.move_on_after(_PATIENCE_SECONDS if self._has_names else 0):
             await surveyed.wait()
@@ -66,7 +68,8 @@ class Oversight:
             await anyio.sleep(self._beat)
 
     async def _keep_surveying(self, is_reload: bool, surveyed: anyio.Event) -> None:
-        told: dict[str, int] = {}  # the agents that were gone at the last look, and their sizes
+        missing: dict[str, int] = {}  # at the last look, with how many instances each had
+        told: dict[str, int] = {}
         while True:
             try:
                 if not surveyed.is_set():
@@ -77,11 +80,14 @@ class Oversight:
                     _warn(await Comparison(self._store, agents, _MOST_COMPARED).run())
                     is_reload = False
                 await self._note_unused_names()
-                if (gone := await self._gone()) != told and self._runs_agents:
+                # After an outage of Redis, other daemons need one beat to show up again.
+                before, missing = missing, await self._unserved()
+                gone = {name: size for name, size in missing.items() if name in before}
+                if gone != told and self._runs_agents:
                     await self._tell_parents(set(gone))
                 told = gone
             except StoreError:
-                pass  # the engine reports an outage
+                missing = {}  # the engine reports an outage
             await anyio.sleep(self._beat)
 
     async def _survey(self) -> None:
@@ -103,7 +109,7 @@ class Oversight:
         later = [name for each in self._census.agents.values() for name in each.names[1:]]
         self._engine.names.unused = {name for name in later if not await self._register.size(name)}
 
-    async def _gone(self) -> dict[str, int]:
+    async def _unserved(self) -> dict[str, int]:
         """The agents that have instances and no daemon. A rolling deploy leaves none for long."""
         served, now = await self._register.served(), self._store.now()
         self._census.seen.update(name for name, until in served.items() if until < now)
