@@ -153,6 +153,11 @@ class Use:
             folder.record.setup = None
         return not found
 
+    async def _fetch(self, basis: Basis) -> None:
+        if self._branch is None:
+            raise Lost("they build on a repository, and the workspace no longer has one")
+        await self._branch.fetch(basis)
+
     async def _go_to_all(self, ids: Sequence[str]) -> None:
         """There are several when sub-agents have worked side by side."""
         folder, checkpoints = self._folder, self._folder.checkpoints
