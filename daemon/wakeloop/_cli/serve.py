@@ -85,6 +85,8 @@ def run_daemon(
     systemd = systemd or Systemd()
     phases: list[Background] = []  # starting, serving, draining: a signal ends the one at hand
 
+    after_restart: list[Callable[[], object]] = []
+
     async def phase(work: Callable[[], Awaitable[object]]) -> None:
         phases.append(Background(work))
         await phases[-1].task
@@ -98,11 +100,11 @@ def run_daemon(
             await phase(daemon.drain)
 
     async def supervise() -> None:
-        on_stop_signals(lambda: phases[-1].cancel())
+        after_restart.append(on_stop_signals(lambda: phases[-1].cancel()))
         async with background(systemd.feed_watchdog):
             await phase(live)
 
-    run_to_the_end(supervise(), uvloop.new_event_loop, handles_signals=True)
+    run_to_the_end(supervise(), uvloop.new_event_loop, after_restart)
 
 
 def url(*, data_dir: DataDir = DATA_DIR, json: Json = False) -> None:
