@@ -8,7 +8,7 @@ goes on in the blobs `ID.1`, `ID.2` and so on.
 """
 
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from email.utils import parseaddr
 from pathlib import Path
@@ -134,31 +134,36 @@ class Checkpoints:
 
     async def changed_tree(self, max_bytes: int) -> str | None:
         """The folder's tree, if it has changed. `git add` would run git in nested repositories."""
-        paths = await self._changed_paths()
+        changes = await self._changes()
         opened: set[bytes] = set()
-        while nested := {path for path in paths if path.endswith(b"/")} - opened:
+        while nested := {path for path in changes if path.endswith(b"/")} - opened:
             # Git looks into a nested repository only if the index has a file in it.
-            entry = b"100644 " + _EMPTY_FILE.encode() + b"\t%s.wakeloop-placeholder\0"
-            entries = b"".join(entry % folder for folder in nested)
-            await self.git.run("update-index", "-z", "--index-info", input=entries)
+            entry = b"100644 " + _EMPTY_FILE.encode() + b"\t%s.wakeloop-placeholder"
+            await self._update_index([entry % folder for folder in nested], "--index-info")
             opened |= nested
-            paths = await self._changed_paths()
-        if not paths:
+            changes = await self._changes()
+        if not changes:
             return None
-        sizes = {path: self._size(path) for path in paths}
+        sizes = {path: self._size(path) for path, is_there in changes.items() if is_there}
         if (total := sum(sizes.values())) > max_bytes:
-            largest = os.fsdecode(max(paths, key=sizes.__getitem__))
+            largest = os.fsdecode(max(sizes, key=sizes.__getitem__))
             raise ToolError(
                 f"They come to {total} bytes, and the limit is {max_bytes}. The largest is "
                 f"{largest!r}. List large outputs in .gitignore, or write them to /tmp."
             )
-        flags = ("--add", "--remove", "--replace", "-z", "--stdin")
-        await self.git.run("update-index", *flags, input=b"".join(p + b"\0" for p in paths))
+        await self._update_index(changes.keys() - sizes.keys(), "--force-remove", "--stdin")
+        await self._update_index(sizes, "--add", "--replace", "--stdin")
         return await self.git("write-tree")
 
-    async def _changed_paths(self) -> list[bytes]:
+    async def _changes(self) -> dict[bytes, bool]:
+        """Each path that differs from the checkpoint, and whether it is still there."""
         flags = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=all")
-        return [line[3:] for line in (await self.git.run("status", *flags)).split(b"\0") if line]
+        lines = (await self.git.run("status", *flags)).split(b"\0")
+        return {line[3:]: b"D" not in line[:2] for line in lines if line}
+
+    async def _update_index(self, lines: Collection[bytes], *flags: str) -> None:
+        if lines:
+            await self.git.run("update-index", "-z", *flags, input=b"\0".join([*lines, b""]))
 
     def _size(self, path: bytes) -> int:
         with suppress(OSError):
