@@ -53,7 +53,7 @@ def agent(
             *first,
             deliver(),
             budget(turns=_ENOUGH_TURNS),
-            permissions(allow=["fetch_record", "skill"]),
+            permissions(allow=["fetch_record", "skill*"]),
         ],
         max_turns=_ENOUGH_TURNS,
     )

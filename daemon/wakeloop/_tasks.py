@@ -30,7 +30,7 @@ log = logging.getLogger("wakeloop")
 
 _RECOVERY_SECONDS = 5
 _TURNS_IN_A_PASS = 2
-_SECONDS_FOR_A_TURN = 0.008  # a long pass lets more through, so that nobody is starved
+_TURN_SECONDS = 0.008  # a long pass lets more through, so that nobody is starved
 _MANY_SENDERS = 8
 
 abandoned: Counter[str] = Counter()
@@ -220,13 +220,20 @@ class _Turns:
         if self._refill is None:
             loop, now = asyncio.get_running_loop(), time.monotonic()
             if now < self.busy_until:
-                self._refill = loop.call_later(_SECONDS_FOR_A_TURN, self._next_pass, now, 0)
+                self._refill = loop.call_later(
+                    _TURN_SECONDS, self._refill_by_clock, now, time.thread_time()
+                )
             else:
-                self._refill = loop.call_soon(self._next_pass, now, _TURNS_IN_A_PASS)
+                self._refill = loop.call_soon(self._let_through, now, _TURNS_IN_A_PASS)
 
-    def _next_pass(self, began: float, turns: int) -> None:
+    def _refill_by_clock(self, began: float, cpu: float) -> None:
+        """Senders may be waiting for a distant Redis. Each idle millisecond is one more turn."""
+        idle = (time.monotonic() - began) - (time.thread_time() - cpu)
+        self._let_through(began, max(0, int(idle * 1000)))
+
+    def _let_through(self, began: float, turns: int) -> None:
         self._refill = None
-        self.free = max(1, turns + int((time.monotonic() - began) / _SECONDS_FOR_A_TURN))
+        self.free = max(1, turns + int((time.monotonic() - began) / _TURN_SECONDS))
         while self.waiting and self.free:
             if not (waiter := self.waiting.popleft()).done():
                 waiter.set_result(None)
@@ -260,7 +267,7 @@ async def for_a_sender(storing: Awaitable[T]) -> T:
     """Await what a verified sender is waiting for."""
     (turns := _turns()).senders += 1
     if turns.senders >= _MANY_SENDERS:
-        turns.busy_until = time.monotonic() + 3 * _SECONDS_FOR_A_TURN
+        turns.busy_until = time.monotonic() + 3 * _TURN_SECONDS
     try:
         return await storing
     finally:

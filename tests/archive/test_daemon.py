@@ -162,7 +162,9 @@ async def test_a_busy_log_keeps_only_its_tail_in_redis(start, raw_redis, namespa
         assert (await other.client.state("agent", KEY)).ext["latest"] == values[-1]
 
 
-async def test_a_large_value_is_stored_once_and_a_heavy_instance_is_not_cached(start, folder, monkeypatch):
+async def test_a_large_value_is_stored_once_and_a_heavy_instance_is_not_cached(
+    start, folder, monkeypatch
+):
     monkeypatch.setattr(mover, "KEEP_REPLACED_MS", 0)
     daemon, address = await start(after="1h"), Address("agent", KEY)
     picture = b"\x89PNG" + random.Random(2).randbytes(1_000_000)

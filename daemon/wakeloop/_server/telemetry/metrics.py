@@ -59,6 +59,7 @@ class Metrics:
         self._runs = counter("runs", "Runs that ended.", [*agent, "outcome"])
         self._tokens = counter("tokens", "Tokens of the agent's own calls.", [*agent, "kind"])
         self._cost = counter("cost_usd", "Dollars of the agent's own calls.", agent)
+        self._usage_counters = cache(self._make_usage_counters)
         self._failures = counter("failures", "Instances that failed.", [*agent, "kind"])
         self._retries = counter("model_retries", "Model calls put off.", [*agent, "kind"])
 
@@ -90,11 +91,16 @@ class Metrics:
             if (usage := r.usage_of(record)) and not r.is_relayed(record):
                 self._count_usage(agent, usage)
 
+    def _make_usage_counters(self, agent: str) -> list[tuple[Counter, str]]:
+        kinds = ("input", "output", "cache_read", "cache_write")
+        tokens = [(self._tokens(agent, kind), f"{kind}_tokens") for kind in kinds]
+        return [*tokens, (self._cost(agent), "usd")]
+
     def _count_usage(self, agent: str, usage: Usage) -> None:
         """A model may report a negative amount, for which a counter would raise."""
-        self._cost(agent).inc(max(0, usage.usd))
-        for kind in ("input", "output", "cache_read", "cache_write"):
-            self._tokens(agent, kind).inc(max(0, getattr(usage, f"{kind}_tokens")))
+        for counter, field in self._usage_counters(agent):
+            if (amount := getattr(usage, field)) > 0:
+                counter.inc(amount)
 
     async def scrape(self, census: Census) -> bytes:
         self._abandoned.set(abandoned.total())

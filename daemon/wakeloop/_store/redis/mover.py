@@ -173,7 +173,9 @@ class Mover:
             in_use = await self._logs.objects_in_use(address)
             for name in set(written.new) - in_use:
                 garbage = self._space.shard(address).garbage
-                await self._space.link.call("ZADD", garbage, now + KEEP_REPLACED_MS, f"{folder}/{name}")
+                await self._space.link.call(
+                    "ZADD", garbage, now + KEEP_REPLACED_MS, f"{folder}/{name}"
+                )
 
 
 async def several(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> None:
