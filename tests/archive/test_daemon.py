@@ -323,7 +323,7 @@ async def test_run_finds_the_archive_by_itself(start, redis_url, namespace):
     await daemon.engine.drain()
     (agent,) = app().agents
     result = await run("again", agent=agent, store=redis_url, namespace=namespace, key=KEY)
-    assert len(result.messages) == 4
+    assert len(result.state.messages) == 4
 
 
 async def test_a_redis_that_is_filling_up_gets_a_warning(serve, tmp_path, caplog):
