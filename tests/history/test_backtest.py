@@ -80,7 +80,7 @@ async def test_a_new_hook_builds_up_its_own_state_and_what_follows_is_counted_ap
     h = harness([call(a=1, b=1)] * 4 + ["ok"])
     await h.send("go")
     assert await differences(h, loop_breaker(repeats=3)) == [
-        ("ext", False),
+        *[("ext", False)] * 2,  # one for each of its keys
         ("pause", False),
         ("pause", True),
     ]

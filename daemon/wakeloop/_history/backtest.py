@@ -25,7 +25,7 @@ from .._store.journal import Journal, Step
 from ..tools import Tool
 from .acts import Kind, acts_of
 
-_FROM_INPUT = (r.Finished, r.Defined, r.Renamed, r.Migrated)
+_FROM_INPUT = (r.Rechecked, r.Finished, r.Defined, r.Renamed, r.Migrated)
 
 
 class Difference(msgspec.Struct):
@@ -124,7 +124,7 @@ def _input_of(records: Sequence[r.Record]) -> Iterator[r.Record]:
         yield from (x for x in records[1:2] if isinstance(x, r.Rested))
     for record in records:
         of_tool = isinstance(record, r.Completed) and record.hook.startswith("tool:")
-        if of_tool or isinstance(record, _FROM_INPUT | r.Rechecked):
+        if of_tool or isinstance(record, _FROM_INPUT):
             yield record
 
 

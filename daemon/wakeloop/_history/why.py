@@ -1,6 +1,7 @@
 """The chain of causes behind a commit, in words, newest first."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
@@ -8,11 +9,13 @@ import msgspec
 
 from .._core import records as r
 from .._core.events import Event
+from .._core.fold import fold
 from .._core.instance import Address
 from .._core.messages import Message, ToolCall
 from .._core.state import moment
 from .._core.values import encode
-from .._store.journal import Journal
+from .._store.base import Entry
+from .._store.journal import Journal, Trimmed, reading
 
 _MOST_CAUSES = 50
 _LONGEST_QUOTE = 120
@@ -35,48 +38,54 @@ class _Link(NamedTuple):
 
 
 class _Past:
-    """An instance's commits, with the events that left the inbox in each."""
+    """An instance's log. Only a page of it is in memory at a time."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, journal: Journal, address: Address) -> None:
         self.address = address
-        self.commits: dict[int, r.Commit] = {}
-        self.taken: dict[int, list[Event]] = {}
+        self._journal = journal
 
-    async def read(self, journal: Journal, last: int) -> "_Past":
-        async for before, commit, after, _ in journal.history(self.address, last):
-            self.commits[commit.seq] = commit
-            if any(isinstance(x, r.Patched) and x.inbox is not None for x in commit.records):
-                had = [each.event for each in before.inbox]
-                had += [x.event for x in commit.records[:1] if isinstance(x, r.EventReceived)]
-                left = {(each.event.source, each.event.id) for each in after.inbox}
-                self.taken[commit.seq] = [e for e in had if (e.source, e.id) not in left]
-        return self
+    def _decoded(self, entry: Entry) -> r.Commit:
+        with reading(self.address, f"commit {entry.seq}"):
+            return entry.decoded()
 
-    def latest(self, seq: int, wanted: Callable[[r.Record], object]) -> _Link | None:
-        for at in range(seq, 0, -1):
-            for record in reversed(self.commits[at].records) if at in self.commits else ():
-                if wanted(record):
-                    return _Link(self.address, at, record)
+    async def commit(self, seq: int) -> r.Commit | None:
+        async for entry in self._journal.entries(self.address, seq - 1, seq):
+            return self._decoded(entry)
         return None
+
+    async def latest(self, seq: int, wanted: Callable[[r.Record], object]) -> _Link | None:
+        async for entry in self._journal.backwards(self.address, seq):
+            for record in reversed(self._decoded(entry).records):
+                if wanted(record):
+                    return _Link(self.address, entry.seq, record)
+        return None
+
+    async def taken(self, commit: r.Commit) -> list[Event]:
+        """The events that left the inbox in this commit."""
+        with suppress(Trimmed):
+            if loaded := await self._journal.load(self.address, commit.seq - 1):
+                had = [each.event for each in loaded.instance.inbox]
+                had += [x.event for x in commit.records[:1] if isinstance(x, r.EventReceived)]
+                left = {(e.event.source, e.event.id) for e in fold(loaded.instance, commit).inbox}
+                return [event for event in had if (event.source, event.id) not in left]
+        return []
 
 
 async def why(
     journal: Journal, address: Address, seq: int, *, ext: str | None = None, system: bool = False
 ) -> list[Cause]:
     """With `ext` or `system`, start from whatever last set that, up to commit `seq`."""
-    pasts = {address: await _Past(address).read(journal, seq)}
     link: _Link | None = _Link(address, seq)
     if ext is not None or system:
-        link = pasts[address].latest(seq, _sets_system if ext is None else lambda x: _sets(x, ext))
+        sets = _sets_system if ext is None else lambda record: _sets(record, ext)
+        link = await _Past(journal, address).latest(seq, sets)
 
     causes: list[Cause] = []
     while link and len(causes) < _MOST_CAUSES:
-        if link.address not in pasts:
-            pasts[link.address] = await _Past(link.address).read(journal, link.seq)
-        past = pasts[link.address]
-        if (commit := past.commits.get(link.seq)) is None:
+        past = _Past(journal, link.address)
+        if (commit := await past.commit(link.seq)) is None:
             break  # deleted, or trimmed
-        text, following = _explain(past, commit, link.record or _point_of(commit))
+        text, following = await _explain(past, commit, link.record or _point_of(commit))
         causes.append(Cause(*link.address, link.seq, moment(commit.time), text))
         link = following
     return causes
@@ -86,7 +95,7 @@ def _sets(record: r.Record, name: str) -> bool:
     if isinstance(record, r.EventReceived):
         return name in record.into
     edits_inbox = name == "inbox" and getattr(record, "inbox", None) is not None
-    return edits_inbox or name in getattr(record, "ext", ())
+    return edits_inbox or any(name in getattr(record, field, ()) for field in ("ext", "append"))
 
 
 def _sets_system(record: r.Record) -> bool:
@@ -121,21 +130,27 @@ def _asks(record: r.Record) -> bool:
     return own and any(message.role == "user" for message in _spoken(record))
 
 
-def _explain(past: _Past, commit: r.Commit, record: r.Record) -> tuple[str, _Link | None]:
+def _makes(record: r.Record, call_id: str) -> bool:
+    return any(call.id == call_id for message in _spoken(record) for call in message.tool_calls)
+
+
+def _answers(record: r.Record, call_id: str) -> bool:
+    return isinstance(record, r.Controlled) and bool(record.call and record.call.id == call_id)
+
+
+def _brings(record: r.Record, event: Event) -> bool:
+    brought = record.event if isinstance(record, r.EventReceived) else None
+    return brought is not None and (brought.source, brought.id) == (event.source, event.id)
+
+
+async def _explain(past: _Past, commit: r.Commit, record: r.Record) -> tuple[str, _Link | None]:
     seq, first = commit.seq, commit.records[0]
     change = None if record is first else _Link(past.address, seq, first)
 
-    def maker_of(call_id: str | None) -> _Link | None:
-        return past.latest(
-            seq, lambda x: any(c.id == call_id for m in _spoken(x) for c in m.tool_calls)
-        )
-
     match record:
         case r.ToolStarted():
-            approved = past.latest(
-                seq, lambda x: isinstance(x, r.Controlled) and x.call and x.call.id == record.id
-            )
-            return f"the tool {record.name} ran", approved or maker_of(record.id)
+            cause = await past.latest(seq, lambda x: _answers(x, record.id) or _makes(x, record.id))
+            return f"the tool {record.name} ran", cause
         case r.ToolAnswered(since=since, message=result):
             started = r.ToolStarted(result.tool_call_id or "", result.tool_name or "")
             text = f"{result.tool_name} returned {_quote(result.text)}"
@@ -145,16 +160,18 @@ def _explain(past: _Past, commit: r.Commit, record: r.Record) -> tuple[str, _Lin
             said = (
                 f"asked for {calls}" if calls else f"said {_quote(message.text if message else '')}"
             )
-            return f"the model {said}", past.latest(record.since, _asks)
+            return f"the model {said}", await past.latest(record.since, _asks)
         case r.ModelCalled():
-            return f"{record.model} was called", past.latest(seq, _asks)
+            return f"{record.model} was called", await past.latest(seq, _asks)
         case r.ModelErred() | r.Retrying():
-            return f"the model call failed: {record.error}", past.latest(record.since, _asks)
+            return f"the model call failed: {record.error}", await past.latest(record.since, _asks)
         case r.Failed():
             return f"the instance failed: {record.error}", change
         case r.Patched():
-            text = _hook_did(record, past.taken.get(seq, []))
-            return text, _behind_patch(past, seq, record) or change
+            taken = [] if record.inbox is None else await past.taken(commit)
+            # The newest of those is the cause, and may have come long before.
+            arrival = await past.latest(seq, lambda x: _brings(x, taken[-1])) if taken else None
+            return _hook_did(record, taken), arrival or change
         case r.MessageReceived(parent=parent) if parent:
             link = _Link(
                 Address(parent.agent, parent.key),
@@ -168,30 +185,29 @@ def _explain(past: _Past, commit: r.Commit, record: r.Record) -> tuple[str, _Lin
             text = f"{event.source} delivered {event.type} (id {event.id})"
             return text, _Link(Address(*sender[:2]), sender[2]) if sender else None
         case r.TimerFired(name=name):
-            setter = past.latest(seq - 1, lambda x: name in getattr(x, "timers", ()))
+            setter = await past.latest(seq - 1, lambda x: name in getattr(x, "timers", ()))
             return f"the timer {name!r} fired", setter
-        case r.Controlled():
+        case r.Controlled(call=call):
             why = f": {record.reason}" if record.reason else ""
             text = f"{record.by or 'an operator'} said {record.name}{why}"
-            return text, maker_of(record.call.id) if record.call else None
+            return text, await past.latest(seq, lambda x: _makes(x, call.id)) if call else None
         case r.ExtChanged():
             return f"ext was set from outside: {', '.join(record.ext)}", None
+        case r.Repaired():
+            return f"an operator repaired ext: {', '.join(record.ext)}", None
+        case r.Migrated() if record.name:
+            return (
+                f"migration {record.number} ({record.name}) set ext: {', '.join(record.ext)}",
+                None,
+            )
+        case r.Withdrawn():
+            return f"{record.by or 'an operator'} withdrew the pending input {record.id}", None
         case r.Defined():
             return "the agent's definition gave it", None
         case r.Forked():
             original = past.address._replace(key=record.key)
             return f"it was copied from {record.key!r}", _Link(original, record.seq)
     return f"the engine noted {type(record).__struct_config__.tag}", change
-
-
-def _behind_patch(past: _Past, seq: int, patch: r.Patched) -> _Link | None:
-    """The newest of the events that it took from the inbox, which may have come long before."""
-    if patch.inbox is None or not (taken := past.taken.get(seq)):
-        return None
-    newest = (taken[-1].source, taken[-1].id)
-    return past.latest(
-        seq, lambda x: isinstance(x, r.EventReceived) and (x.event.source, x.event.id) == newest
-    )
 
 
 def _hook_did(patch: r.Patched, taken: list[Event]) -> str:
@@ -205,6 +221,7 @@ def _hook_did(patch: r.Patched, taken: list[Event]) -> str:
             f"injected a message{events}" if events else f"injected {_quote(asked[-1].text)}"
         )
     said += [f"set ext.{name}" for name in patch.ext]
+    said += [f"appended to ext.{name}" for name in patch.append]
     said += [
         f"set the timer {name!r}" for name, seconds in patch.timers.items() if seconds is not None
     ]

@@ -166,7 +166,7 @@ class Redaction:
                     reason=record.reason and self.text(record.reason),
                     message=message and self.message(message),
                     setup=setup,
-                    call=call and self._edited(call, i and i.open_call(call.id)),
+                    call=call and self._edited(call, i.open_call(call.id) if i else None),
                 )
         return record
 
