@@ -137,9 +137,9 @@ async def test_a_daemon_starts_and_spools_only_if_the_missing_redis_has_been_use
     proxy.cut()
     daemon = await spawn(redis=proxy.url)
     assert [await post(daemon, n) for n in range(3)] == ["spooled"] * 3
-    await raw_redis.hset(f"{namespace}:meta", "format", 2)
+    await raw_redis.hset(f"{namespace}:meta", "format", 99)
     proxy.mend()
-    await until(lambda: "has format 2" in daemon.output)
+    await until(lambda: "has format 99" in daemon.output)
     assert await raw_redis.keys(f"{namespace}:*:guard:*") == []
     await raw_redis.hset(f"{namespace}:meta", "format", 1)
     assert await inbox(daemon, 3) == [0, 1, 2]

@@ -28,6 +28,7 @@ def copy_of(i: Instance) -> r.Forked:
         tools=i.patched_tools,
         model=i.patched_model,
         in_run=i.in_run,
+        checkpoints=i.checkpoints,
         migrations=i.migrations,
         ancestors=i.forked_from,
     )
