@@ -9,7 +9,8 @@ from ._arguments import first_argument, first_parameter
 from ._options import is_among, present_name
 
 _NAME = "read_before_edit"
-_MOST_PATHS = 200  # the whole list is logged whenever it changes
+_NEWER = "read_before_edit_newer"  # pairs that are yet to join those, so that a read logs one path
+_MOST_PATHS = 200
 
 
 def read_before_edit(
@@ -41,13 +42,18 @@ def read_before_edit(
             return None
         if (path := _path(s, call)) is None:
             return None
-        paths = {**s.ext.get(_NAME, {}), path: "unreadable" if result.is_error else "seen"}
-        return Patch(ext={_NAME: dict(list(paths.items())[-_MOST_PATHS:])})
+        paths, standing = _paths(s), "unreadable" if result.is_error else "seen"
+        if paths.get(path) == standing:
+            return None
+        if len(s.ext.get(_NEWER, ())) < _MOST_PATHS:
+            return Patch(append={_NEWER: [[path, standing]]})
+        latest = list({**paths, path: standing}.items())[-_MOST_PATHS:]
+        return Patch(ext={_NAME: dict(latest), _NEWER: None})
 
     def is_blind(s: State, call: ToolCall) -> bool:
         if not is_among(s, call.name, edits) or (path := _path(s, call)) is None:
             return False
-        known = s.ext.get(_NAME, {}).get(path)
+        known = _paths(s).get(path)
         # A file that is yet to be created can never be read.
         return not (known == "seen" or (known == "unreadable" and is_among(s, call.name, writes)))
 
@@ -73,6 +79,10 @@ def read_before_edit(
         Hook(remember, name=_NAME),
         Hook(gate, name=_NAME, before="tool", check=check, watches=watched),
     ]
+
+
+def _paths(s: State) -> dict[str, str]:
+    return {**s.ext.get(_NAME, {}), **dict(s.ext.get(_NEWER, ()))}
 
 
 def _path(s: State, call: ToolCall) -> str | None:

@@ -14,6 +14,7 @@ from . import (
     check,
     dead_letters,
     demo,
+    erasing,
     history,
     init,
     inspecting,
@@ -38,7 +39,7 @@ def command_line() -> cyclopts.App:
         "Run": [demo.demo, init.init, check.check, serve.serve, once.run],
         "Watch": [inspecting.ls, inspecting.show, inspecting.log, inspecting.tail],
         "Steer": [chat.chat, *steering.COMMANDS, dead_letters.dead_letters],
-        "The past": [history.why, backtesting.backtest, history.fork],
+        "The past": [history.why, backtesting.backtest, history.fork, erasing.erase],
         "Answer calls": [answering.approve, answering.deny, answering.answer],
         "Back up and move": [moving.export, moving.import_],
     }

@@ -250,6 +250,22 @@ class Client:
         """Remove the instance, with its log and its pending inputs."""
         await self._transport.json("DELETE", instance_path(agent, key))
 
+    async def erase(
+        self,
+        agent: str,
+        key: str | None = None,
+        *,
+        prefix: str | None = None,
+        dry_run: bool = False,
+    ) -> Json:
+        """Remove an instance, or all with a key `prefix`, and their sub-agents, forks and traces.
+
+        The reply lists them. With `dry_run`, nothing is removed. If it fails, call it again.
+        """
+        path = f"/v1/agents/{segment(agent)}/erase"
+        body = {"key": key, "prefix": prefix, "dry_run": dry_run}
+        return await self._transport.json("POST", path, body=body, is_slow=True)
+
     async def why(
         self,
         agent: str,

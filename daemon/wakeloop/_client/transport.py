@@ -116,6 +116,7 @@ class Transport:
         body: object = None,
         query: Json | None = None,
         headers: Mapping[str, str] | None = None,
+        is_slow: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         import aiohttp
         import yarl
@@ -129,6 +130,7 @@ class Transport:
         except UnicodeEncodeError as error:
             raise SetupError(f"{error.object!r} is not valid Unicode.") from None
         data = None if body is None else BytesIO(encode(body))
+        patience = None if is_slow else _TIMEOUT_SECONDS + given.get("wait", 0)
         session = await self._sessions.get()
         with self._network():
             response = await session.request(
@@ -140,9 +142,7 @@ class Transport:
                     "Content-Type": "application/json",
                     **(headers or {}),
                 },
-                timeout=aiohttp.ClientTimeout(
-                    connect=10, sock_read=_TIMEOUT_SECONDS + given.get("wait", 0)
-                ),
+                timeout=aiohttp.ClientTimeout(connect=10, sock_read=patience),
             )
         async with response:
             if response.status >= 400:

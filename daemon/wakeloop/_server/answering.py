@@ -1,5 +1,6 @@
 """`POST .../calls/{id}`: approve or deny a held call, or give a deferred one its result."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,7 +33,10 @@ async def answer_call(call: Call) -> web.Response:
     if body.approve is None:
         call.refuse_reviewer()
         found = _find(instance, call.request.match_info["id"], "started", body.since)
-        content = as_result(body.result, call.engine.limits.tool_result_characters)
+        result = body.result
+        if redaction := mailbox.redactions.of(instance.agent, instance.parent):
+            result = redaction.content(as_result(result, sys.maxsize))  # before it is cut
+        content = as_result(result, call.engine.limits.tool_result_characters)
         answer = r.ToolAnswered(found.since, result_of(found, content, is_error=body.is_error))
         first = await mailbox.result(instance, answer)
     else:

@@ -9,6 +9,7 @@ from .._history.event_trace import Whereabouts
 from . import (
     answering,
     dead_letters,
+    erasing,
     health,
     history,
     pending,
@@ -132,6 +133,13 @@ ENDPOINTS = [
         refusals=(410,),
     ),
     Endpoint("POST", f"{_I}/fork", history.fork, _STATE, body=s.ForkBody, refusals=(409, 410)),
+    Endpoint(
+        "POST",
+        "/v1/agents/{agent}/erase",
+        erasing.erase,
+        {200: erasing.Erased},
+        body=erasing.EraseBody,
+    ),
     Endpoint(
         "GET",
         "/v1/feed",

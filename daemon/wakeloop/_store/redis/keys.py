@@ -35,6 +35,7 @@ class Keys:
         self.feed = f"{prefix}:feed"
         self.feed_meter = f"{prefix}:feed-meter"  # hash: bytes in the feed, and what was trimmed
         self.feed_parts = f"{prefix}:feed-parts"  # list: "last id, bytes" of each run of entries
+        self.feed_copy = f"{prefix}:feed-copy"  # stream, expiring: while an erase rewrites it
         self.dead = f"{prefix}:dead"  # hash: a send's id -> its dead letter
         self.dead_order = f"{prefix}:dead-order"  # sorted set: those ids by time
         self.served = f"{prefix}:served"  # hash, expiring: agent -> until when a daemon has it
