@@ -2,8 +2,9 @@
 
 import pytest
 
+from support import until
 from support.agents import event
-from support.changing import calling
+from support.changing import archiving, calling
 from wakeloop import Agent, Event, HookError, Patch, run
 from wakeloop.testing import Harness
 
@@ -46,6 +47,19 @@ async def test_each_runs_once_in_order_before_any_hook_and_is_logged(start):
     assert (await ops.ask("shop", "middle")).ext == {"cents": 17}
     assert (await ops.client.set_ext("shop", "new", {"cents": 1})).ext == {"cents": 1}
     assert (await ops.ask("shop", "new")).ext == {"cents": 1}
+
+
+async def test_an_archived_instance_is_tried_at_a_reload_and_migrated_as_it_wakes(
+    start, tmp_path, caplog
+):
+    ops = await start(shop(), settings=archiving(tmp_path / "archive"))
+    await ops.client.set_ext("shop", "good", {"dollars": 2})
+    await ops.client.set_ext("shop", "bad", {"euros": 2})
+    for key in ("good", "bad"):
+        await ops.archived("shop", key)
+    await ops.deploy(shop(to_cents))
+    await until(lambda: "1 instance(s) such as 'bad': Migration 1 (to_cents)" in caplog.text)
+    assert (await ops.ask("shop", "good")).ext == {"cents": 200}
 
 
 async def test_the_input_that_wakes_an_instance_is_not_migrated(start):

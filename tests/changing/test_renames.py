@@ -4,7 +4,7 @@ import pytest
 
 from support import until
 from support.agents import event, on
-from support.changing import calling, parent_of
+from support.changing import archiving, calling, parent_of
 from support.daemons import SECRET
 from support.topologies import Cluster
 from wakeloop import (
@@ -33,10 +33,12 @@ def refunder(name, ran, **options):
     return Tool(lambda: ran.append(name) or "refunded", name=name, **options)
 
 
-@pytest.fixture(params=["one server", "cluster"])
+@pytest.fixture(params=["one server", "archive", "cluster"])
 def settings(request, tmp_path_factory):
     if request.param == "one server":
         yield {}
+    elif request.param == "archive":
+        yield archiving(tmp_path_factory.mktemp("archive"))
     else:
         with Cluster(tmp_path_factory.mktemp("cluster"), replicas=0) as cluster:
             yield {"redis": cluster.url}
@@ -69,6 +71,9 @@ async def test_all_that_instances_have_follows_a_renamed_agent(start, settings):
     new, routes = app("lead", "helper", "issue_refund", formerly=lambda name: name)
     await ops.client.pause("boss", "k5")  # so that its timer cannot fire before the deploy
     await ops.client.send_event("boss", "k5", Event("arm"))
+    if "archive" in settings:
+        await ops.archived("boss", "k1")
+        await ops.archived("worker", children[2].key)
     await ops.deploy(new, routes=routes)
     await ops.client.resume("lead", "k5")
 

@@ -1,6 +1,8 @@
 """A daemon whose app a test replaces, and agents for it."""
 
+from support import until
 from wakeloop import Agent, App, ToolCall
+from wakeloop._core.instance import Address
 from wakeloop._server.deployment import checked_agents
 from wakeloop.testing import Scripted
 
@@ -11,7 +13,7 @@ def calling(*names, **options):
     def answer(request):
         asked = max(n for n, message in enumerate(request.messages) if message.role == "user")
         done = sum(message.role == "tool" for message in request.messages[asked:])
-        if done == len(names):
+        if done >= len(names):
             return request.messages[-1].text
         is_agent = any(spec.agent and spec.name == names[done] for spec in request.tools)
         return ToolCall(names[done], args={"task": "work"} if is_agent else {})
@@ -21,6 +23,10 @@ def calling(*names, **options):
 
 def parent_of(child, name="boss", **options):
     return Agent(name, **{"model": calling(child.name), "agents": [child], **options})
+
+
+def archiving(folder):
+    return {"archive": str(folder), "archive_after": 0.1}
 
 
 class Operator:
@@ -50,6 +56,12 @@ class Operator:
         parent = await self.daemon.state_when(agent, key, lambda s: s.children)
         (child,) = parent.children.values()
         return await self.when(child.agent, child.key, status)
+
+    async def archived(self, agent, key):
+        async def is_archived():
+            return (await self.daemon.engine.store.origin(Address(agent, key))).is_archived
+
+        await until(is_archived)
 
     async def approve(self, state):
         await self.client.approve(state.agent, state.key, state.calls[0])

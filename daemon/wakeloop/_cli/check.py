@@ -142,9 +142,13 @@ async def _instances(options: Serving, agents: list[CompiledAgent]) -> list[Find
     async with AsyncExitStack() as stack:
         url = options.redis or await stack.enter_async_context(embedded.serving())
         try:
-            store = await RedisStore.open(url, options.namespace, Limits.from_env(), create=False)
+            store = await RedisStore.open(
+                url, options.namespace, Limits.from_env(), create=False, archive=options.archive
+            )
         except SetupError as error:
-            return [Finding("ok", f"There are no instances to compare the app with. {error}")]
+            if "has no namespace" not in str(error):
+                raise
+            return [Finding("ok", f"The namespace {options.namespace!r} is new.")]
         stack.push_async_callback(store.close)
         recall_names(agents, await store.agents.former_names())
         comparison = Comparison(store, agents)

@@ -36,12 +36,15 @@ class Oversight:
         self._tasks: list[Background] = []
 
     async def prepare(self, agents: Sequence[CompiledAgent]) -> None:
-        """Give an app that is about to run its former names, unless Redis is away."""
+        """Give an app that is about to run its former names: the store's, or else the old app's."""
         self._has_names = False
         self._census.seen.update(self._engine.agents)
+        running = self._census.agents.items() if self._tasks else ()
+        remembered = {name: list(each.names) for name, each in running if len(each.names) > 1}
         with anyio.move_on_after(_PATIENCE_SECONDS), suppress(StoreError):
-            recall_names(agents, await self._register.former_names())
+            remembered = await self._register.former_names()
             self._has_names = True
+        recall_names(agents, remembered)
 
     async def follow(self, is_reload: bool) -> None:
         """Look after the engine's present agents. A small store is surveyed before this returns."""
