@@ -3,7 +3,7 @@
 import inspect
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from .._core import records as r
 from .._core.events import Event
 from .._core.fold import due_in
 from .._core.instance import Instance
-from .._core.messages import Message, ToolCall, result_of
+from .._core.messages import Content, Message, ToolCall, result_of
 from .._core.notices import UNKNOWN_OUTCOME
 from .._core.spelling import suggest
 from .._core.usage import NO_USAGE
@@ -38,6 +38,8 @@ async def run_tool(
     scope = Scope(name, compiled, services.store, i, NO_USAGE)
     patches: list[r.Patched] = []
     redaction = services.redactions.of(i.agent, i.parent)
+    resource = compiled.agent.workspace
+    use = resource and resource._use(services.storages.hold, i, call)
 
     def add_patch(patch: object) -> None:
         checked = check_patch(patch, name, compiled, i)
@@ -57,30 +59,47 @@ async def run_tool(
             events=partial(_past_events, services.journal, i),
             patch=add_patch,
             recent_events=partial(newest_first, services.journal, i.address),
+            workspace=use.open if use else None,
         )
 
-    limit = compiled.limits.tool_result_characters
+    limit, checkpoint = compiled.limits.tool_result_characters, None
     try:
-        with scope:
-            returned = await _invoke(compiled, i, call, context)
-    except ToolError as error:
-        message = result(str(error) or "It failed.", is_error=True)
-        return [r.ToolAnswered(call.since, message), *scope.noted]
+        try:
+            with scope:
+                returned = await _invoke(compiled, i, call, context)
+        except ToolError as error:
+            returned = error
+        if use:
+            checkpoint = await use.finish()
+    finally:
+        if use:
+            await use.close()
 
+    notes = use.notes if use else ()
+    if isinstance(returned, ToolError) or (use and use.is_undone):
+        said = (str(returned) or "It failed.") if isinstance(returned, ToolError) else returned
+        message = result(_with_notes(said, notes), is_error=True)
+        return [r.ToolAnswered(call.since, message, checkpoint=checkpoint), *scope.noted]
     if isinstance(returned, r.Finished):
-        return [
-            r.ToolAnswered(call.since, result_of(call, "Finished.")),
-            *scope.noted,
-            returned,
-        ]
+        return [r.ToolAnswered(call.since, result_of(call, "Finished.")), *scope.noted, returned]
     if isinstance(returned, Deferred):
+        if notes:
+            add_patch({"inject": _with_notes("", notes)})
         now = replace(i, now=services.store.now())
         until = None if returned.timeout is None else due_in(now, returned.timeout)
-        return [r.ToolDeferred(call.since, call.id, until), *scope.noted, *patches]
-    message = result(returned)
+        return [r.ToolDeferred(call.since, call.id, until, checkpoint), *scope.noted, *patches]
+    message = result(_with_notes(returned, notes) if notes else returned)
     # A transcript that the tool wrote was made before its own result existed.
     patches = [replace(p, rewrite=(*p.rewrite, message)) if p.rewrite else p for p in patches]
-    return [r.ToolAnswered(call.since, message), *scope.noted, *patches]
+    return [r.ToolAnswered(call.since, message, checkpoint=checkpoint), *scope.noted, *patches]
+
+
+def _with_notes(value: Any, notes: Sequence[str]) -> Content:
+    """They go first, since a long result is cut at its end."""
+    content, start = as_result(value, sys.maxsize), "".join(f"[{note}]\n" for note in notes)
+    if isinstance(content, str):
+        return start + content
+    return [{"type": "text", "text": start}, *content]
 
 
 async def _invoke(
@@ -107,7 +126,7 @@ async def _invoke(
 
 
 async def _off_the_loop(bound: Callable[[], Any], tool: Tool) -> Any:
-    if inspect.iscoroutinefunction(tool.function):
+    if tool._is_async:
         return await bound()
     result = await in_thread(bound, f"The tool {tool.name!r}")
     return await result if inspect.isawaitable(result) else result
