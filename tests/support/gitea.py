@@ -136,14 +136,23 @@ class Repository:
         name = self.name.partition("/")[2]
         await self.server.api("POST", "/user/repos", name=name, default_branch="main")
         await self.api("PUT", "/collaborators/bot", permission="write")
-        # It only guards refs/pull/, and starts Gitea's large program once more for each ref.
-        (self.bare / "hooks" / "update").unlink()
+        self._skip_idle_hooks()
         self.clone.mkdir()
         await self.git("init", "-b", "main")
         await self.commit(files)
         remote = self.server.url.replace("//", f"//ann:{self.server.tokens['ann']}@")
         await self.git("remote", "add", "origin", f"{remote}/{self.name}.git")
         return self
+
+    def _skip_idle_hooks(self):
+        """Each hook starts Gitea's large program, which costs most of a test's time.
+
+        `update` only guards refs/pull/, and the others do nothing for Gitea's own pushes.
+        """
+        (self.bare / "hooks" / "update").unlink()
+        for name in ("pre-receive", "post-receive"):
+            shebang, rest = (hook := self.bare / "hooks" / name).read_text().split("\n", 1)
+            hook.write_text(f'{shebang}\n[ "$GITEA_INTERNAL_PUSH" = true ] && exit\n{rest}')
 
     async def api(self, method, path, user="ann", **body):
         return await self.server.api(method, f"/repos/{self.name}{path}", user, **body)
@@ -154,15 +163,15 @@ class Repository:
         done = await anyio.run_process(["git", *identity, *args], cwd=self.clone, env=env)
         return done.stdout.decode().strip()
 
-    async def commit(self, files):
+    async def commit(self, files, message="Change some files"):
         for name, text in files.items():
             (self.clone / name).write_text(text)
         await self.git("add", ".")
-        await self.git("commit", "-m", f"Change {', '.join(files)}")
+        await self.git("commit", "-m", message)
 
     async def branch(self, name, files):
         await self.git("checkout", "-b", name, "main")
-        await self.commit(files)
+        await self.commit(files, f"Work on {name}")
 
     async def push(self):
         async def is_known():
