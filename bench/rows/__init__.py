@@ -1,6 +1,10 @@
 """The rows, in the table's order. Each module has a row's measurements and its targets."""
 
-from . import cache, cold, rest, sdk, startup, streams, turns, wake, webhooks
+<<<<<<< ours
+from . import archive, cache, cold, rest, sdk, startup, streams, turns, wake, webhooks
+=======
+from . import cache, cold, rest, sdk, startup, streams, turns, wake, webhooks, workspace
+>>>>>>> theirs
 
 ROWS = {
     "long": turns.LONG,
@@ -10,8 +14,11 @@ ROWS = {
     "wake": wake.ROW,
     "rest": rest.ROW,
     "cold": cold.ROW,
+    "archive": archive.STORAGE,
+    "unarchive": archive.WAKING,
     "sdk": sdk.ROW,
     "streams": streams.ROW,
     "cache": cache.ROW,
     "startup": startup.ROW,
+    "workspace": workspace.ROW,
 }

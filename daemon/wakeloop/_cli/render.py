@@ -53,6 +53,7 @@ def _patch_text(patch: Json) -> str:
     for field in ("ext", "sections", "timers"):
         changes = patch.get(field, {}).items()
         did += [f"{'clear' if value is None else 'set'} {field}.{name}" for name, value in changes]
+    did += [f"append to ext.{name}" for name in patch.get("append", ())]
     did += [f"emit {send['event']['type']}" for send in patch.get("emit", ())]
     if "inbox" in patch:
         did.append("edit the inbox" if patch["inbox"] else "clear the inbox")
@@ -106,6 +107,7 @@ def _line(record: Json) -> tuple[str, str, str] | None:
             "type": "definition"
             | "migration"
             | "model_call"
+            | "kept"
             | "usage"
             | "reading"
             | "context"

@@ -38,6 +38,7 @@ function patchText(patch) {
       .filter((field) => field in patch)
       .map((field) => `set ${field}`),
     ["ext", "sections", "timers"].flatMap(keyed),
+    Object.keys(patch.append ?? {}).map((key) => `append to ext.${key}`),
     (patch.emit ?? []).map((send) => `emit ${send.event.type}`),
     patch.inbox && (patch.inbox.length ? "edit the inbox" : "clear the inbox"),
   );
@@ -83,6 +84,7 @@ const LINES = {
       (r.inject ?? []).map((m) => m.tool_name),
     ) || "the model call",
   ],
+  kept: (r) => ["kept", "idle", `${r.events.length} event(s) from commits that max_log drops`],
   paused: (r) => ["paused", "paused", r.reason],
   sent: () => ["sent", "idle", "an item of the outbox was delivered"],
   error: failure("error"),
