@@ -1,10 +1,6 @@
 """The rows, in the table's order. Each module has a row's measurements and its targets."""
 
-<<<<<<< ours
-from . import archive, cache, cold, rest, sdk, startup, streams, turns, wake, webhooks
-=======
-from . import cache, cold, rest, sdk, startup, streams, turns, wake, webhooks, workspace
->>>>>>> theirs
+from . import archive, cache, cold, rest, sdk, startup, streams, turns, wake, webhooks, workspace
 
 ROWS = {
     "long": turns.LONG,

@@ -15,7 +15,7 @@ from support import until
 from support.agents import add, call, event, on
 from support.daemons import SECRET, TOKEN
 from wakeloop import Agent, App, Deferred, Patch, Route, Send, tool
-from wakeloop._agent import compiled
+from wakeloop._agent import model_names
 from wakeloop._server import steering
 from wakeloop.testing import Scripted
 from wakeloop_hooks import permissions
@@ -96,9 +96,9 @@ async def receiver():
 @pytest.fixture
 async def daemon(serve, receiver, monkeypatch):
     """A request can name a URL and a model. Each is checked as usual, and then swapped for ours."""
-    model, as_url, resolve = Scripted(answer), steering.as_url, compiled.resolve
+    model, as_url, resolve = Scripted(answer), steering.as_url, model_names.resolve
     monkeypatch.setattr(steering, "as_url", lambda x: as_url(x) and str(receiver.make_url("/ours")))
-    monkeypatch.setattr(compiled, "resolve", lambda name: resolve(name) and model)
+    monkeypatch.setattr(model_names, "resolve", lambda name: resolve(name) and model)
     gone = Patch(emit=Send(event(), url=str(receiver.make_url("/gone"))))
     hooks = [
         permissions(ask="add"),
