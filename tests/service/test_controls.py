@@ -212,3 +212,36 @@ async def test_a_budget_that_is_still_spent_still_holds_after_a_resume():
     await h.send("two")
     state = await h.resume()
     assert (state.status, state.usage.turns, len(await records(h, "wait"))) == ("waiting", 1, 2)
+
+
+async def test_interrupting_a_paused_parent_stops_its_sub_agent(serve):
+    slow = Slow()
+    child = Agent("child", model=Scripted([call("slow")]), tools=[slow.tool])
+    daemon = await serve(App([agent([call("child", task="work")], agents=[child])]))
+    await daemon.client.send(*K, "go")
+    await until(lambda: slow.started)
+    await daemon.client.pause(*K)
+    await daemon.client.interrupt(*K)
+    await until(lambda: slow.cancelled)
+
+
+async def test_an_archived_instance_is_asked_again_and_gives_up_a_pending_input(serve, tmp_path):
+    def gate(s):
+        return Patch(wait=3600) if is_closed else None
+
+    async def is_archived():
+        return [head["archived"] async for head in client.instances("agent")] == [True]
+
+    is_closed, app = True, App([agent(None, before("model", gate))])
+    archive = {"archive": str(tmp_path / "archive"), "archive_after": 0.1}
+    client = (daemon := await serve(app, **archive)).client
+    await client.send(*K, "go")
+    await client.pause(*K)
+    await until(is_archived)
+    await client.send(*K, "oops")
+    await client.withdraw(*K, (await anext(client.pending(*K)))["id"])
+    await client.resume(*K)
+    await until(is_archived)
+    is_closed = False
+    await serve(app, **archive)
+    assert [m.text for m in (await daemon.rested(*K)).messages] == ["go", "ok"]

@@ -319,3 +319,23 @@ async def test_the_feed_follows_maxmemory_even_once_it_has_filled_redis(serve, t
         assert await daemon.engine.store.feed.fit()
         [feed] = raw.keys("*:feed")
         assert 0 < raw.xlen(feed) <= 4
+
+
+@pytest.mark.parametrize(
+    "command", ["FLUSHALL", "CLIENT KILL TYPE normal", "CLIENT KILL TYPE pubsub", "SCRIPT FLUSH"]
+)
+async def test_work_goes_on_whatever_happens_to_redis_during_a_tool_call(serve, tmp_path, command):
+    def script(request):
+        return call("slow") if request.messages[-1].text == "first" else "ok"
+
+    slow = Slow()
+    app = App([Agent("agent", model=Scripted(script), tools=[slow.tool])])
+    with RedisServer(tmp_path) as server, redis.Redis.from_url(server.url) as raw:
+        daemon = await serve(app, redis=server.url)
+        await daemon.client.send("agent", "k", "first")
+        await until(lambda: slow.started)
+        raw.execute_command(*command.split())
+        slow.finish()
+        await daemon.client.send("agent", "k", "second")
+        await daemon.state_when("agent", "k", lambda s: s.outcome and s.last.text == "ok")
+        assert slow.started == 1
