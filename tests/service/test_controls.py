@@ -230,12 +230,13 @@ async def test_an_archived_instance_is_asked_again_and_gives_up_a_pending_input(
         return Patch(wait=3600) if is_closed else None
 
     async def is_archived():
-        return [head["archived"] async for head in client.instances("agent")] == [True]
+        return [h["seq"] - h["archived"] async for h in client.instances("agent")] == [0]
 
     is_closed, app = True, App([agent(None, before("model", gate))])
     archive = {"archive": str(tmp_path / "archive"), "archive_after": 0.1}
     client = (daemon := await serve(app, **archive)).client
     await client.send(*K, "go")
+    await daemon.state_when(*K, lambda s: s.status == "waiting")
     await client.pause(*K)
     await until(is_archived)
     await client.send(*K, "oops")
