@@ -14,6 +14,7 @@ from wakeloop.testing import Scripted
 
 from ..figures import Line, Results, Target
 from ..ours.daemon import Daemon, serving
+from ..processes import until
 from ..row import OURS, Row, Trial
 from ..sizes import QUICK, Size
 from ..stopwatch import wall_clock
@@ -66,10 +67,15 @@ def app() -> App:
     return App([Agent("coder", model=Scripted(script), workspace=workspace)])
 
 
-async def _calls(daemon: Daemon, name: str, times: int) -> list[float]:
+async def _calls(daemon: Daemon, run: int, name: str, times: int) -> list[float]:
     """The seconds from each model call to the next, which include the engine's commits."""
     await daemon.client.send("coder", "bench", f"{name} {times}")
-    await daemon.until_idle(every=0.1)
+
+    async def has_answered() -> bool:
+        state = await daemon.client.state("coder", "bench")
+        return state.run_number == run and state.status == "idle"
+
+    await until("the calls to end", has_answered, 0.5)
     messages = (await daemon.client.state("coder", "bench")).messages
     expect("Failed calls", [m.text for m in messages if m.is_error], [])
     moments = [float(each) for each in messages[-1].text.split()]
@@ -85,10 +91,10 @@ async def measure(stage: Stage, files: int) -> Sample:
     _repository(stage, files)
     archive = Path(stage.folder) / "archive"
     async with serving(stage, app, WAKELOOP_ARCHIVE=str(archive)) as daemon:
-        await _calls(daemon, "true", 1)
+        await _calls(daemon, 1, "true", 1)
         _outwait_the_index()
-        seconds, before = await _calls(daemon, "true", _CALLS), _bytes_in(archive)
-        await _calls(daemon, "edit", 1)
+        seconds, before = await _calls(daemon, 2, "true", _CALLS), _bytes_in(archive)
+        await _calls(daemon, 3, "edit", 1)
     stored = _bytes_in(archive) - before
     expect("Whether the edit reached the archive", stored > 0, True)
     return {"wall_ms": 1000 * statistics.median(seconds), "stored_kb": stored / 1000}

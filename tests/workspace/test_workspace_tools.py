@@ -87,6 +87,11 @@ async def test_changes_over_the_limit_are_undone_and_ignored_files_do_not_count(
     assert left == "kept\nnode_modules\n1"
 
 
+async def test_a_command_cannot_lock_the_next_one_out():
+    async with driven() as h:
+        assert (await h.do(sh("touch a; chmod 0 . ~"), sh("ls . ~ | grep -x a")))[1] == "a\n"
+
+
 async def test_a_cancelled_call_leaves_no_change():
     async with driven() as h:
         await h.do(write("a", "1"))
@@ -200,6 +205,7 @@ def test_start_up_refuses_on_another_system(monkeypatch):
         (lambda: Repository("https://me:secret@example.com/a.git", "fix"), "as token="),
         (lambda: Repository("https://example.com/a.git", "fix:main"), "does not allow"),
         (lambda: Repository("https://example.com/a.git", "../../x"), "does not allow"),
+        (lambda: Repository("origin.git", "fix"), "absolute path"),
         (lambda: Agent("agent", workspace="folder"), r"Workspace\(...\)"),
     ],
 )

@@ -107,7 +107,10 @@ class Storages:
         store = self._store
         if not (original.checkpoints and (origin := await store.origin(fork))):
             return
-        source = _owner((await self._sharers(original))[-1])
+        try:
+            source = _owner((await self._sharers(original))[-1])
+        except ToolError:  # they went with their owner, as the fork's first call will say
+            return
         target = Owner(fork, origin.incarnation)
         if (local := self._folder(source) / "blobs").exists():
             async with self._hold(target) as held:
@@ -122,22 +125,25 @@ class Storages:
             self._bell.ring()
 
     def rested(self, i: Instance) -> None:
-        if self._is_done_with(i):
+        if (is_done := self._is_done(i.agent)) and is_done(i):
             self.tidy_soon(_owner(i))
 
-    def _is_done_with(self, i: Instance) -> bool:
-        compiled = self._agents.get(i.agent)
+    def _is_done(self, agent: str) -> Callable[[Instance], bool] | None:
+        """The agent's own test of whether an instance has no more use for its folder."""
+        compiled = self._agents.get(agent)
         resource = compiled.agent.workspace if compiled else None
-        return resource is not None and not i.in_run and resource._is_unwanted(i)
+        return resource._is_unwanted if resource and resource._discard_when else None
 
     async def keep_tidy(self) -> None:
         """Remove the folders of instances that are archived, removed, or done with them."""
         self._store.on_departure.append(self.tidy_soon)
+        sweep_at = anyio.current_time()
         try:
             while True:
                 folders, self._to_tidy = self._to_tidy, set()
-                if self._data_dir and not folders:
-                    folders = {label.parent for label in self._folders.glob("*/owner.json")}
+                if self._data_dir and anyio.current_time() >= sweep_at:
+                    sweep_at = anyio.current_time() + _SWEEP_SECONDS
+                    folders |= {label.parent for label in self._folders.glob("*/owner.json")}
                 for folder in folders:
                     try:
                         with suppress(FileNotFoundError):
@@ -153,8 +159,11 @@ class Storages:
         origin, blobs = await self._store.origin(owner.address), self._store.blobs
         exists = origin is not None and origin.incarnation == owner.incarnation
         if exists and origin and not origin.is_archived:
-            loaded = await self._journal.load(owner.address)
-            if not (loaded and self._is_done_with(loaded.instance)):
+            if not (is_done := self._is_done(owner.address.agent)):
+                return
+            if not (
+                (loaded := await self._journal.load(owner.address)) and is_done(loaded.instance)
+            ):
                 return
         async with self._hold(owner):
             if blobs and not exists:  # a call may have put some since the removal

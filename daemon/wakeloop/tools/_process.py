@@ -10,9 +10,8 @@ from functools import partial
 from typing import Any
 
 import anyio
-from anyio.abc import Process
 
-from .._tasks import background
+from .._tasks import background, in_thread
 from ._tool import ToolError
 
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
@@ -45,16 +44,30 @@ class Output:
         return (self._kept[:middle] + gap + self._kept[middle:]).decode(errors="replace")
 
 
+class Process:
+    """Not one of the event loop's: uvloop lets a child have every file that it could inherit."""
+
+    def __init__(self, command: Sequence[str], **options: Any) -> None:
+        child = subprocess.Popen(command, **options)
+        self.pid = child.pid
+        self._exit = asyncio.ensure_future(in_thread(child.wait))
+
+    @property
+    def is_running(self) -> bool:
+        return not self._exit.done()
+
+    async def wait(self) -> int:
+        return await asyncio.shield(self._exit)
+
+
 @asynccontextmanager
 async def started(
     command: Sequence[str], write: Callable[[bytes], None], **options: Any
 ) -> AsyncIterator[Process]:
     """Its output and its errors go to `write`. Its group is killed when the block ends."""
-    # Our own pipe: with one of asyncio's, `wait` would also wait for background processes.
     reading, writing = os.pipe()
     try:
-        with anyio.CancelScope(shield=True):  # or we might never learn which group to kill
-            process = await _start(command, writing, {"stdin": subprocess.DEVNULL} | options)
+        process = _start(command, writing, {"stdin": subprocess.DEVNULL} | options)
         async with background(partial(_collect, reading, write)) as collecting:
             try:
                 yield process
@@ -68,11 +81,9 @@ async def started(
         os.close(reading)
 
 
-async def _start(command: Sequence[str], pipe: int, options: dict[str, Any]) -> Process:
+def _start(command: Sequence[str], pipe: int, options: dict[str, Any]) -> Process:
     try:
-        return await anyio.open_process(
-            command, stdout=pipe, stderr=pipe, start_new_session=True, **options
-        )
+        return Process(command, stdout=pipe, stderr=pipe, start_new_session=True, **options)
     except (OSError, ValueError) as error:
         raise ToolError(f"The command could not start: {error}.") from None
     finally:

@@ -16,14 +16,13 @@ from pathlib import Path
 import anyio
 import msgspec
 import platformdirs
-from anyio.abc import Process
 
 from ... import _conda
 from ..._config import MIB
 from ..._core.errors import SetupError
 from ..._tasks import background
 from .._bounds import Folder, check_amounts, check_folder
-from .._process import started
+from .._process import Process, started
 from .._tool import ToolError
 from .sandbox import Command
 
@@ -221,7 +220,7 @@ async def _receive(connection: socket.socket) -> bytes:
 
 async def _end(bubblewrap: Process, first: int) -> None:
     """Bubblewrap exits only after every process inside has, so no file changes after this."""
-    if bubblewrap.returncode is None:
+    if bubblewrap.is_running:
         with suppress(ProcessLookupError):
             os.kill(first, signal.SIGKILL)
         with anyio.move_on_after(10, shield=True):
@@ -240,4 +239,6 @@ async def _listen_beside(pid: int) -> socket.socket:
         if helper.returncode:
             why = helper.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise ToolError(f"The sandbox's proxy could not start: {why}")
-        return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+        listener = socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+        listener.set_inheritable(False)
+        return listener

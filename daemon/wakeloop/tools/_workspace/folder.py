@@ -79,9 +79,15 @@ class LocalFolder:
             self.record.holds = None
             self.write_record()
 
+    def _unlock(self) -> None:
+        """A command that took away access to these could not even start to give it back."""
+        for folder in (self.files, self.home):
+            folder.chmod(0o755)
+
     async def go_to(self, checkpoint: str) -> None:
         if self.record.holds != checkpoint:
             self.will_change()
+            self._unlock()
             await self.checkpoints.check_out(checkpoint)
         self.at = self.record.holds = checkpoint
 
@@ -91,6 +97,7 @@ class LocalFolder:
     async def save(self, max_bytes: int) -> None:
         """Make a checkpoint of what has changed."""
         if self.record.holds is None:
+            self._unlock()
             if tree := await self.checkpoints.changed_tree(max_bytes):
                 self.at = await self.checkpoints.store(tree, self.basis, [self.at])
                 self.checkpoints.mark(self.at)

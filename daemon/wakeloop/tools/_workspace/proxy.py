@@ -73,7 +73,7 @@ class Proxy:
 
         async def answer(connection: socket.socket) -> None:
             try:
-                with suppress(*_BROKEN):
+                with suppress(*_BROKEN, ValueError):  # a client that has already hung up
                     async with await SocketStream.from_socket(connection) as client:
                         await self._answer(client)
             finally:

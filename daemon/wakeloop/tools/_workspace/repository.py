@@ -38,6 +38,8 @@ class Repository:
         parts = urlsplit(self.url)
         if parts.password or (parts.username and parts.scheme.startswith("http")):
             raise SetupError("A Repository's url has credentials in it. Pass them as token=.")
+        if not re.match(r"/|[^/]+:", self.url):  # git would look for it among the model's files
+            raise SetupError(f"A Repository's url is a URL or an absolute path, not {self.url!r}.")
         for name in (self.branch, self.base, self.ref):
             if name is not None and _NOT_IN_A_REF.search(name):
                 raise SetupError(f"Git does not allow a branch or ref named {name!r}.")

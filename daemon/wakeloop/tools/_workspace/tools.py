@@ -8,6 +8,7 @@ from ..._config import MIB
 from .._command import report
 from .._files import Positive, edit_under, read_under, write_under
 from .._process import Output, started
+from .._signature import Function
 from .._tool import Tool, ToolContext, ToolError
 from .files import relative
 from .git import git_program
@@ -117,7 +118,7 @@ async def git_push(context: ToolContext, message: str) -> str:
 
 def workspace_tools(has_repository: bool) -> tuple[Tool, ...]:
     """A call that is lost leaves no change behind, so only a command is not run again."""
-    functions = [read_file, write_file, edit_file, search_files, run_command]
+    functions: list[Function] = [read_file, write_file, edit_file, search_files, run_command]
     return tuple(
         Tool(function, idempotent=function is not run_command, timeout=_CALL_SECONDS)
         for function in (*functions, *[git_push] * has_repository)

@@ -114,7 +114,8 @@ class Workspace:
 
     def _is_unwanted(self, i: Instance) -> bool:
         try:
-            return bool(self._discard_when and usercode.begin(self._discard_when, i.view()))
+            test = self._discard_when
+            return bool(test and not i.in_run and usercode.begin(test, i.view()))
         except usercode.Raised as raised:
             log.warning("%s keeps its folder: discard_when= raised %s", i.address, raised)
             return False
