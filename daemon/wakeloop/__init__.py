@@ -3,6 +3,7 @@
 from ._agent.agent import Agent
 from ._agent.hooks import Hook, before, optional
 from ._agent.scope import agent_usage, complete
+from ._agent.shared import SharedTable, shared
 from ._app.app import App
 from ._client import ApiError, Client
 from ._config import env, keep_secret
@@ -18,7 +19,7 @@ from ._core.errors import (
 )
 from ._core.events import Event
 from ._core.messages import Message, ToolCall, ToolSpec, image, pdf
-from ._core.patch import Deny, Hold, Patch, Send
+from ._core.patch import Approve, Deny, Hold, Patch, Send
 from ._core.state import Change, Failure, Relative, RunResult, State
 from ._core.usage import Usage
 from ._http import http_session
@@ -26,12 +27,14 @@ from ._ingest.routes import Route
 from ._ingest.sources import PullSource, PushSource, Rejected, Reply, Request, Sender
 from ._run.run import run, run_sync
 from ._run.session import Result
+from ._store.shared import SharedEntry
 from .tools import Deferred, Tool, ToolContext, ToolError, tool
 
 __all__ = [
     "Agent",
     "ApiError",
     "App",
+    "Approve",
     "Change",
     "Client",
     "Deferred",
@@ -59,6 +62,8 @@ __all__ = [
     "Send",
     "Sender",
     "SetupError",
+    "SharedEntry",
+    "SharedTable",
     "State",
     "StoreError",
     "Tool",
@@ -79,5 +84,6 @@ __all__ = [
     "pdf",
     "run",
     "run_sync",
+    "shared",
     "tool",
 ]

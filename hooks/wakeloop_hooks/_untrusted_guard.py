@@ -12,17 +12,13 @@ _WHY = "text from an untrusted event is in the context"
 def untrusted_guard(tools: Tools, action: Literal["hold", "deny"] = "hold") -> list[Hook]:
     """Hold or deny calls to these tools once an event that is not `trusted` has left the inbox.
 
-    Sub-agents inherit that, and only a restart ends it.
+    Likewise once a tool has set `ext["untrusted_read"]` to the instance's `seq`, as `recall` does
+    for an untrusted note. Sub-agents inherit that, and only a restart ends it.
     """
     globs = name_globs("untrusted_guard()", tools)
     if action not in ("hold", "deny"):
         raise SetupError(f"untrusted_guard(action=) is 'hold' or 'deny', not {action!r}.")
     ruling = Hold(_WHY) if action == "hold" else Deny(_WHY)
-
-    def track(s: State) -> Patch:
-        return Patch(
-            ext={"untrusted_guard": _taint(s, arriving=bool(s.event and not s.event.trusted))}
-        )
 
     def gate(s: State) -> Patch:
         taint = _taint(s, arriving=False)
@@ -30,10 +26,27 @@ def untrusted_guard(tools: Tools, action: Literal["hold", "deny"] = "hold") -> l
         calls = {call.id: ruling for call in guarded} if taint and "seq" in taint else {}
         return Patch(ext={"untrusted_guard": taint}, calls=calls, reason=_WHY if calls else None)
 
-    return [
-        Hook(track, name="untrusted_guard", inherit=True),
-        Hook(gate, name="untrusted_guard", before="tool", watches=globs, inherit=True),
-    ]
+    return [TRACKER, Hook(gate, name="untrusted_guard", before="tool", watches=globs, inherit=True)]
+
+
+def _track(s: State) -> Patch:
+    arriving = bool(s.event and not s.event.trusted)
+    return Patch(ext={"untrusted_guard": _taint(s, arriving)})
+
+
+# One object for all that need it. An agent runs a hook once however often it is listed, so no
+# event is counted twice.
+TRACKER = Hook(_track, name="untrusted_guard", inherit=True)
+
+
+def has_untrusted_text(s: State) -> bool:
+    """Whether a stranger's text may be in the context. Only with `TRACKER` do events count."""
+    return "seq" in (_taint(s, arriving=False) or {})
+
+
+def untrusted_read(s: State) -> dict[str, int]:
+    """The `ext` of a patch that puts a stranger's text in the context."""
+    return {"untrusted_read": s.seq + 1}
 
 
 def _taint(s: State, arriving: bool) -> dict[str, Any] | None:
@@ -48,8 +61,8 @@ def _taint(s: State, arriving: bool) -> dict[str, Any] | None:
     taint: dict[str, Any] = {"waiting": {s.agent: waiting}} if waiting else {}
     if waiting < expected or (waiting and _was_shown(s)):
         taint["seq"] = s.seq + 1
-    elif saved.get("seq", -1) >= s.restart_seq:
-        taint["seq"] = saved["seq"]
+    elif (seq := max(saved.get("seq", -1), s.ext.get("untrusted_read", -1))) >= s.restart_seq:
+        taint["seq"] = seq
     return taint or None
 
 

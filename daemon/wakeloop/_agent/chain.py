@@ -72,6 +72,7 @@ class Chain:
         self._controls = Controls(draft, stops_on_error=bool(output and output.fallback))
         self._typed: r.Rested | None = None  # the ending, once its output has been checked
         self._screened: Sequence[ToolCall] = ()  # the calls as every tool gate saw them
+        self._announced: Sequence[ToolCall] = ()  # the held calls that the hold gates have seen
         self.before_action: Mark = draft.mark()
         self.has_acted = False  # on the word of `may_act`, and so it can be taken back
 
@@ -112,7 +113,7 @@ class Chain:
         draft.rewind(Draft(draft.base, draft.instance.now).mark())
         draft.add(r.Ignored(f"{REFUSED} {why}", approval))
         for record in undone:
-            if r.usage_of(record) or isinstance(record, r.Read | r.Defined):
+            if r.usage_of(record) or isinstance(record, r.Read | r.SharedUse | r.Defined):
                 draft.add(record)
 
     async def _advance(self, may_act: MayAct) -> None:
@@ -128,7 +129,7 @@ class Chain:
                 self._introduce()
             await self._gate(action)
             was_paused = draft.instance.paused
-            self._resolve()
+            self._resolve(action)
             if action == "model" and self._out_of_turns() and self._next() == action:
                 controls.stop(OUT_OF_TURNS)
             if action == "rest" and draft.instance.paused != was_paused:
@@ -206,9 +207,23 @@ class Chain:
             await self._fire(gate)
 
     async def _screen_calls(self) -> None:
-        """Run the tool gates until all have seen each call in the form that it is left in."""
-        if not self._draft.instance.calls:
+        """Run the tool gates, and then the hold gates if that leaves a call newly held."""
+        draft = self._draft
+        if not draft.instance.calls:
             return
+        for _ in range(MAX_TOOL_PASSES + 1):
+            await self._run_tool_gates()
+            held = [c for c in draft.instance.calls if c.state == "held"]
+            announced = set(map(id, self._announced))
+            if all(c.since <= draft.base.seq or id(c) in announced for c in held):
+                return
+            self._announced = held
+            for gate in self._compiled.hooks(draft.instance, "hold"):
+                await self._fire(gate)
+        raise _over_limit("A hold gate keeps rewriting a held call. Do that in a tool gate.")
+
+    async def _run_tool_gates(self) -> None:
+        """Until all have seen each call in the form that it is left in."""
         gates = self._compiled.hooks(self._draft.instance, "tool")
         for _ in range(MAX_TOOL_PASSES):
             if not gates or self._all_in(self._screened):
@@ -231,8 +246,8 @@ class Chain:
         forms = {call.id: (call.name, call.args) for call in seen}
         return all(same(forms.get(call.id), (call.name, call.args)) for call in calls)
 
-    def _resolve(self) -> None:
-        self._controls.resolve()
+    def _resolve(self, gated: Action = "tool") -> None:
+        self._controls.resolve(gated)
         if len(self._draft.instance.own_runs) > MAX_OWN_RUNS:
             raise _over_limit(
                 f"More than {MAX_OWN_RUNS} runs began in a minute with no input from outside. "
@@ -296,7 +311,8 @@ async def patch_of(hook: Hook, state: State, scope: Scope) -> r.Patched | None:
                 raise usercode.TimedOut
         if returned is None:
             return None
-        return check_patch(returned, hook.name, compiled, scope.instance, hook.before == "model")
+        may_wait = hook.before in ("model", "tool")
+        return check_patch(returned, hook.name, compiled, scope.instance, may_wait)
     except usercode.TimedOut:
         fix = "its timeout=" if hook.timeout else compiled.limits.cite("hook_seconds")
         raise _failed(hook, f"timed out after {timeout:g} s ({fix}).") from None

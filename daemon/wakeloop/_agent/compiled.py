@@ -15,11 +15,10 @@ from .._core.instance import Instance
 from .._core.messages import ToolCall
 from .._core.records import Defined, LentModel, Parent, Setup
 from .._core.spelling import suggest
-from .._core.state import Action
 from ..models import Model
 from ..tools import Tool, ToolError
 from .agent import Agent, refuse_repeats
-from .hooks import Hook
+from .hooks import Gate, Hook
 from .model_names import LISTED, ModelNames
 from .output import FINISH, finish_tool
 
@@ -68,7 +67,7 @@ class CompiledAgent:
         self.models = ModelNames(agent._model_name, agent.model, agent.models, shared)
         self.model, self.name_of = self.models.get, self.models.name_of
         self._plain_definition: Defined | None = None
-        self._hooks: dict[tuple[tuple[str, ...], Action | None], list[Hook]] = {}
+        self._hooks: dict[tuple[tuple[str, ...], Gate | None], list[Hook]] = {}
         self._warned: set[str] = set()
 
     def definition(self, setup: Setup = NO_SETUP, parent: Parent | None = None) -> Defined:
@@ -103,7 +102,7 @@ class CompiledAgent:
     def is_task(self, setup: Setup) -> bool:
         return self.agent.task if setup.task is None else setup.task
 
-    def hooks(self, i: Instance, before: Action | None) -> list[Hook]:
+    def hooks(self, i: Instance, before: Gate | None) -> list[Hook]:
         """An instance's plain hooks or gates: those it inherits, then its agent's own."""
         lineage = i.parent.lineage if i.parent else ()
         if (lineage, before) not in self._hooks:

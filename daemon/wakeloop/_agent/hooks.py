@@ -6,7 +6,7 @@ import copy
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias, get_args, overload
+from typing import Any, Literal, TypeAlias, get_args, overload
 
 from .._core.errors import SetupError
 from .._core.patch import Patch
@@ -17,6 +17,7 @@ from ..tools import Tool
 Returned = Patch | Mapping[str, Any] | None
 HookFunction = Callable[[State], Returned | Awaitable[Returned]]
 Hooks: TypeAlias = HookFunction | Sequence["Hooks"]
+Gate = Literal[Action, "hold"]
 ToolLike = Tool | Callable[..., Any]
 
 
@@ -26,7 +27,8 @@ class Hook:
     Args:
         function: Runs at every change, unless `before` is set.
         name: For the log. Defaults to the function's.
-        before: Makes it a gate on "model" calls, "tool" calls or coming to "rest".
+        before: Makes it a gate on "model" calls, "tool" calls or coming to "rest". With "hold", it
+            runs after all the tool gates, whenever a call has just been held.
         optional: If it fails, log that and go on, instead of failing the instance.
         tools: Tools that its patches may offer to the model.
         timeout: Seconds that it may take.
@@ -43,7 +45,7 @@ class Hook:
         function: HookFunction,
         *,
         name: str | None = None,
-        before: Action | None = None,
+        before: Gate | None = None,
         optional: bool = False,
         tools: Sequence[ToolLike] = (),
         timeout: float | None = None,
@@ -76,10 +78,10 @@ class Hook:
 
 
 @overload
-def before(action: Action, hook: HookFunction) -> Hook: ...
+def before(action: Gate, hook: HookFunction) -> Hook: ...
 @overload
-def before(action: Action, hook: Sequence[Hooks]) -> list[Hook]: ...
-def before(action: Action, hook: Hooks) -> Hook | list[Hook]:
+def before(action: Gate, hook: Sequence[Hooks]) -> list[Hook]: ...
+def before(action: Gate, hook: Hooks) -> Hook | list[Hook]:
     """The hook as a gate on "model" calls, "tool" calls or coming to "rest"."""
     return _with(hook, before=_action(action))
 
@@ -114,9 +116,9 @@ def as_tools(tools: Sequence[ToolLike]) -> tuple[Tool, ...]:
     return tuple(each if isinstance(each, Tool) else Tool(each) for each in tools)
 
 
-def _action(action: Action) -> Action:
-    if action not in get_args(Action):
-        raise SetupError(f"There is no gate before {action!r}. {suggest(action, get_args(Action))}")
+def _action(action: Gate) -> Gate:
+    if action not in get_args(Gate):
+        raise SetupError(f"There is no gate before {action!r}. {suggest(action, get_args(Gate))}")
     return action
 
 

@@ -11,8 +11,8 @@ from .._config import mask, secrets_in
 from .._core.events import INBOX, Event, StoredEvent, as_event
 from .._core.instance import Instance
 from .._core.messages import Message, ToolCall, ToolSpec, as_message
-from .._core.patch import Deny, Hold, Patch, Send
-from .._core.records import Outgoing, Patched, Rewrite
+from .._core.patch import Approve, Deny, Hold, Patch, Send
+from .._core.records import Approved, Outgoing, Patched, Rewrite, Ruling
 from .._core.spelling import suggest
 from .._core.state import moment
 from .._core.values import as_json, clean, encode, same
@@ -46,7 +46,7 @@ def check_patch(
         _check_ext(fields.get("ext", {}), fields.get("append", {}), compiled, i)
         _note_rewrites(fields.get("ext", {}), name, compiled, i)
     if "wait" in fields and not may_wait:
-        raise InvalidPatch("wait: only a model gate may wait. Use before('model', hook).")
+        raise InvalidPatch("wait: only a model gate or a tool gate may wait. Use before().")
     return Patched(clean(name), **fields)
 
 
@@ -215,17 +215,20 @@ class _Reader:
         return value.event if isinstance(value, StoredEvent) else as_event(value)
 
     def calls(self, value: object) -> dict[str, Any]:
-        rulings = _by_name(value, self._ruling)
+        rulings = _by_name(value, lambda ruling: ruling)
         for call_id in rulings:
             # A mistyped id must not let the call through.
             if not self._instance.messages.call(call_id):
                 raise ValueError(f"no call has the id {call_id!r}. Use call.id of state.calls")
-        return {"calls": {id: ruling for id, ruling in rulings.items() if ruling is not None}}
+        return {"calls": {id: self._ruling(id, x) for id, x in rulings.items() if x is not None}}
 
-    def _ruling(self, value: object) -> Deny | Hold | Rewrite:
+    def _ruling(self, call_id: str, value: object) -> Ruling:
+        if isinstance(value, Approve):
+            seen = self._instance.open_call(call_id)
+            return Approved(seen.since if seen else 0, mask(_text(value.by)))
         if isinstance(value, Deny | Hold):
             return type(value)(mask(_text(value.why)))
-        call = _expect(value, ToolCall, "Deny(why), Hold(why) or a ToolCall")
+        call = _expect(value, ToolCall, "Deny(why), Hold(why), Approve(by) or a ToolCall")
         call = replace(call, name=self._compiled.tool_name(call.name))
         if call.name not in self._compiled.tools and not any(
             call.name == each.name for each in self._instance.calls
@@ -251,6 +254,13 @@ class _Reader:
         event = replace(
             event, source=event.source or compiled.agent.name, time=event.time or moment(i.now)
         )
+        if send.tool is not None:
+            name = compiled.tool_name(_text(send.tool))
+            if send.agent or send.key or send.url or not isinstance(event.data, Mapping):
+                raise ValueError("a Send to a tool has no other target, and a dict as its data")
+            if name not in compiled.tools:
+                raise ValueError(f"there is no tool {name!r}. {suggest(name, compiled.tools)}")
+            return Outgoing(event, tool=name)
         if send.url is not None:
             if send.agent or send.key or not _text(send.url).startswith(("http://", "https://")):
                 raise ValueError("a Send takes either an http(s) url, or an agent and a key")

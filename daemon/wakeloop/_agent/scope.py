@@ -7,13 +7,14 @@ from typing import Any, TypeVar, cast
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
 from .._core.errors import ModelError, OutputError, SetupError
 from .._core.events import random_id
 from .._core.instance import Instance
 from .._core.messages import Message, as_message
 from .._core.patch import MessageLike
-from .._core.records import Completed, Read, Record
+from .._core.records import Completed, Read, Record, SharedUse
 from .._core.spelling import suggest
 from .._core.transcript import repair
 from .._core.usage import Usage
@@ -27,6 +28,8 @@ from .compiled import CompiledAgent
 from .keys import model_for
 
 T = TypeVar("T")
+
+Noted = list[Completed | Read | SharedUse]
 
 _RETRIES = 2  # a hook holds its instance while it waits
 _LONGEST_RETRY_AFTER = 30
@@ -45,12 +48,16 @@ class Recorded:
                 del self._records[position]
                 return record
         self.unanswered = question
-        raise ModelError("A backtest calls no model and reads no totals.", kind="backtest")
+        raise ModelError("A backtest calls no model and reads no store.", kind="backtest")
 
     def reading(self, window: Window) -> Read:
         return self._take(lambda x: x.window == window, Read, "read agent_usage()")
 
-    def completion(self, hook: str, noted: list[Completed | Read]) -> str:
+    def shared_use(self, asked: SharedUse) -> SharedUse:
+        question = f"call {asked.method}() of the shared table {asked.table!r}"
+        return self._take(lambda x: replace(x, result=None) == asked, SharedUse, question)
+
+    def completion(self, hook: str, noted: Noted) -> str:
         """The next answer that this hook got, after the attempts that had failed."""
         while True:
             noted.append(done := self._take(lambda x: x.hook == hook, Completed, "ask a model"))
@@ -68,8 +75,12 @@ class Scope(msgspec.Struct):
     store: Queries | Recorded
     instance: Instance
     uncommitted: Usage
-    noted: list[Completed | Read] = msgspec.field(default_factory=list)
+    noted: Noted = msgspec.field(default_factory=list)
     _token: Any = None
+
+    @property
+    def is_hook(self) -> bool:
+        return not self.name.startswith("tool:")
 
     def __enter__(self) -> None:
         self._token = _scope.set(self)
@@ -79,6 +90,7 @@ class Scope(msgspec.Struct):
 
 
 _scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
+current_scope = _scope.get
 
 
 async def agent_usage(window: Window = "lifetime") -> Usage:

@@ -28,6 +28,7 @@ _LISTED = 50
 _SUMMARIES = {
     "deny": "denied {} call(s)",
     "hold": "held {} call(s)",
+    "approve": "approved {} call(s)",
     "rewrite": "rewritten {} call(s)",
     "stop": "stopped {} run(s)",
     "pause": "paused or waited {} time(s)",

@@ -21,6 +21,7 @@ from . import (
     moving,
     once,
     serve,
+    shared,
     steering,
 )
 
@@ -38,8 +39,8 @@ def command_line() -> cyclopts.App:
     groups: dict[str, list[Callable[..., object]]] = {
         "Run": [demo.demo, init.init, check.check, serve.serve, once.run],
         "Watch": [inspecting.ls, inspecting.show, inspecting.log, inspecting.tail],
-        "Steer": [chat.chat, *steering.COMMANDS, dead_letters.dead_letters],
         "The past": [history.why, backtesting.backtest, history.fork, erasing.erase],
+        "Steer": [chat.chat, *steering.COMMANDS, dead_letters.dead_letters, shared.shared],
         "Answer calls": [answering.approve, answering.deny, answering.answer],
         "Back up and move": [moving.export, moving.import_],
     }

@@ -35,18 +35,22 @@ async def erase(
         raise SetupError("Name what to erase: either a key, or --prefix and the start of the keys.")
     async with remote.client() as client:
         erased = await client.erase(agent, key, prefix=prefix, dry_run=not yes)
-        if erased["instances"] and not yes:
+        if _has_any(erased) and not yes:
             if not _is_confirmed(erased, remote.json):
                 say("Nothing was erased. Answer y, or pass --yes.", stderr=True)
                 return 1
             erased = await client.erase(agent, key, prefix=prefix)
     if remote.json:
         say_json(erased)
-    elif erased["instances"]:
+    elif _has_any(erased):
         _report(erased, has_listed=not yes)
     else:
         say(f"There is nothing to erase. `wakeloop ls {agent}` lists its instances.")
     return 0
+
+
+def _has_any(found: Json) -> bool:
+    return bool(found["instances"] or found["shared_entries"])
 
 
 def _list(found: Json) -> None:
@@ -60,7 +64,13 @@ def _is_confirmed(found: Json, as_json: bool) -> bool:
             say(f"{each['agent']} {each['key']!r} ({each['relation']})", stderr=True)
     else:
         _list(found)
-    say(f"Erase {len(found['instances']):,} instance(s) for good? [y/N] ", end="", stderr=True)
+    count = found["shared_entries"]
+    notes = f" and {count:,} note(s) or other shared entries" * bool(count)
+    say(
+        f"Erase {len(found['instances']):,} instance(s){notes} for good? [y/N] ",
+        end="",
+        stderr=True,
+    )
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
@@ -72,6 +82,8 @@ def _report(erased: Json, has_listed: bool) -> None:
         f"entries, {erased['dead_letters']:,} dead letter(s) and "
         f"{erased['delivery_notes']:,} delivery note(s)."
     )
+    if count := erased["shared_entries"]:
+        say(f"Erased {count:,} note(s) or other shared entries.")
     for warning in erased["warnings"]:
         say((warning, "yellow"))
     say((_REMAINS, "dim"))

@@ -43,6 +43,7 @@ def _patch_text(patch: Json) -> str:
     rulings = patch.get("calls", {}).values()
     for ruling in rulings:
         why = f": {ruling['why']}" if ruling.get("why") else ""
+        why += f" for {ruling['by']}" if ruling.get("by") else ""
         did.append(
             f"rewrite a call to {call_text(ruling)}"
             if "name" in ruling
@@ -110,6 +111,7 @@ def _line(record: Json) -> tuple[str, str, str] | None:
             | "kept"
             | "usage"
             | "reading"
+            | "shared"
             | "context"
             | "outbox"
             | "sent"

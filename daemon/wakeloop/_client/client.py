@@ -320,6 +320,38 @@ class Client:
         """Forget a dead letter."""
         await self._transport.json("DELETE", f"/v1/dead-letters/{segment(id)}")
 
+    async def shared_tables(self) -> list[Json]:
+        """The shared tables that have entries: `name`, `agent` or `scope`, and how many."""
+        return list((await self._transport.json("GET", "/v1/shared"))["tables"])
+
+    async def shared(
+        self, table: str, *, agent: str | None = None, scope: str | None = None
+    ) -> list[Json]:
+        """The entries of an agent's or a scope's shared table, oldest first."""
+        path, query = f"/v1/shared/{segment(table)}", {"agent": agent, "scope": scope}
+        return list((await self._transport.json("GET", path, query=query))["entries"])
+
+    async def set_shared(
+        self,
+        table: str,
+        key: str,
+        value: Any,
+        *,
+        agent: str | None = None,
+        scope: str | None = None,
+    ) -> Json:
+        """Add or correct an entry of a shared table. It counts as trusted from then on."""
+        path = f"/v1/shared/{segment(table)}/entry"
+        query = {"agent": agent, "scope": scope, "key": key}
+        return await self._transport.json("PUT", path, query=query, body={"value": value})
+
+    async def delete_shared(
+        self, table: str, key: str, *, agent: str | None = None, scope: str | None = None
+    ) -> None:
+        """Delete an entry of a shared table."""
+        query = {"agent": agent, "scope": scope, "key": key}
+        await self._transport.json("DELETE", f"/v1/shared/{segment(table)}/entry", query=query)
+
     @asynccontextmanager
     async def feed(
         self,

@@ -9,7 +9,7 @@ from . import records as r
 from .draft import Draft
 from .fold import due_in
 from .messages import Message
-from .state import Failure, RunResult
+from .state import Action, Failure, RunResult
 from .trim import repaired_for, transcript_diff, trim
 
 OPERATOR = "operator"
@@ -82,7 +82,8 @@ class Controls:
             appended.insert(0, piece)
         return []
 
-    def resolve(self) -> None:
+    def resolve(self, gated: Action = "tool") -> None:
+        """A `wait` holds back only the action whose gates have just run."""
         draft, asked = self.draft, self._asked
         if not (asked or self._added or self._unmended):
             return
@@ -113,7 +114,7 @@ class Controls:
         elif self._unmended and not (self.stopped or restart):
             self._fail_unless(bool(keep))
         if not self.stopped and not restart:
-            self._hold_back(max((patch.wait or 0 for patch in asked), default=0))
+            self._hold_back(gated, max((patch.wait or 0 for patch in asked), default=0))
 
         i = draft.instance
         idle: dict[str, object] = {} if was_in_run else {"interrupt": False}
@@ -162,10 +163,10 @@ class Controls:
             else:
                 self.draft.add(r.Failed(i.change.error))
 
-    def _hold_back(self, wait: float) -> None:
+    def _hold_back(self, gated: Action, wait: float) -> None:
         action = self.draft.instance.next_action
-        if action == "model" and wait:
-            self.draft.add(r.Postponed(due_in(self.draft.instance, wait)))
+        if action == gated and wait:
+            self.draft.add(r.Postponed(due_in(self.draft.instance, wait), tools=action == "tool"))
         elif action == "rest" and self._keep_open:
             self.draft.add(r.KeptOpen())
 

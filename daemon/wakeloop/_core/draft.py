@@ -62,7 +62,7 @@ class Draft:
         del self.records[mark.length :]
         self.instance, self.usage, self._view = mark.instance, mark.usage, None
         for record in undone:
-            if r.usage_of(record) or isinstance(record, r.Read):
+            if r.usage_of(record) or isinstance(record, r.Read | r.SharedUse):
                 self.add(record)
 
     @property

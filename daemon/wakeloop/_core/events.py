@@ -30,7 +30,8 @@ class Event(_Typed, kw_only=True, omit_defaults=False):
     `text` is a short rendering for the model, `data` the sender's whole payload, and `facts` what
     every source of its kind reports under the same names. `automated` marks a bot's doing, and
     `trusted` an author, not only a transport, that is vouched for. `echo_of` names the agent
-    whose own reply this is; no route takes it back to that agent.
+    whose own reply this is; no route takes it back to that agent. No route at all takes one that
+    is `for_subscribers`, such as a person's answer to a hook's question.
     """
 
     id: str = msgspec.field(default_factory=random_id)
@@ -45,6 +46,7 @@ class Event(_Typed, kw_only=True, omit_defaults=False):
     automated: bool = False
     trusted: bool = False
     echo_of: str | None = None
+    for_subscribers: bool = False
 
 
 def as_event(value: object) -> Event:

@@ -116,7 +116,7 @@ def apply(i: Instance, record: r.Record) -> Instance:
             attempts = replace(
                 i.attempts, until=record.until, gate=gate.hook, why=gate.reason or ""
             )
-            return replace(i, attempts=attempts)
+            return replace(i, attempts=replace(attempts, tools=record.tools))
         case r.Rechecked() if i.waits_at_gate:
             return replace(i, attempts=replace(i.attempts, until=0, gate="", why=""))
         case r.Repaired():
@@ -186,6 +186,8 @@ def _place(i: Instance, arriving: Sequence[Message]) -> Instance:
             messages = i.messages.plus(message)
             i = replace(i, messages=messages, calls=calls, silent=False, finish=None)
     i = replace(i, queued=tuple(waiting))
+    if i.attempts.tools and not i.calls:  # nothing is left for a tool gate's wait to hold back
+        i = replace(i, attempts=Attempts())
     return _place(i, []) if waiting and len(waiting) < len(queue) else i
 
 
@@ -328,6 +330,8 @@ def _patched(i: Instance, patch: r.Patched) -> Instance:
         call = i.open_call(call_id)
         if call and isinstance(ruling, Hold):
             i = _with_call(i, replace(call, state="held", reason=ruling.why, since=i.seq + 1))
+        elif call and isinstance(ruling, r.Approved):
+            i = _with_call(i, replace(call, state="approved", reason=None))
         elif call and isinstance(ruling, r.Rewrite):
             i = _with_call(i, _rewritten(i, call, ruling.name, ruling.args))
     if patch.rewrite is not None:

@@ -36,6 +36,7 @@ class Attempts(msgspec.Struct, frozen=True):
     max_tokens: int | None = None
     gate: str = ""  # the hook that set `until`, if a retry did not
     why: str = ""
+    tools: bool = False  # it is the open tool calls that wait for `until`
 
 
 class Instance(msgspec.Struct, frozen=True):
@@ -170,7 +171,7 @@ class Instance(msgspec.Struct, frozen=True):
             return None
         for call in self.calls:
             if call.state != "held":
-                return "tool"
+                return None if self.attempts.tools and self.attempts.until > now else "tool"
         if self.calls or self.running:
             return None
         answered = self.silent or self.finish or not self.messages

@@ -22,6 +22,15 @@ class Hold(Frozen, tag="hold"):
     why: str = ""
 
 
+class Approve(Frozen, tag="approve"):
+    """Let a tool call run as the hook sees it. The log names `by`, the person who said so.
+
+    It satisfies any `Hold` and no `Deny`. If the call is rewritten, it no longer counts.
+    """
+
+    by: str = ""
+
+
 class _Carrying(Frozen):
     event: Event | Mapping[str, Any]
 
@@ -30,11 +39,15 @@ class Send(_Carrying, kw_only=True):
     """An event to deliver after the commit: to an instance's inbox, or as a POST to `url`.
 
     `agent` defaults to the sender's own, and `key` to the event's or else the sender's.
+
+    With `tool`, the tool of that name is called with the event's `data` as its arguments, until it
+    returns without an error. The model is not told. Its patches are committed, and fire no hook.
     """
 
     agent: str | None = None
     key: str | None = None
     url: str | None = None
+    tool: str | None = None
 
 
 class Patch(Frozen, kw_only=True):
@@ -52,9 +65,9 @@ class Patch(Frozen, kw_only=True):
         stop: True ends the run and cancels its work. False keeps it open, or reopens it.
         restart: Cancel work and start a new run from this patch's `messages` and `inject`.
         interrupt: Cancel work in flight, and go on if a message is unanswered.
-        wait: From a model gate, seconds to put the call off.
+        wait: From a model gate or a tool gate, seconds to put the call or calls off.
         pause: Hold the instance until an operator resumes it.
-        calls: By call id, a `Deny`, a `Hold`, or the `ToolCall` to run instead.
+        calls: By call id, a `Deny`, a `Hold`, an `Approve`, or the `ToolCall` to run instead.
         timers: By name, seconds until a durable timer fires; None clears one.
         emit: Events to deliver after the commit.
         aliases: Other keys that route to this instance.
@@ -73,7 +86,7 @@ class Patch(Frozen, kw_only=True):
     interrupt: bool | None = None
     wait: float | None = None
     pause: bool | None = None
-    calls: Mapping[str, Deny | Hold | ToolCall] | None = None
+    calls: Mapping[str, Deny | Hold | Approve | ToolCall] | None = None
     timers: Mapping[str, float | None] | None = None
     emit: Send | Sequence[Send] | None = None
     aliases: str | Sequence[str] | None = None

@@ -145,7 +145,7 @@ class Spent(_Record, frozen=True, tag="usage"):
 
 
 class Outgoing(_Record, frozen=True):
-    """What waits in the outbox: an event, or an input for a parent or a child.
+    """What waits in the outbox: an event, a call of a `tool`, or an input for a parent or a child.
 
     `secrets` names the variables that were masked in `url`.
     """
@@ -161,11 +161,22 @@ class Outgoing(_Record, frozen=True):
     hops: int = 0
     attempts: int = 0
     until: int = 0
+    tool: str | None = None
 
 
 class Rewrite(_Record, frozen=True, tag="rewrite"):
     name: str
     args: dict[str, Any]
+
+
+class Approved(_Record, frozen=True, tag="approve"):
+    """It counts only for the form of the call that has this `since`."""
+
+    since: int
+    by: str = ""
+
+
+Ruling = Deny | Hold | Rewrite | Approved
 
 
 class Patched(_Record, frozen=True, tag="patch"):
@@ -181,7 +192,7 @@ class Patched(_Record, frozen=True, tag="patch"):
     ext: dict[str, Any] = {}
     inbox: tuple[Span | Event, ...] | None = None
     sections: dict[str, str | None] = {}
-    calls: dict[str, Deny | Hold | Rewrite] = {}
+    calls: dict[str, Ruling] = {}
     timers: dict[str, float | None] = {}
     emit: tuple[Outgoing, ...] = ()
     aliases: tuple[str, ...] = ()
@@ -211,6 +222,17 @@ class Read(_Record, frozen=True, tag="reading"):
 
     window: str
     total: Usage
+
+
+class SharedUse(_Record, frozen=True, tag="shared"):
+    """A hook called a `method` of a shared table, and got `result`."""
+
+    hook: str
+    table: str
+    method: str
+    scope: str | None = None
+    key: str = ""
+    result: Any = None
 
 
 class HookErred(_Record, frozen=True, tag="hook_error"):
@@ -327,7 +349,10 @@ class Retrying(_Record, frozen=True, tag="retry"):
 
 
 class Postponed(_Record, frozen=True, tag="wait"):
+    """A gate has put off the model call or, with `tools`, the tool calls that have not started."""
+
     until: int
+    tools: bool = False
 
 
 class ToolStarted(_Record, frozen=True, tag="tool_call"):
@@ -445,6 +470,7 @@ Record = (
     | Renamed
     | Migrated
     | Read
+    | SharedUse
     | Forked
     | Kept
     | Introduced

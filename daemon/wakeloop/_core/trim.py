@@ -16,7 +16,7 @@ from .fold import due_in
 from .instance import Instance
 from .messages import Message, ToolCall, is_blank
 from .patch import Deny, Hold
-from .records import Patched, Rewrite
+from .records import Approved, Patched, Ruling
 from .transcript import open_calls, repair, with_sound_ids
 from .values import same
 
@@ -78,12 +78,14 @@ def transcript_diff(old: Sequence[Message], new: Sequence[Message]) -> tuple[Spa
     return tuple(diff(old, new, key))
 
 
-def _rules(call: ToolCall | None, ruling: Deny | Hold | Rewrite) -> bool:
+def _rules(call: ToolCall | None, ruling: Ruling) -> bool:
     """Whether the ruling does anything to the call. An approval satisfies `Hold`, never `Deny`."""
     if call is None or isinstance(ruling, Deny):
         return call is not None
     if isinstance(ruling, Hold):
         return call.state == "proposed"
+    if isinstance(ruling, Approved):
+        return call.state in ("proposed", "held") and call.since == ruling.since
     return call.state != "started" and not (
         ruling.name == call.name and same(ruling.args, call.args)
     )

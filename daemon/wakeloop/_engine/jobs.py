@@ -11,7 +11,7 @@ import msgspec
 from .._agent.compiled import CompiledAgent
 from .._core import notices
 from .._core import records as r
-from .._core.instance import Address, Instance
+from .._core.instance import Instance
 from .._core.messages import ToolCall
 from .._core.state import Failure
 from .._core.usage import NO_USAGE, Usage
@@ -19,7 +19,7 @@ from .crash_guard import CrashGuard
 from .model_call import ModelCall
 from .queue import InputQueue
 from .services import Services
-from .tool_call import run_tool
+from .tool_call import run_tool, send_to_tool
 
 Run = Callable[[], Awaitable[list[r.Record]]]
 
@@ -83,7 +83,7 @@ class Jobs:
     def is_sending(self, send: r.Outgoing) -> bool:
         return (send.id, send.attempts) in self._jobs
 
-    def send(self, sender: Address, send: r.Outgoing) -> None:
+    def send(self, sender: Instance, send: r.Outgoing) -> None:
         self._start((send.id, send.attempts), self._send, sender, send)
 
     def _start(self, key: Hashable, work: Callable[..., Awaitable[None]], *args: object) -> None:
@@ -110,9 +110,13 @@ class Jobs:
             is_safe = not (self._guard.is_open or self.compiled.has_blocked)
             await self._queue.add_result(records, is_repeatable and is_safe)
 
-    async def _send(self, job: _Job, sender: Address, send: r.Outgoing) -> None:
+    async def _send(self, job: _Job, sender: Instance, send: r.Outgoing) -> None:
         with job.scope:
-            self._queue.add_send_outcome(await self._services.courier.deliver(sender, send))
+            if send.tool:
+                outcome = await send_to_tool(self.compiled, self._services, sender, send)
+            else:
+                outcome = [await self._services.courier.deliver(sender.address, send)]
+            self._queue.add_send_outcome(outcome)
 
     def unreported_usage(self, i: Instance) -> Usage | None:
         """What the model call in flight has used, should it be cancelled now."""

@@ -52,7 +52,7 @@ def new_signing_secret() -> str:
 
 def next_sends(i: Instance) -> list[r.Outgoing]:
     """The oldest send to each destination."""
-    return list({(s.agent, s.key, s.url): s for s in reversed(i.outbox)}.values())
+    return list({(s.agent, s.key, s.url, s.tool): s for s in reversed(i.outbox)}.values())
 
 
 class Courier:
@@ -75,17 +75,23 @@ class Courier:
         try:
             await self._attempt(sender, send)
         except _Undelivered as failure:
-            why, limits = mask(str(failure)), self._mailbox.limits
-            # A parent would wait for ever for a child's answer that was given up on.
-            if failure.final or (send.attempts + 1 >= limits.send_attempts and not send.input):
-                return r.DeadLetter(send, why)
-            longest = 5 if send.input else _LONGEST_BACKOFF_SECONDS
-            wait = min(failure.wait or backoff(send.attempts, first=1, longest=longest), longest)
-            return r.SendFailed(send.id, why, self._mailbox.store.now() + int(wait * 1000))
+            return self.failed(send, str(failure), failure.final, failure.wait)
         return r.Sent(send.id)
+
+    def failed(
+        self, send: r.Outgoing, why: str, final: bool = False, wait: float | None = None
+    ) -> r.SendFailed | r.DeadLetter:
+        # A parent would wait for ever for a child's answer that was given up on.
+        if final or (send.attempts + 1 >= self._mailbox.limits.send_attempts and not send.input):
+            return r.DeadLetter(send, mask(why))
+        longest = 5 if send.input else _LONGEST_BACKOFF_SECONDS
+        wait = min(wait or backoff(send.attempts, first=1, longest=longest), longest)
+        return r.SendFailed(send.id, mask(why), self._mailbox.store.now() + int(wait * 1000))
 
     async def _attempt(self, sender: Address, send: r.Outgoing) -> None:
         address = Address(send.agent or "", send.key or "")
+        if send.tool:
+            raise _Undelivered("Only its instance can call a tool, and that has given up.", True)
         try:
             if send.event is None:
                 await self._mailbox.relay(send)

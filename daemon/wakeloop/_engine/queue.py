@@ -48,7 +48,7 @@ class InputQueue:
         self._services, self._limits = services, limits
         self._lease, self._incarnation, self._front = claim.lease, claim.incarnation, claim.front
         self._applied: list[str] = []  # in commits that are not stored yet
-        self._send_outcomes: list[r.Record] = []
+        self._send_outcomes: list[list[r.Record]] = []
         self._in_hand: _InHand | None = None
         self._action_due: int | None = None
         self._bell = Bell()
@@ -116,7 +116,7 @@ class InputQueue:
         if self._in_hand:
             return self._in_hand.pending, self._records(self._in_hand.pending)
         if self._send_outcomes:
-            return None, [self._send_outcomes.pop(0)]
+            return None, self._send_outcomes.pop(0)
         pending = self._first(i, yielding)
         if pending and pending.lane < Lane.OTHER:
             records = self._records(pending)
@@ -208,7 +208,7 @@ class InputQueue:
     def overtaken(self) -> None:
         self._front, self.stale, self._action_due = [], True, None
 
-    def add_send_outcome(self, outcome: r.Record) -> None:
+    def add_send_outcome(self, outcome: list[r.Record]) -> None:
         self._send_outcomes.append(outcome)  # unsaved: losing it costs only a second delivery
 
     async def add_result(self, records: list[r.Record], may_keep_in_hand: bool) -> None:

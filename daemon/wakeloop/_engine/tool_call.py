@@ -31,14 +31,31 @@ from .services import Services
 log = logging.getLogger("wakeloop")
 
 
-async def run_tool(
-    compiled: CompiledAgent, services: Services, i: Instance, call: ToolCall
+async def send_to_tool(
+    compiled: CompiledAgent, services: Services, i: Instance, send: r.Outgoing
 ) -> list[r.Record]:
+    """The outcome of a `Send(tool=)`, and the tool's patches."""
+    args = send.event.data if send.event else {}
+    call = ToolCall(compiled.tool_name(send.tool or ""), args=args, id=send.id)
+    result, *rest = await run_tool(compiled, services, i, call, is_sent=True)
+    if isinstance(result, r.ToolAnswered) and result.message.is_error:
+        log.warning(
+            "%s: a send to the tool %r failed. %s", i.address, call.name, result.message.text
+        )
+        return [services.courier.failed(send, result.message.text), *rest]
+    return [r.Sent(send.id), *rest]
+
+
+async def run_tool(
+    compiled: CompiledAgent, services: Services, i: Instance, call: ToolCall, is_sent: bool = False
+) -> list[r.Record]:
+    """A call that a hook has sent may be to a tool that the model is not offered."""
+    tool = compiled.tools.get(call.name) if is_sent else compiled.tool_for(i, call)
     name = f"tool:{call.name}"
     scope = Scope(name, compiled, services.store, i, NO_USAGE)
     patches: list[r.Patched] = []
     redaction = services.redactions.of(i.agent, i.parent)
-    resource = compiled.agent.workspace
+    resource = None if is_sent else compiled.agent.workspace  # no record keeps its checkpoint
     use = resource and resource._use(services.storages.hold, i, call)
 
     def add_patch(patch: object) -> None:
@@ -66,7 +83,7 @@ async def run_tool(
     try:
         try:
             with scope:
-                returned = await _invoke(compiled, i, call, context)
+                returned = await _invoke(compiled, i, call, tool, context)
         except ToolError as error:
             returned = error
         if use:
@@ -103,9 +120,13 @@ def _with_notes(value: Any, notes: Sequence[str]) -> Content:
 
 
 async def _invoke(
-    compiled: CompiledAgent, i: Instance, call: ToolCall, context: Callable[[], ToolContext]
+    compiled: CompiledAgent,
+    i: Instance,
+    call: ToolCall,
+    tool: Tool | None,
+    context: Callable[[], ToolContext],
 ) -> Any:
-    if (tool := compiled.tool_for(i, call)) is None:
+    if tool is None:
         others = [spec.name for spec in i.tools if spec.name != call.name]
         raise ToolError(f"Unknown tool {call.name!r}. {suggest(call.name, others)}")
     timeout = tool.timeout or compiled.limits.tool_seconds

@@ -252,7 +252,7 @@ class Worker:
         for send in next_sends(i):
             is_due = send.until <= now and not self._jobs.is_sending(send)
             if is_due and not (self._capacity.full and self._puts_off([_receiver(send)])):
-                self._jobs.send(i.address, send)
+                self._jobs.send(i, send)
 
     def _puts_off(self, parties: list[Party]) -> bool:
         until = self._capacity.put_off(parties, self._store.now())
@@ -382,4 +382,4 @@ class Worker:
 
 def _receiver(send: r.Outgoing) -> Party:
     host = urlsplit(send.url or "").netloc.rpartition("@")[2]
-    return Party("the receiver", host or send.agent or "")
+    return Party("the receiver", host or send.agent or send.tool or "")

@@ -8,9 +8,16 @@ from .._core.instance import Instance
 from .._core.patch import Deny, Hold
 from .._core.values import encode
 
-Kind = Literal["deny", "hold", "rewrite", "stop", "pause", "fail", "run", "ask", "other", "ext"]
+Kind = Literal[
+    "deny", "hold", "approve", "rewrite", "stop", "pause", "fail", "run", "ask", "other", "ext"
+]
 
-_RULINGS: dict[type, Kind] = {Deny: "deny", Hold: "hold", r.Rewrite: "rewrite"}
+_RULINGS: dict[type, Kind] = {
+    Deny: "deny",
+    Hold: "hold",
+    r.Approved: "approve",
+    r.Rewrite: "rewrite",
+}
 _REPLACED = ("rewrite", "system", "tools", "model", "inbox")
 _MERGED = ("sections", "timers", "aliases")
 
@@ -64,6 +71,10 @@ def _of_patch(patch: r.Patched, after: Instance) -> Iterator[Act]:
 
     for send in patch.emit:
         event = send.event and [send.event.type, send.event.text, send.event.data]
-        yield Act("other", f"emit an event ({patch.hook})", [send.agent, send.key, send.url, event])
+        yield Act(
+            "other",
+            f"emit an event ({patch.hook})",
+            [send.agent, send.key, send.url or send.tool, event],
+        )
     if patch.stop and not after.in_run:
         yield Act("stop", f"stop it: {patch.reason or patch.hook}")

@@ -135,6 +135,8 @@ def _makes(record: r.Record, call_id: str) -> bool:
 
 
 def _answers(record: r.Record, call_id: str) -> bool:
+    if isinstance(record, r.Patched):
+        return isinstance(record.calls.get(call_id), r.Approved)
     return isinstance(record, r.Controlled) and bool(record.call and record.call.id == call_id)
 
 
@@ -212,9 +214,11 @@ async def _explain(past: _Past, commit: r.Commit, record: r.Record) -> tuple[str
 
 def _hook_did(patch: r.Patched, taken: list[Event]) -> str:
     did = [name for name in ("restart", "interrupt", "pause", "stop") if getattr(patch, name)]
-    verbs = {"deny": "denied", "hold": "held", "rewrite": "rewrote"}
+    verbs = {"deny": "denied", "hold": "held", "approve": "approved", "rewrite": "rewrote"}
     said = [f"said {' and '.join(did)}"] if did else []
-    said += [f"{verbs[str(x.__struct_config__.tag)]} a call" for x in patch.calls.values()]
+    for ruling in patch.calls.values():
+        by = f" for {ruling.by}" if isinstance(ruling, r.Approved) and ruling.by else ""
+        said.append(f"{verbs[str(ruling.__struct_config__.tag)]} a call{by}")
     if asked := [message for message in _spoken(patch) if message.role == "user"]:
         events = f" for {len(taken)} event(s)" if taken and patch.inbox is not None else ""
         said.append(

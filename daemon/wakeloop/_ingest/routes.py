@@ -71,6 +71,8 @@ class Route:
 
 def objection(route: Route, event: Event) -> str | None:
     """Why the route does not take the event, or None if it does."""
+    if event.for_subscribers:
+        return "it is only for subscriptions"
     if event.echo_of == route.to:
         return "it is that agent's own reply"
     if route.types is not None and not any(fnmatchcase(event.type, glob) for glob in route.types):

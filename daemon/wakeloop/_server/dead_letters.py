@@ -39,6 +39,8 @@ async def some_dead_letters(store: RedisStore, count: int, offset: int = 0) -> D
 
 def _to(send: r.Outgoing) -> str:
     """A URL's path and query may be a secret that a reviewer should not learn."""
+    if send.tool:
+        return f"the tool {send.tool}"
     if send.url is None:
         return f"{send.agent} {send.key}"
     return urlsplit(send.url).hostname or send.url

@@ -6,6 +6,7 @@ request, sent again after a kill, finishes the job.
 
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 from aiohttp import web
@@ -19,6 +20,7 @@ from .._ingest.sources import Rejected
 from .._store.base import ArchiveDown, Owner
 from .._store.journal import Trimmed, Unreadable
 from .._store.redis.erasing import InFeed, Traces, Unfinished
+from .._store.shared import Writer
 from .call import Call
 from .replies import json_reply
 from .service import Service
@@ -46,14 +48,16 @@ class Erased(msgspec.Struct):
     feed_entries: int = 0
     dead_letters: int = 0
     delivery_notes: int = 0
+    shared_entries: int = 0
     warnings: list[str] = []
 
 
 async def erase(call: Call) -> web.Response:
     """Remove the instance `key`, or all whose key has a `prefix`, with their sub-agents and forks.
 
-    Their feed entries, dead letters, delivery notes and archived objects go too. With `dry_run`,
-    it only lists the instances. If it is cut short, send it again.
+    Their feed entries, dead letters, delivery notes and archived objects go too, as does what they
+    wrote in shared tables. With `dry_run`, it only lists the instances and counts the shared
+    entries. If it is cut short, send it again.
     """
     body = await call.body(EraseBody)
     if (body.key is None) == (body.prefix is None) or not (key := body.key or body.prefix):
@@ -74,6 +78,10 @@ async def erase(call: Call) -> web.Response:
         await store.require_current_format()
         await _remove_instances(call.service, family, agents, unfinished)
         erased = await _remove_traces(call.service, traces, family)
+    members = {address for address in family.addresses if await family.has(address)}
+    is_theirs = partial(_is_among, named, members)
+    erased.shared_entries = await store.tables.erase(is_theirs, body.dry_run)
+    if not body.dry_run:
         await unfinished.clear()
     relations = {
         (names.present(agent), key): relation
@@ -81,6 +89,12 @@ async def erase(call: Call) -> web.Response:
     }
     erased.instances = [ErasedInstance(*each, relations[each]) for each in sorted(relations)]
     return json_reply(erased)
+
+
+def _is_among(named: Named, members: Collection[Address], writer: Writer) -> bool:
+    """An entry outlives its writer, so that may be gone without any other trace."""
+    address = Address(writer.agent, writer.key)
+    return address in members or named.has(address) or named.has(Address(*writer.root or address))
 
 
 async def _remove_instances(

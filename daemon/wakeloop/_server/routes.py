@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from .._history.event_trace import Whereabouts
+from .._store.shared import SharedEntry
 from . import (
     answering,
     dead_letters,
@@ -14,6 +15,7 @@ from . import (
     history,
     pending,
     reading,
+    shared,
     steering,
     streaming,
     webhooks,
@@ -47,6 +49,7 @@ _I = "/v1/agents/{agent}/{key}"
 _STATE = {200: s.StateReply, 202: s.StateReply}
 _FEED = {"message": s.FeedCommit, "token": s.FeedToken, "gap": s.FeedGap}
 _LETTER = "/v1/dead-letters/{id}"
+_ENTRY = "/v1/shared/{table}/entry"
 _ONCE = "Idempotency-Key"
 
 ENDPOINTS = [
@@ -117,6 +120,24 @@ ENDPOINTS = [
     ),
     Endpoint("POST", _LETTER, dead_letters.resend_dead_letter, {204: None}, refusals=(502,)),
     Endpoint("DELETE", _LETTER, dead_letters.drop_dead_letter, {204: None}),
+    Endpoint("GET", "/v1/shared", shared.list_tables, {200: shared.SharedTables}),
+    Endpoint(
+        "GET",
+        "/v1/shared/{table}",
+        shared.list_entries,
+        {200: shared.SharedEntries},
+        shared.TableQuery,
+    ),
+    Endpoint(
+        "PUT",
+        _ENTRY,
+        shared.set_entry,
+        {200: SharedEntry},
+        shared.EntryQuery,
+        shared.EntryBody,
+        refusals=(409,),
+    ),
+    Endpoint("DELETE", _ENTRY, shared.delete_entry, {204: None}, shared.EntryQuery),
     Endpoint(
         "GET",
         f"{_I}/why/{{seq}}",

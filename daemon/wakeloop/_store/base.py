@@ -11,6 +11,7 @@ from .._core.errors import StoreError, WakeloopError
 from .._core.instance import Address
 from .._core.records import Commit, decode
 from .._core.usage import Usage
+from .shared import Tables
 
 Window = Literal["hour", "day", "lifetime"]
 WINDOW_MS: dict[Window, int] = {"hour": 3_600_000, "day": 86_400_000, "lifetime": 0}
@@ -315,6 +316,9 @@ class Store(Inputs, Leases, Logs, Queries, Cursors, Protocol):
     blobs: Blobs | None  # None without an archive
     on_departure: list[Callable[[Owner], None]]
     """Told, while `hints` runs, of each instance that any daemon has archived or removed."""
+
+    @property
+    def tables(self) -> Tables: ...
 
     async def require_current_format(self) -> None:
         """Raise `StoreError` while daemons that read only an earlier format are at work."""

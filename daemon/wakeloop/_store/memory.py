@@ -15,6 +15,7 @@ from .._core.instance import Address
 from .._core.usage import NO_USAGE, Usage
 from . import base
 from .base import Claims, Entry, Front, Input, Lane, Lease, LeaseLost, Listed, Window
+from .shared import MemoryTables
 
 
 def wall_clock() -> int:
@@ -56,6 +57,7 @@ class MemoryStore:
     def __init__(self, limits: Limits, clock: Callable[[], int] = wall_clock) -> None:
         self.blobs: base.Blobs | None = None
         self.on_departure: list[Callable[[base.Owner], None]] = []
+        self.tables = MemoryTables()
         self._limits = limits
         self._clock = clock
         self._instances: dict[Address, _Stored] = {}

@@ -8,6 +8,7 @@ import anyio
 from wakeloop import Hook, Message, Patch, State, complete
 from wakeloop.models import Model
 
+from .._clock import is_clock
 from .._options import as_model, called, check_count, check_function
 from .._text import digest, shortened, tagged
 from ._sizes import CHARACTERS_PER_TOKEN, fitted, room_for_messages, size
@@ -110,7 +111,8 @@ def _is_summary(message: Message) -> bool:
 
 def _pinned(messages: Sequence[Message]) -> list[int]:
     """The positions of the context, the task, and the latest requests of the user and of a hook."""
-    asks = [at for at, m in enumerate(messages) if m.role == "user" and not _is_summary(m)]
+    said = (at for at, m in enumerate(messages) if m.role == "user")
+    asks = [at for at in said if not (_is_summary(messages[at]) or is_clock(messages[at]))]
     visible = [at for at in asks if not messages[at].hidden]
     opening = [at for n, at in enumerate(asks) if at == n and (not visible or at < visible[0])]
     return sorted({*opening, *visible[:1], *visible[-1:], *asks[-1:]})

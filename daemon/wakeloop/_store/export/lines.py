@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Raw
 
 from ..base import BLOB_NAME, Window
+from ..shared import TABLE_NAME, SharedEntry
 
 FORMAT = 2
 
@@ -113,6 +114,19 @@ class DeadLetter(_Line, tag="dead_letter"):
     letter: Raw
 
 
+class TableEntry(_Line, tag="shared"):
+    """An entry of a shared table, which is either an agent's or a scope's."""
+
+    table: Annotated[str, Meta(pattern=TABLE_NAME)]
+    entry: SharedEntry
+    agent: AgentName | None = None
+    scope: Name | None = None
+
+    def __post_init__(self) -> None:
+        if (self.agent is None) == (self.scope is None):
+            raise ValueError("a shared table has either an agent or a scope")
+
+
 class End(_Line, tag="end"):
     """`lines` counts the whole file, this line too."""
 
@@ -121,7 +135,7 @@ class End(_Line, tag="end"):
 
 Part = Snapshot | Base | Commit | Input | Blob
 Shared = Cursor | Remembered | Link | Usage | DeadLetter
-Line = Header | Instance | Part | Shared | End
+Line = Header | Instance | Part | Shared | TableEntry | End
 
 
 class Sender(msgspec.Struct):

@@ -79,6 +79,9 @@ async def export(
     for read in (_usage, _dead_letters):
         async for line in read(space):
             output.write(line)
+    for table in await store.tables.tables():
+        async for entry in store.tables.scan(table):
+            output.write(lines.TableEntry(table.name, entry, table.agent, table.scope))
     output.write(lines.End(output.tally.lines + 1))
     return output.tally
 

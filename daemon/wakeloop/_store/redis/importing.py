@@ -1,6 +1,7 @@
 """Write an export into a namespace. Every write can be made twice, so an import can be too."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import aclosing
 from functools import partial
@@ -15,6 +16,7 @@ from ..._tasks import together
 from ..base import HELD, Lane, Owner
 from ..export import lines
 from ..export.reading import Export
+from ..shared import TableId
 from .attachment import Attachment
 from .exporting import Progress
 from .link import Argument, Link
@@ -79,6 +81,10 @@ async def restore(
         elif isinstance(line, lines.Shared):
             command = _command(space, line)
             batch.add(partial(link.call, *command), _size(command))
+        elif isinstance(line, lines.TableEntry):
+            table = TableId(line.table, line.agent, line.scope)
+            put = partial(store.tables.put, table, line.entry, sys.maxsize)
+            batch.add(put, len(msgspec.json.encode(line.entry)))
         if batch.is_full or isinstance(line, lines.End):
             await batch.write()
             progress(export.position, export.size)

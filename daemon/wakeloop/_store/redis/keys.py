@@ -43,6 +43,7 @@ class Keys:
         self.cursors = f"{prefix}:cursors"  # hash: pull source -> cursor
         self.deliveries = f"{prefix}:deliveries"  # list, capped: notes of verified deliveries
         self.sources = f"{prefix}:sources"  # hash: "SOURCE FACT" -> the latest value
+        self.revisions = f"{prefix}:revisions"  # hash: a shared table's id -> its revision
         # With an archive. The first three are sorted sets, by time.
         self.awake = f"{prefix}:awake"  # AGENT:KEY of those that are yet to move out
         self.garbage = f"{prefix}:garbage"  # objects that have been replaced
@@ -126,6 +127,10 @@ class Keys:
         `past:N` has an earlier hour's number and sums, as JSON. N goes round in `HOURS_KEPT`.
         """
         return f"{self._prefix}:usage:{agent}"
+
+    def shared(self, table: str) -> str:
+        """Hash: key -> entry. A table's id is NAME:AGENT: or NAME::SCOPE."""
+        return f"{self._prefix}:shared:{table}"
 
     def erasing(self, request: str) -> str:
         """Set, until that erase has finished: the instances that it has begun on."""

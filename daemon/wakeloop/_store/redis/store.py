@@ -45,6 +45,7 @@ from .logs import Logs
 from .mover import Mover
 from .namespace import Namespace
 from .preflight import Server, inspect, require_namespace
+from .shared import RedisTables
 
 _PENDING_PAGE_BYTES = 4 * MIB
 _UPGRADE_POLL_SECONDS = 0.5
@@ -91,6 +92,7 @@ class RedisStore:
         self.deliveries = Deliveries(link, self._keys[0])
         self.agents = AgentRegister(link, namespace, self._keys)
         self.dead_letters = DeadLetters(link, self._keys)
+        self.tables = RedisTables(space)
         self.feed = Feed(link, self._keys, limits)
         self._set_clock(server.time)
 

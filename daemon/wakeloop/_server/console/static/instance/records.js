@@ -3,7 +3,7 @@
 import { callText, duration, messageText } from "../lib/format.js";
 import { readEvents } from "./wording.js";
 
-const FOR_MACHINES = new Set(["usage", "reading", "context", "outbox", "sent", "definition"]);
+const FOR_MACHINES = new Set(["usage", "reading", "shared", "context", "outbox", "sent", "definition"]);
 
 const joined = (separator, ...parts) => parts.flat().filter(Boolean).join(separator);
 
@@ -30,7 +30,7 @@ function patchText(patch) {
     rulings.map((each) =>
       each.name
         ? `rewrite a call to ${callText(each)}`
-        : joined(": ", `${each.type} a call`, each.why),
+        : joined(": ", `${each.type} a call`, each.why ?? each.by),
     ),
     patch.rewrite && "rewrite the transcript",
     injected.map((message) => injection(message)),

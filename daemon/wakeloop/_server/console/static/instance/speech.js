@@ -25,9 +25,10 @@ export function content({ content }, selector = ".text", longest = undefined) {
 
 function event(each, mark) {
   if (typeof each === "string") return longText("p.muted.small", each);
+  const title = each.tag === "request" ? "Request" : "Event";
   return h(
     "article.message.event",
-    h("header", "Event", h("span.mono", name(each.source), " · ", name(each.type)), mark),
+    h("header", title, h("span.mono", name(each.source), " · ", name(each.type)), mark),
     each.text && longText(".text", each.text),
   );
 }

@@ -38,6 +38,8 @@ function outcomeIn(record, call) {
     return { label: "cancelled", tone: "idle", text: "It did not run." };
   }
   if (record.type === "patch" && Object.hasOwn(record.calls ?? {}, call.id)) {
+    const { type, by } = record.calls[call.id];
+    if (type === "approve") return verdict(true, `Answered by ${by ?? `the hook ${record.hook}`}.`);
     return { label: "changed", tone: "idle", text: `The hook ${record.hook} ruled on it again.` };
   }
   return null;

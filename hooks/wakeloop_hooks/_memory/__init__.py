@@ -1,0 +1,3 @@
+from ._hook import memory
+
+__all__ = ["memory"]
