@@ -79,6 +79,7 @@ def run_daemon(
     """Serve until `main` returns or a signal comes, then drain."""
     import uvloop
 
+    from .._server.allocator import return_large_blocks
     from .._server.daemon import serving
     from .._server.garbage import collect_less_often
 
@@ -94,6 +95,7 @@ def run_daemon(
     async def live() -> None:
         async with serving(app, options.settings()) as daemon:
             collect_less_often()
+            return_large_blocks()
             systemd.ready()
             await phase(partial(main, daemon))
             systemd.stopping()

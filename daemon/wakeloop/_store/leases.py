@@ -46,10 +46,13 @@ class LeaseKeeper:
     async def run(self) -> None:
         while True:
             await anyio.sleep(self.interval)
-            async with anyio.create_task_group() as tasks:
-                for held in self._held:
-                    tasks.start_soon(self._renew, held)
-            self._first_expiry = min((held.expires for held in self._held), default=math.inf)
+            await self._renew_all()
+
+    async def _renew_all(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for held in self._held:
+                tasks.start_soon(self._renew, held)
+        self._first_expiry = min((held.expires for held in self._held), default=math.inf)
 
     async def _renew(self, held: Held) -> None:
         asked_at = time.monotonic()
