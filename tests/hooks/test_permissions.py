@@ -141,7 +141,8 @@ async def test_an_approval_runs_the_call_unless_its_new_arguments_are_denied():
     await h.send("go")
     assert (await h.approve()).messages[-2].text == "ran"
     await h.send("again")
-    assert "deny rule" in (await h.approve(args={"command": "git push"})).messages[-2].text
+    (held,) = (await h.approve(args={"command": "git push"})).calls
+    assert (held.state, held.args) == ("held", {"command": "make"})
 
 
 @seed(1)
