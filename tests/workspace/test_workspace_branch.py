@@ -48,13 +48,16 @@ async def test_changes_are_pushed_to_the_branch_as_one_commit(origin):
 
 
 async def test_instances_share_one_mirror(origin):
-    async with driven(repo=origin) as h:
-        for key in "ab":
+    for key in "abcd":
+        origin.git("checkout", "-qb", key)
+        origin.commit({"name": key})
+    async with driven(repo=lambda s: Repository(origin.url, s.key, base="main")) as h:
+        for key in "abcd":
             h.select("agent", key)
-            await h.send(orders(read("a.txt")), wait=False)
-        assert (await h.settle()).messages[2].text == LINES
+            await h.send(orders(read("name")), wait=False)
+        await h.settle()
+        assert [h.select("agent", key).messages[2].text for key in "abcd"] == list("abcd")
         assert len(list(h.data_dir.glob("**/cache/*"))) == 1
-        assert len(list(h.data_dir.glob("**/files/a.txt"))) == 2
 
 
 async def test_a_command_that_commits_is_pointed_to_the_tool(origin):

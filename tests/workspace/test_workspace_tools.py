@@ -87,6 +87,17 @@ async def test_changes_over_the_limit_are_undone_and_ignored_files_do_not_count(
     assert left == "kept\nnode_modules\n1"
 
 
+async def test_an_edit_and_its_checkpoint_keep_a_windows_files_bytes():
+    async with driven() as h:
+        *_, found, dump = await h.do(
+            sh(r"printf '\357\273\277a\r\n\351\r\n' > f"),
+            call("edit_file", path="f", old_text="a\n", new_text="b\n"),
+            search("b"),
+            sh("od -An -tx1 f"),
+        )
+    assert (found, dump) == ("f:1:\ufeffb\r\n", " ef bb bf 62 0d 0a e9 0d 0a\n")
+
+
 async def test_a_command_cannot_lock_the_next_one_out():
     async with driven() as h:
         assert (await h.do(sh("touch a; chmod 0 . ~"), sh("ls . ~ | grep -x a")))[1] == "a\n"

@@ -1,4 +1,4 @@
-"""Start a program, take what it prints, and leave none of its process group behind."""
+"""Run a program, take what it prints, and leave none of its process group behind."""
 
 import asyncio
 import os
@@ -72,13 +72,35 @@ async def started(
             try:
                 yield process
             finally:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                _kill_group(process.pid)
                 with anyio.move_on_after(_DRAIN_SECONDS, shield=True):
                     await process.wait()
                     await asyncio.shield(collecting.task)
     finally:
         os.close(reading)
+
+
+async def run_program(
+    command: Sequence[str], input: bytes = b"", **options: Any
+) -> subprocess.CompletedProcess[bytes]:
+    """Run one of the daemon's own. uvloop would start it by a full fork, on the event loop."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    start = partial(subprocess.Popen, command, start_new_session=True, **pipes | options)
+    child = await anyio.to_thread.run_sync(start)
+    ending = asyncio.ensure_future(in_thread(partial(child.communicate, input)))
+    try:
+        printed, complaints = await asyncio.shield(ending)
+    except asyncio.CancelledError:
+        _kill_group(child.pid)
+        with anyio.move_on_after(_DRAIN_SECONDS, shield=True):
+            await asyncio.shield(ending)
+        raise
+    return subprocess.CompletedProcess(command, child.returncode, printed, complaints)
+
+
+def _kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 def _start(command: Sequence[str], pipe: int, options: dict[str, Any]) -> Process:

@@ -14,6 +14,7 @@ from typing import BinaryIO, Protocol
 import anyio
 
 from .._core.instance import Instance
+from ._process import run_program
 
 _LOCK_POLL_SECONDS = 0.02
 
@@ -55,7 +56,7 @@ def _take(lock: BinaryIO) -> bool:
 async def remove_folder(folder: Path) -> None:
     """Also one that is very deep or has read-only folders, on which `shutil.rmtree` fails."""
     if os.path.lexists(folder):
-        await anyio.run_process(["chmod", "-R", "u+rwX", folder.absolute()], check=False)
-        removal = await anyio.run_process(["rm", "-rf", folder.absolute()], check=False)
+        await run_program(["chmod", "-R", "u+rwX", str(folder)])
+        removal = await run_program(["rm", "-rf", str(folder)])
         if removal.returncode:
             raise OSError(removal.stderr.decode(errors="replace").partition("\n")[0])

@@ -22,7 +22,7 @@ from ..._config import MIB
 from ..._core.errors import SetupError
 from ..._tasks import background
 from .._bounds import Folder, check_amounts, check_folder
-from .._process import Process, started
+from .._process import Process, run_program, started
 from .._tool import ToolError
 from .sandbox import Command
 
@@ -233,8 +233,8 @@ async def _listen_beside(pid: int) -> socket.socket:
     with ours, theirs:
         script = Path(__file__).with_name("listen.py")
         arguments = map(str, (script, pid, _PROXY_PORT, theirs.fileno()))
-        helper = await anyio.run_process(
-            [sys.executable, "-I", "-S", *arguments], pass_fds=[theirs.fileno()], check=False
+        helper = await run_program(
+            [sys.executable, "-I", "-S", *arguments], pass_fds=[theirs.fileno()]
         )
         if helper.returncode:
             why = helper.stderr.decode(errors="replace").strip().rpartition("\n")[2]

@@ -14,7 +14,7 @@ from pathlib import Path
 import anyio
 
 from ..._core.errors import SetupError
-from .._process import inherited
+from .._process import inherited, run_program
 from .._tool import ToolError
 from .repository import Repository
 
@@ -73,14 +73,11 @@ class Git:
         ok: Collection[int] = (0,),
     ) -> bytes:
         with anyio.move_on_after(_SECONDS):
-            done = await anyio.run_process(
+            done = await run_program(
                 [git_program(), *arguments],
-                input=input or None,
-                stdin=None if input else subprocess.DEVNULL,
+                input,
                 cwd=self._work_tree or self.path,
                 env={**self.variables(remote), **(env or {})},
-                start_new_session=True,
-                check=False,
             )
             if done.returncode in ok:
                 return done.stdout

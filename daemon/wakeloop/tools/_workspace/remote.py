@@ -1,6 +1,7 @@
 """Fetch from a repository into a mirror that all instances share, and push to it."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -49,19 +50,30 @@ class Remote:
             raise
 
     async def _fetch(self, commits: Sequence[str]) -> None:
-        """Each gets a ref for good, so that the mirror never drops what a workspace builds on."""
-        mirror, url = self._mirror, self.repository.url
-        if not (refs := {f"refs/kept/{commit}": commit for commit in commits}):
-            return
-        async with locked(mirror.path):
-            make_repository(mirror.path)
-            kept = (await mirror("for-each-ref", "--format=%(refname)", *refs)).split()
-            if wanted := [f"{id}:{ref}" for ref, id in refs.items() if ref not in kept]:
-                for ref in refs:
-                    (mirror.path / f"{ref}.lock").unlink(missing_ok=True)  # left by a kill
-                await mirror("fetch", "-q", "--no-tags", "--", url, *wanted, remote=self.repository)
-        if (objects := mirror.path / "objects") not in (known := borrowed(self._git.path)):
+        mirror = self._mirror.path
+        if not (mirror / "refs/kept").exists():
+            async with locked(mirror):  # so that only one instance downloads the whole history
+                make_repository(mirror)
+                if not (mirror / "refs/kept").exists():
+                    await self._fetch_missing(commits)
+        await self._fetch_missing(commits)
+        if (objects := mirror / "objects") not in (known := borrowed(self._git.path)):
             _borrow(self._git.path, [*known, objects])
+
+    async def _fetch_missing(self, commits: Sequence[str]) -> None:
+        """Each gets a ref for good, so that the mirror never drops what a workspace builds on.
+
+        The refs are written here, since git fails if two fetches make the same one at once.
+        """
+        mirror, repository = self._mirror, self.repository
+        kept, draft = mirror.path / "refs/kept", mirror.path / f"draft-{os.getpid()}"
+        if missing := [commit for commit in commits if not (kept / commit).exists()]:
+            flags = ("--quiet", "--no-tags", "--no-write-fetch-head")
+            await mirror("fetch", *flags, "--", repository.url, *missing, remote=repository)
+        for commit in missing:
+            kept.mkdir(exist_ok=True)
+            draft.write_text(f"{commit}\n")
+            draft.replace(kept / commit)
 
     async def push(self, commit: str) -> None:
         repository = self.repository
