@@ -1,6 +1,19 @@
 """The rows, in the table's order. Each module has a row's measurements and its targets."""
 
-from . import archive, cache, cold, rest, sdk, startup, streams, turns, wake, webhooks, workspace
+from . import (
+    archive,
+    cache,
+    cold,
+    rest,
+    sdk,
+    startup,
+    streams,
+    turns,
+    waiters,
+    wake,
+    webhooks,
+    workspace,
+)
 
 ROWS = {
     "long": turns.LONG,
@@ -8,6 +21,7 @@ ROWS = {
     "many": turns.MANY,
     "webhooks": webhooks.ROW,
     "wake": wake.ROW,
+    "waiters": waiters.ROW,
     "rest": rest.ROW,
     "cold": cold.ROW,
     "archive": archive.STORAGE,

@@ -21,6 +21,7 @@ from ._core.events import Event
 from ._core.messages import Message, ToolCall, ToolSpec, image, pdf
 from ._core.patch import Approve, Deny, Hold, Patch, Send
 from ._core.state import Change, Failure, Relative, RunResult, State
+from ._core.subscriptions import Subscription
 from ._core.usage import Usage
 from ._http import http_session
 from ._ingest.routes import Route
@@ -66,6 +67,7 @@ __all__ = [
     "SharedTable",
     "State",
     "StoreError",
+    "Subscription",
     "Tool",
     "ToolCall",
     "ToolContext",

@@ -130,6 +130,8 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     pending_bytes: Count = 128 * MIB
     inbox_events: Count = 10_000
     inbox_bytes: Count = 128 * MIB
+    recent_event_bytes: Count = 32 * MIB
+    queued_fanouts: Count = 10_000
     key_bytes: Count = 512
     ext_bytes: Count = 8 * MIB
     tool_result_characters: Count = 100_000

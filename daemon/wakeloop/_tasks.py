@@ -73,8 +73,13 @@ class Background:
         self.task = asyncio.get_running_loop().create_task(self._run(work))
 
     async def _run(self, work: Callable[[], Awaitable[object]]) -> None:
-        with self._scope:
-            await work()
+        try:
+            with self._scope:
+                await work()
+        except asyncio.CancelledError:
+            # `asyncio.gather` may raise one that the scope does not know for its own.
+            if not self._scope.cancel_called:
+                raise
 
     def cancel(self) -> None:
         self._scope.cancel()

@@ -18,6 +18,7 @@ from ._report import report
 from ._skills import Skill, skills
 from ._stale_guard import stale_guard
 from ._untrusted_guard import untrusted_guard
+from ._wait_for import wait_for
 
 __all__ = [
     "Skill",
@@ -43,4 +44,5 @@ __all__ = [
     "skills",
     "stale_guard",
     "untrusted_guard",
+    "wait_for",
 ]

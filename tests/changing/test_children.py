@@ -30,6 +30,15 @@ async def test_renaming_a_parent_never_frees_its_child(start, formerly, ending):
     assert (ran, ending in (child.reason or child.result.text)) == ([], True)
 
 
+async def test_a_fork_of_a_child_keeps_the_rules_that_it_inherited(start):
+    ran = []
+    ops = await start(parent_of(worker(ran), hooks=[permissions(deny="deploy")]))
+    child = await ops.child_of("boss", "k")
+    await ops.client.fork("worker", child.key, "copy")
+    await ops.client.resume("worker", "copy")
+    assert ("Denied" in (await ops.when("worker", "copy", "idle")).result.text, ran) == (True, [])
+
+
 async def test_an_older_daemon_does_not_run_a_newer_parents_children(start):
     ran, keys = [], [f"k{n}" for n in range(10)]
     child, rules = worker(ran, steps=["deploy"]), [permissions(deny="deploy")]

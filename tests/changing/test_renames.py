@@ -22,6 +22,9 @@ from wakeloop import (
     run,
     tool,
 )
+from wakeloop._app.app import compile_app
+from wakeloop._config import Limits
+from wakeloop._history.backtest import backtest
 from wakeloop.testing import Harness, Scripted
 from wakeloop_hooks import budget, permissions, read_before_edit, reply_once, untrusted_guard
 from wakeloop_sources import Webhook
@@ -188,6 +191,23 @@ async def test_a_rule_holds_a_renamed_tool_under_whichever_name_it_is_called(cal
     assert (state.agent, state.calls[0].name, state.calls[0].state) == ("a", "issue_refund", "held")
     await h.approve(state.calls[0])
     assert ran == ["issue_refund"]
+
+
+async def test_a_backtest_applies_a_rule_for_the_new_name_to_calls_under_the_old():
+    hooks = [permissions(deny="issue_refund")]
+    h = Harness(Agent("a", model=calling("refund"), tools=[refunder("refund", [])]))
+    await h.send("go")
+    tools = [refunder("issue_refund", [], formerly="refund")]
+    (today,) = compile_app(App(Agent("a", model=calling(), tools=tools, hooks=hooks)), Limits())
+    tested = await backtest(today, h._engine.journal, h._address)
+    assert tested.differences[0].kind == "deny"
+
+
+async def test_a_reply_from_before_the_rename_does_not_come_back_to_its_agent():
+    agent = Agent("lead", model=calling(), formerly="boss")
+    h = Harness(App(agent, routes=Route(Webhook(SECRET), to=agent)))
+    assert await h.route(Event("reply", source="webhook", echo_of="boss")) is None
+    assert (await h.route(Event("reply", source="webhook", echo_of="other"))).agent == "lead"
 
 
 async def test_a_former_name_does_not_reach_a_tool_that_is_not_offered():

@@ -107,10 +107,12 @@ async def test_a_call_stays_held_when_its_gate_no_longer_says_so():
 
 
 async def test_an_approval_never_satisfies_deny():
-    guard = rule(lambda c: Deny("too big") if c.args["a"] > 5 else Hold())
-    h = harness([call(a=1, b=1), "ok"], guard)
-    await h.send("go")
-    assert results(await h.approve(args={"a": 9, "b": 1})) == ["Denied: too big"]
+    guard = rule(lambda c: Deny("too big") if c.args["a"] > limit else Hold())
+    h, limit = harness([call(a=1, b=1), "ok"], guard), 5
+    held = (await h.send("go")).calls
+    assert (await h.approve(args={"a": 9, "b": 1})).calls == held
+    limit = 0
+    assert results(await h.approve()) == ["Denied: too big"]
 
 
 async def test_a_rewrite_loses_the_approval():

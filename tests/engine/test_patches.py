@@ -302,7 +302,7 @@ async def test_an_event_that_goes_round_is_stopped_after_sixteen_hops():
         (Patch(messages="x"), "use inject"),
         (Patch(tools=["ad"]), "Did you mean 'add'?"),
         (Patch(tools=[ToolSpec("add", schema={"type": "array"})]), '"object"'),
-        (Patch(model="gpt"), "'openai:NAME'"),
+        (Patch(model="gpt"), "'PROVIDER:NAME'"),
         (Patch(ext={"x": object()}), "not JSON"),
         (Patch(ext={"x": "y" * 9_000_000}), "WAKELOOP_MAX_EXT_BYTES"),
         (Patch(ext={"inbox": ["x"]}), "An event is"),

@@ -96,7 +96,7 @@ class Chain:
                 if edited and (why := _denial_of(draft, edited)):
                     return self._refuse(edited, why)
             self._resolve()
-            if draft.instance.parent and (why := why_child_stops(draft, self._compiled)):
+            if draft.instance.lineage and (why := why_child_stops(draft, self._compiled)):
                 self._controls.stop(why)
             self.before_action = draft.mark()
             await self._advance(may_act)

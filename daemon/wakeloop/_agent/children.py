@@ -15,7 +15,7 @@ def start_subagent(draft: Draft, compiled: CompiledAgent, call_id: str) -> None:
     i = draft.instance
     call = next(each for each in i.running if each.id == call_id)
     tool, task = compiled.tool_for(i, call), call.args.get("task")
-    lineage = (*(i.parent.lineage if i.parent else ()), i.agent)
+    lineage = (*i.lineage, i.agent)
     if not (tool and tool.spec.agent) or len(lineage) > compiled.limits.subagent_depth:
         return
     if not (isinstance(task, str) and task.strip()) or len(call.args) > 1:
@@ -37,15 +37,15 @@ def start_subagent(draft: Draft, compiled: CompiledAgent, call_id: str) -> None:
 
 def why_child_stops(draft: Draft, compiled: CompiledAgent) -> str | None:
     i = draft.instance
-    if not (i.parent and i.in_run):
+    if not i.in_run:
         return None
-    if draft.base.failure and not i.failure and not i.owes_parent:
+    if i.parent and draft.base.failure and not i.failure and not i.owes_parent:
         return "its parent was told that it failed, and no longer waits for it"
     return missing_ancestor(i, compiled)
 
 
 def missing_ancestor(i: Instance, compiled: CompiledAgent) -> str | None:
-    for name in i.parent.lineage if i.parent else ():
+    for name in i.lineage:
         if name not in compiled.family:
             return (
                 f"it inherits hooks from the agent {name!r}, which the app no longer has. "

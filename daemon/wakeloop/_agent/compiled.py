@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from fnmatch import fnmatchcase
-from functools import partial
-from typing import Annotated, NamedTuple
+from functools import cached_property, partial
+from typing import Annotated, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -104,11 +104,17 @@ class CompiledAgent:
 
     def hooks(self, i: Instance, before: Gate | None) -> list[Hook]:
         """An instance's plain hooks or gates: those it inherits, then its agent's own."""
-        lineage = i.parent.lineage if i.parent else ()
+        lineage = i.lineage
         if (lineage, before) not in self._hooks:
             hooks = dict.fromkeys([*self.passed_down(lineage), *self.agent.hooks])
             self._hooks[lineage, before] = [hook for hook in hooks if hook.before == before]
         return self._hooks[lineage, before]
+
+    @cached_property
+    def sources(self) -> list[Any]:
+        """Those that its instances may subscribe to."""
+        hooks = (*self.inheritable, *self.agent.hooks)
+        return list({id(each): each for hook in hooks for each in hook.sources}.values())
 
     def passed_down(self, lineage: Sequence[str]) -> list[Hook]:
         above = (self.family[name].agent for name in lineage if name in self.family)

@@ -38,6 +38,7 @@ class Hook:
         drains_inbox: It empties the inbox in its own time, so events that wait there are no fault.
         watches: The names of the tools that it has rules for, or globs of them. One that matches
             no tool is reported at start-up and by `wakeloop check`.
+        sources: The sources that its subscriptions name. They are served without a route.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Hook:
         sends_to: Sequence[str] = (),
         drains_inbox: bool = False,
         watches: Sequence[str] = (),
+        sources: Sequence[Any] = (),
     ) -> None:
         self.function = function
         self.name = name or _name_of(function)
@@ -66,6 +68,7 @@ class Hook:
         self.sends_to = (sends_to,) if isinstance(sends_to, str) else tuple(sends_to)
         self.drains_inbox = drains_inbox
         self.watches = (watches,) if isinstance(watches, str) else tuple(watches)
+        self.sources = tuple(sources) if isinstance(sources, list | tuple) else (sources,)
         _check_signature(function, self.name)
         if timeout is not None and not timeout > 0:
             raise SetupError(f"The timeout of hook {self.name!r} must be more than 0 seconds.")

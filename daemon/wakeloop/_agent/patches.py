@@ -15,6 +15,7 @@ from .._core.patch import Approve, Deny, Hold, Patch, Send
 from .._core.records import Approved, Outgoing, Patched, Rewrite, Ruling
 from .._core.spelling import suggest
 from .._core.state import moment
+from .._core.subscriptions import Subscription
 from .._core.values import as_json, clean, encode, same
 from ..tools import Tool
 from ..tools._tool import check_tool_schema
@@ -22,6 +23,7 @@ from .compiled import CompiledAgent
 
 T = TypeVar("T")
 _LONGEST_WAIT_SECONDS = 100 * 365 * 86400
+_MOST_SUBSCRIPTIONS, _MOST_TERMS = 100, 20
 _LARGE_KEY_BYTES, _MOST_REWRITES = 8192, 20
 
 
@@ -138,6 +140,7 @@ class _Reader:
 
     stop, restart = _flag("stop"), _flag("restart")
     interrupt, pause = _flag("interrupt"), _flag("pause")
+    remove = _flag("remove")
 
     def __init__(self, compiled: CompiledAgent, instance: Instance) -> None:
         self._compiled, self._instance = compiled, instance
@@ -164,6 +167,28 @@ class _Reader:
 
     def timers(self, value: object) -> dict[str, Any]:
         return {"timers": _by_name(value, _seconds)}
+
+    def subscriptions(self, value: object) -> dict[str, Any]:
+        changes = _by_name(value, self._subscription)
+        if (
+            sum(map(bool, {**self._instance.subscriptions, **changes}.values()))
+            > _MOST_SUBSCRIPTIONS
+        ):
+            raise ValueError(f"an instance may have {_MOST_SUBSCRIPTIONS}. End some with None")
+        return {"subscriptions": changes}
+
+    def _subscription(self, value: object) -> Subscription:
+        given = _expect(value, Subscription, "a Subscription")
+        known = [source.name for source in self._compiled.sources]
+        for name in (name for name in given.sources if name not in known):
+            raise ValueError(f"no hook has a source named {name!r} in its sources=. It has {known}")
+        if not (given.sources and given.types):
+            raise ValueError("a subscription needs a source and a type")
+        if max(len(given.types), len(given.facts)) > _MOST_TERMS:
+            raise ValueError(f"there can be up to {_MOST_TERMS} types, and as many facts")
+        if given.since is not None and not getattr(given.since, "tzinfo", None):
+            raise TypeError(f"since= is a datetime with a time zone, not {given.since!r}")
+        return msgspec.convert(as_json(given), Subscription)
 
     def model(self, value: Any) -> dict[str, Any]:
         return {"model": self._compiled.name_of(value)}

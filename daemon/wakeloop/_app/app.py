@@ -11,7 +11,7 @@ from .._core.errors import SetupError
 from .._core.events import INBOX
 from .._core.spelling import suggest
 from .._engine.diagnostics import UNDRAINED_INBOX
-from .._ingest.routes import Route
+from .._ingest.routes import Route, subscription_routes
 from ..models import Model
 from ..models._names import resolve
 
@@ -52,9 +52,7 @@ class App:
                     raise SetupError(f"App expected {kind.__name__}(...) and got {item!r}.")
 
         names = [agent.name for agent in self.agents]
-        sources = {id(route.source): route.source.name for route in self.routes}
         refuse_repeats("agents", names)
-        refuse_repeats("sources", sources.values())
         refuse_repeats("tools of the app", (tool.name for tool in self.tools))
         for route in self.routes:
             if route.to not in names:
@@ -62,9 +60,10 @@ class App:
                     f"{route!r} leads to an agent that is not in App([...]). "
                     f"{suggest(route.to, names)}"
                 )
-        compile_app(
-            self, Limits()
-        )  # refuses an agent without a model, and two sub-agents of one name
+        # Compiling refuses an agent without a model, and two sub-agents of one name.
+        self._all_routes = (*self.routes, *subscription_routes(compile_app(self, Limits())))
+        sources = {id(route.source): route.source.name for route in self._all_routes}
+        refuse_repeats("sources", sources.values())
 
 
 def parse_version(version: object) -> tuple[int, ...]:

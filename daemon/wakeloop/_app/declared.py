@@ -79,7 +79,9 @@ class _Reader:
     def _new_agent(self, name: str, place: Place) -> Agent:
         readers: dict[str, Callable[[Place], Any]] = {
             "tools": self._tools,
-            "hooks": lambda hooks: [build("hooks", each) for each in hooks.items()],
+            "hooks": lambda hooks: [
+                build("hooks", each, source=self._source) for each in hooks.items()
+            ],
             "agents": lambda agents: [self._agent(each) for each in agents.items()],
             "models": lambda models: [build("models", each) for each in models.items()],
             "workspace": self._workspace,
@@ -137,6 +139,8 @@ class _Reader:
             "when": _condition,
             "key": _key,
             "into": Place.name,
+            "create": plain,
+            "broadcast": plain,
         }
         ready = {key: readers[key](option) for key, option in place.table(readers).items()}
         route: Route = call(Route, {}, place, **ready)

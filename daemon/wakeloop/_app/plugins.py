@@ -31,7 +31,13 @@ _TEXTS = {str, Path, os.PathLike[str], type(None)}
 _SCALARS = {int, float, bool, type(None)}
 
 
-def build(kind: Kind, place: Place, default_name: str | None = None) -> Any:
+def build(
+    kind: Kind,
+    place: Place,
+    default_name: str | None = None,
+    source: Callable[[Place], Any] | None = None,
+) -> Any:
+    """`source` finds the file's sources, for a hook whose first argument is one, or several."""
     options = place.table() if isinstance(place.value, dict) else {"use": place}
     named = options.pop("use", None) or place._replace(value=default_name)
     if named.value is None:
@@ -53,10 +59,18 @@ def build(kind: Kind, place: Place, default_name: str | None = None) -> Any:
     if is_factory:
         if default_name and "name" not in options and "name" in inspect.signature(found).parameters:
             options["name"] = place._replace(value=default_name)
+        if source and "source" in options and _takes_sources(found):
+            sources = [source(each) for each in options.pop("source").items()]
+            return call(found, options, place, *sources)
         return call(found, options, place)
     if options and kind not in _WRAPPERS:
         place.fail(f"{name} is ready made, and takes no options.")
     return call(_WRAPPERS[kind], options, place, found) if options else found
+
+
+def _takes_sources(factory: Callable[..., Any]) -> bool:
+    first = next(iter(inspect.signature(factory).parameters.values()), None)
+    return bool(first and re.search(r"\b(Push|Pull)Source\b", str(first.annotation)))
 
 
 def _makes_one(found: Any) -> bool:
@@ -92,7 +106,8 @@ def call(
     **ready: Any,
 ) -> Any:
     """Call it with the options, once each is known to be one that it takes."""
-    parameters = list(_signature(function).parameters.values())[len(args) :]
+    every = enumerate(_signature(function).parameters.values())
+    parameters = [p for n, p in every if n >= len(args) or p.kind == p.KEYWORD_ONLY]
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
     values = dict(ready)

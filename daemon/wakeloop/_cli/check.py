@@ -93,7 +93,9 @@ async def _connections(
             await compiled.connect(stack)
             compiled.is_connecting = False
 
-    sources = {route.source.name: route.source for route in app.routes if options.role != "worker"}
+    sources = {
+        route.source.name: route.source for route in app._all_routes if options.role != "worker"
+    }
     tries = {f"The source {n!r}": s.check for n, s in sources.items() if hasattr(s, "check")}
     tries |= {
         f"The toolsets of {k.agent.name!r}": partial(connect, k)

@@ -37,7 +37,7 @@ def usage_text(usage: Json) -> str:
 
 def _patch_text(patch: Json) -> str:
     """What a hook did, in a few words for each field."""
-    did = [name for name in ("restart", "interrupt", "pause") if patch.get(name)]
+    did = [name for name in ("restart", "interrupt", "pause", "remove") if patch.get(name)]
     did += {True: ["stop"], False: ["keep open"], None: []}[patch.get("stop")]
     did += [f"wait {patch['wait']:g} s"] if "wait" in patch else []
     rulings = patch.get("calls", {}).values()
@@ -51,7 +51,7 @@ def _patch_text(patch: Json) -> str:
         )
     did += ["rewrite the transcript"] * ("rewrite" in patch)
     did += [f"set {name}" for name in ("system", "tools", "model", "aliases") if name in patch]
-    for field in ("ext", "sections", "timers"):
+    for field in ("ext", "sections", "timers", "subscriptions"):
         changes = patch.get(field, {}).items()
         did += [f"{'clear' if value is None else 'set'} {field}.{name}" for name, value in changes]
     did += [f"append to ext.{name}" for name in patch.get("append", ())]
@@ -71,6 +71,8 @@ def _line(record: Json) -> tuple[str, str, str] | None:
         case {"type": "event", "event": event}:
             text = f"{event['source']} {event['type']} → ext.{', ext.'.join(record['into'])}"
             return "event", "bold cyan", f"{text}: {event['text']}" if event["text"] else text
+        case {"type": "match", "event": event}:
+            return "match", "bold cyan", f"{event['source']} {event['type']}: {event['text']}"
         case {"type": "ext" | "repair" as kind, "ext": ext}:
             return kind, "bold cyan", compact(ext)
         case {"type": "response"}:

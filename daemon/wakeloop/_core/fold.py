@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
 
 from . import records as r
 from .diff import rebuild
-from .events import INBOX, Event, StoredEvent, as_event
+from .events import INBOX, Event, StoredEvent, as_event, frozen_event
 from .instance import Attempts, Instance, measured
 from .messages import Message, ToolCall, result_of
 from .patch import Hold
-from .state import Change, Kind, Relative
+from .state import Change, Kind, Relative, moment
 from .transcript import Transcript, open_calls
 from .usage import NO_USAGE
 from .values import FrozenList, encode, freeze, merged
@@ -54,12 +55,18 @@ def apply(i: Instance, record: r.Record) -> Instance:
         case r.Patched():
             return _patched(replace(i, patches=(*i.patches, record)), record)
         case r.MessageReceived(message=message):
-            i = _from_outside(_changed(i, "message", message=message))
+            i = _from_outside(_changed(i, "message", message=message, arrived=_arrived(record)))
             i = replace(i, parent=record.parent or i.parent, trace=record.trace or i.trace)
             i = replace(i, owes_parent=True) if record.parent else i
             return _place(_with_ext(i, record.ext), [message])
         case r.EventReceived():
-            return _event_received(_from_outside(_changed(i, "event")), record)
+            return _event_received(
+                _from_outside(_changed(i, "event", arrived=_arrived(record))), record
+            )
+        case r.Matched(event=event, arrived=arrived):
+            name = i.subscription_name(record.subscription)
+            i = _changed(i, "match", name=name, event=frozen_event(event), arrived=moment(arrived))
+            return _from_outside(i)
         case r.ExtChanged():
             return _with_ext(_from_outside(_changed(i, "ext")), record.ext)
         case r.TimerFired(name=name):
@@ -158,6 +165,10 @@ def _changed(i: Instance, kind: Kind, **details: Any) -> Instance:
     return replace(i, change=change, event=None, kept_open=False, undo=i, patches=())
 
 
+def _arrived(record: r.MessageReceived | r.EventReceived) -> datetime | None:
+    return moment(record.arrived) if record.arrived else None
+
+
 def _from_outside(i: Instance) -> Instance:
     return replace(i, own_runs=(), hops=0)
 
@@ -217,7 +228,7 @@ def _forked(i: Instance, copy: r.Forked) -> Instance:
     i = replace(i, calls=copy.calls, sections=freeze(copy.sections), timers=copy.timers)
     i = replace(i, setup=copy.setup, definition=copy.definition, introduced=bool(i.messages))
     i = replace(i, checkpoints=copy.checkpoints)
-    i = replace(i, forked_from=(*copy.ancestors, copy.key))
+    i = replace(i, forked_from=(*copy.ancestors, copy.key), copied_lineage=copy.lineage)
     paused = f"copied from {copy.key!r} at commit {copy.seq}"
     return replace(measured(_with_prompt(i, copy)), paused=paused)
 
@@ -346,6 +357,10 @@ def _patched(i: Instance, patch: r.Patched) -> Instance:
     if patch.timers:
         due = {name: None if s is None else due_in(i, s) for name, s in patch.timers.items()}
         i = replace(i, timers=merged(i.timers, due))
+    if patch.subscriptions:
+        i = replace(i, subscriptions=merged(i.subscriptions, patch.subscriptions))
+    if patch.remove is not None:
+        i = replace(i, to_remove=patch.remove)
     if patch.emit:
         i = replace(i, outbox=i.outbox + patch.emit)
     i = _with_ext(i, patch.ext)

@@ -8,9 +8,11 @@ from . import notices
 from . import records as r
 from .draft import Draft
 from .errors import SetupError
+from .events import Event
 from .instance import Instance
 from .messages import Message, as_message, is_blank
 from .state import RunResult
+from .subscriptions import start_ms
 
 STOPS_WORK = ("interrupt", "cancel-tools")
 _FIRES_HOOKS = frozenset((*get_args(r.ChangeRecord), r.Resumed))
@@ -34,6 +36,8 @@ def receive(draft: Draft, record: r.Record) -> bool:
                 record = r.Ignored("the call was already closed", record)
         case r.ToolDeferred() if (record.id, record.since) not in _started(i):
             record = r.Ignored("the call was already closed", record)
+        case r.Matched():
+            record = _match(i, record)
         case r.Controlled():
             record = _control(i, record)
     draft.add(record)
@@ -50,6 +54,20 @@ def receive(draft: Draft, record: r.Record) -> bool:
 
 def _started(i: Instance) -> list[tuple[str, int]]:
     return [(call.id, call.since) for call in i.running]
+
+
+def _match(i: Instance, match: r.Matched) -> r.Record:
+    """The index only narrows the search. Of an event that is not wanted, the log keeps no text."""
+    event, name = match.event, i.subscription_name(match.subscription)
+    if name is None:
+        why = "the subscription had ended"
+    elif match.arrived < start_ms(i.subscriptions[name]):
+        why = "it came before the subscription began"
+    elif not i.subscriptions[name].matches(event):
+        why = "the subscription does not ask for it"
+    else:
+        return match
+    return r.Ignored(why, replace(match, event=Event(event.type, id=event.id, source=event.source)))
 
 
 def _control(i: Instance, control: r.Controlled) -> r.Record:

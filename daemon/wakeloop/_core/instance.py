@@ -13,6 +13,7 @@ from .events import INBOX, Event, StoredEvent
 from .messages import Message, ToolCall, ToolSpec, text_tokens
 from .records import Defined, Outgoing, Parent, Patched, Setup
 from .state import Action, Change, Failure, Outcome, Relative, RunResult, State, Status, moment
+from .subscriptions import Subscription, id_of
 from .transcript import Transcript
 from .usage import Usage
 from .values import NO_KEYS, FrozenDict, encode, frozen_list
@@ -78,11 +79,14 @@ class Instance(msgspec.Struct, frozen=True):
     migrations: int = 0  # how many of its agent's `ext` is past
     timers: dict[str, int] = {}
     aliases: tuple[str, ...] = ()
+    subscriptions: dict[str, Subscription] = NO_KEYS
+    to_remove: bool = False  # once it is at rest
     outbox: tuple[Outgoing, ...] = ()
     checkpoints: tuple[str, ...] = ()  # those that no later one has replaced
 
     forked_from: tuple[str, ...] = ()  # the key that it is a copy of, last, after that one's own
     parent: Parent | None = None
+    copied_lineage: tuple[str, ...] = ()
     children: dict[str, Relative] = {}  # by call id, until the commit that closes the call
     owes_parent: bool = False  # an answer
     reported: Usage = field(default_factory=Usage)  # what the parent has been told of `usage`
@@ -111,6 +115,11 @@ class Instance(msgspec.Struct, frozen=True):
     @property
     def address(self) -> Address:
         return Address(self.agent, self.key)
+
+    @property
+    def lineage(self) -> tuple[str, ...]:
+        """The agents whose hooks it inherits. A copy of a sub-agent has them without a parent."""
+        return self.parent.lineage if self.parent else self.copied_lineage
 
     @property
     def system(self) -> str:
@@ -197,6 +206,9 @@ class Instance(msgspec.Struct, frozen=True):
     def active_children(self) -> dict[str, Relative]:
         return {c.id: self.children[c.id] for c in self.running if c.id in self.children}
 
+    def subscription_name(self, id: str) -> str | None:
+        return next((n for n, each in self.subscriptions.items() if id_of(n, each) == id), None)
+
     def open_call(self, call_id: str | None) -> ToolCall | None:
         for call in self.calls + self.running:
             if call.id == call_id:
@@ -226,6 +238,7 @@ class Instance(msgspec.Struct, frozen=True):
             ext=self.ext,
             timers=_moments(self.timers) if self.timers else NO_KEYS,
             aliases=frozen_list(self.aliases),
+            subscriptions=self.subscriptions,
             parent=Relative(agent=self.parent.agent, key=self.parent.key) if self.parent else None,
             children=FrozenDict(self.active_children) if self.children else NO_KEYS,
             change=self.change,

@@ -5,6 +5,7 @@ from typing import Any
 
 from .events import Event
 from .messages import Message, ToolCall
+from .subscriptions import Subscription
 from .values import Frozen
 
 MessageLike = Message | Mapping[str, Any] | str
@@ -71,6 +72,9 @@ class Patch(Frozen, kw_only=True):
         timers: By name, seconds until a durable timer fires; None clears one.
         emit: Events to deliver after the commit.
         aliases: Other keys that route to this instance.
+        subscriptions: By name, events to receive without a route; None ends one.
+        remove: True removes the instance, with its log and timers, once it is at rest and has
+            nothing left to take in or send. False takes that back.
         reason: Why, for the log.
     """
 
@@ -92,3 +96,5 @@ class Patch(Frozen, kw_only=True):
     aliases: str | Sequence[str] | None = None
     reason: str | None = None
     append: Mapping[str, Sequence[Any]] | None = None
+    subscriptions: Mapping[str, Subscription | None] | None = None
+    remove: bool | None = None

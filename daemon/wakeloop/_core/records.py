@@ -15,6 +15,7 @@ from .events import INBOX, Event
 from .messages import Message, ToolCall, ToolSpec
 from .patch import Deny, Hold
 from .state import Failure, Outcome, RunResult
+from .subscriptions import Subscription
 from .usage import Usage
 
 FORMAT = 2
@@ -77,6 +78,7 @@ class MessageReceived(_Record, frozen=True, tag="message"):
     ext: dict[str, Any] = {}
     parent: Parent | None = None
     trace: str = ""
+    arrived: int = 0  # noted only for an agent that can subscribe
 
 
 class EventReceived(_Record, frozen=True, tag="event"):
@@ -85,10 +87,19 @@ class EventReceived(_Record, frozen=True, tag="event"):
     hops: int = 0
     trace: str = ""
     sender: tuple[str, str, int] | None = None  # the agent, key and commit that emitted it
+    arrived: int = 0
 
     @property
     def fills_inbox(self) -> bool:
         return INBOX in self.into
+
+
+class Matched(_Record, frozen=True, tag="match"):
+    """An event for the subscription with this id. It goes to the hooks, and not into `ext`."""
+
+    event: Event
+    subscription: str
+    arrived: int
 
 
 class ExtChanged(_Record, frozen=True, tag="ext"):
@@ -147,7 +158,8 @@ class Spent(_Record, frozen=True, tag="usage"):
 class Outgoing(_Record, frozen=True):
     """What waits in the outbox: an event, a call of a `tool`, or an input for a parent or a child.
 
-    `secrets` names the variables that were masked in `url`.
+    `secrets` names the variables that were masked in `url`. With a `look_back`, it is the task of
+    giving that new subscription, by its id, the events that came before it was stored.
     """
 
     event: Event | None = None
@@ -162,6 +174,7 @@ class Outgoing(_Record, frozen=True):
     attempts: int = 0
     until: int = 0
     tool: str | None = None
+    look_back: tuple[str, Subscription] | None = None
 
 
 class Rewrite(_Record, frozen=True, tag="rewrite"):
@@ -202,6 +215,8 @@ class Patched(_Record, frozen=True, tag="patch"):
     pause: bool = False
     wait: float | None = None
     append: dict[str, list[Any]] = {}  # to lists in `ext`, after `ext` is set
+    subscriptions: dict[str, Subscription | None] = {}
+    remove: bool | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -289,6 +304,7 @@ class Forked(_Record, frozen=True, tag="fork"):
     migrations: int = 0
     checkpoints: tuple[str, ...] = ()
     ancestors: tuple[str, ...] = ()  # if `key` was itself a copy: the keys that it came from
+    lineage: tuple[str, ...] = ()  # if it was a sub-agent: the agents whose hooks it inherited
 
 
 class Kept(_Record, frozen=True, tag="kept"):
@@ -425,7 +441,7 @@ class Ignored(_Record, frozen=True, tag="ignored"):
     """An input that came too late to apply, such as the result of a cancelled call."""
 
     why: str
-    input: Responded | ToolAnswered | ModelErred | Retrying | ToolDeferred | Controlled
+    input: Responded | ToolAnswered | ModelErred | Retrying | ToolDeferred | Controlled | Matched
 
     @property
     def usage(self) -> Usage | None:
@@ -454,6 +470,7 @@ class Deleted(_Record, frozen=True, tag="deleted"):
 ChangeRecord = (
     MessageReceived
     | EventReceived
+    | Matched
     | ExtChanged
     | Responded
     | ToolAnswered

@@ -36,5 +36,6 @@ def load(snapshot: bytes) -> Instance:
         instance,
         ext=merged(instance.ext, ext),
         sections=freeze(instance.sections),
+        subscriptions=freeze(instance.subscriptions),
         event=instance.event and frozen_event(instance.event),
     )

@@ -10,13 +10,16 @@ from msgspec.structs import force_setattr
 
 from .events import INBOX, Event, StoredEvent, as_event
 from .messages import Message, ToolCall, ToolSpec
+from .subscriptions import Subscription
 from .usage import Usage
 from .values import NO_ITEMS, NO_KEYS, Frozen, freeze, frozen_list
 
 Status = Literal["running", "waiting", "idle", "paused", "failed"]
 Outcome = Literal["answered", "stopped", "finished"]
 Action = Literal["model", "tool", "rest"]
-Kind = Literal["message", "event", "ext", "response", "tool_result", "timer", "error", "control"]
+Kind = Literal[
+    "message", "event", "ext", "response", "tool_result", "timer", "error", "control", "match"
+]
 
 EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -42,7 +45,9 @@ class Change(Frozen, kw_only=True):
     """The change that the hooks are looking at.
 
     `message` comes with a message, a response or a tool result, `call` with a tool result or an
-    approval, `name` with a timer or a control, and `error` with an error.
+    approval, `name` with a timer or a control, and `error` with an error. A match has the
+    `name` of a subscription, the `event` that it asked for, and when that `arrived`. If the agent
+    can subscribe, a message or an event has `arrived` too.
     """
 
     kind: Kind
@@ -50,6 +55,8 @@ class Change(Frozen, kw_only=True):
     call: ToolCall | None = None
     name: str | None = None
     error: Failure | None = None
+    event: Event | None = None
+    arrived: datetime | None = None
 
 
 class RunResult(Frozen, kw_only=True):
@@ -96,6 +103,7 @@ class State(Frozen, kw_only=True):
     ext: Mapping[str, Any] = NO_KEYS
     timers: Mapping[str, datetime] = NO_KEYS
     aliases: Sequence[str] = NO_ITEMS
+    subscriptions: Mapping[str, Subscription] = NO_KEYS
     parent: Relative | None = None
     children: Mapping[str, Relative] = NO_KEYS
 

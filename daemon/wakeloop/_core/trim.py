@@ -17,6 +17,8 @@ from .instance import Instance
 from .messages import Message, ToolCall, is_blank
 from .patch import Deny, Hold
 from .records import Approved, Patched, Ruling
+from .state import moment
+from .subscriptions import Subscription
 from .transcript import open_calls, repair, with_sound_ids
 from .values import same
 
@@ -56,7 +58,24 @@ def trim(draft: Draft, patch: Patched) -> Patched:
         },
         emit=tuple(replace(send, id=draft.new_id(), hops=i.hops + 1) for send in patch.emit),
         aliases=tuple(alias for alias in patch.aliases if alias not in i.aliases),
+        subscriptions=patch.subscriptions and _new_subscriptions(i, patch.subscriptions),
+        remove=None if patch.remove == i.to_remove else patch.remove,
     )
+
+
+def _new_subscriptions(
+    i: Instance, wanted: dict[str, Subscription | None]
+) -> dict[str, Subscription | None]:
+    """One without `since` begins now, unless the instance has it already."""
+    changes = {}
+    for name, new in wanted.items():
+        old = i.subscriptions.get(name)
+        if new and new.since is None:
+            is_same = old and replace(old, since=None) == new
+            new = old if is_same else replace(new, since=moment(i.now))
+        if new != old:
+            changes[name] = new
+    return changes
 
 
 def repaired_for(draft: Draft, messages: Sequence[Message]) -> list[Message]:

@@ -8,25 +8,33 @@ import msgspec
 
 from .instance import Instance
 from .state import moment
+from .subscriptions import described
 
 
 class Wait(msgspec.Struct, frozen=True):
     """`call` is the id of the call that it is about, and `until` when it ends by itself."""
 
-    kind: Literal["approval", "result", "sub-agent", "gate", "retry", "input", "daemon"]
+    kind: Literal["approval", "result", "event", "sub-agent", "gate", "retry", "input", "daemon"]
     text: str
     until: datetime | None = None
     call: str | None = None
 
 
 def waits_of(i: Instance) -> Iterator[Wait]:
+    """A subscription ends with the timer of its name, and is for a call if named `...:CALL_ID`."""
+    listening = set()
+    for name, subscription in i.subscriptions.items():
+        call_id = next((id for id in i.deferred if name.endswith(f":{id}")), None)
+        until = moment(i.timers[name]) if name in i.timers else None
+        listening.add(call_id)
+        yield Wait("event", described(subscription), until, call_id)
     for call in i.calls:
         if call.state == "held":
             yield Wait("approval", f"approval of {call.name}: {call.reason}", call=call.id)
     for call in i.running:
         if child := i.children.get(call.id):
             yield Wait("sub-agent", f"the sub-agent {child.agent} {child.key!r}", call=call.id)
-        elif call.id in i.deferred:
+        elif call.id in i.deferred and call.id not in listening:
             until = moment(due) if (due := i.deferred[call.id]) else None
             yield Wait("result", f"the result of {call.name}", until, call.id)
     if i.in_run and not i.model_call and i.attempts.until > i.now:

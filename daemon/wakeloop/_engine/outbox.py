@@ -17,6 +17,7 @@ from .._core.errors import SetupError, WakeloopError
 from .._core.events import Event
 from .._core.instance import Address, Instance
 from .._core.state import moment, spelled_out
+from .._core.subscriptions import id_of
 from .._core.values import encode, thaw
 from .._http import http_session
 from .._store.mailbox import Mailbox
@@ -62,6 +63,7 @@ class Courier:
         self, mailbox: Mailbox, secret: str, locate: Callable[[Address], Awaitable[Address]]
     ) -> None:
         self._mailbox, self._locate = mailbox, locate
+        self.relay = mailbox.relay
         self._key = secret.encode()
         if secret.startswith("whsec_"):
             try:
@@ -81,10 +83,11 @@ class Courier:
     def failed(
         self, send: r.Outgoing, why: str, final: bool = False, wait: float | None = None
     ) -> r.SendFailed | r.DeadLetter:
+        is_internal = bool(send.input or send.look_back)
         # A parent would wait for ever for a child's answer that was given up on.
-        if final or (send.attempts + 1 >= self._mailbox.limits.send_attempts and not send.input):
+        if final or (send.attempts + 1 >= self._mailbox.limits.send_attempts and not is_internal):
             return r.DeadLetter(send, mask(why))
-        longest = 5 if send.input else _LONGEST_BACKOFF_SECONDS
+        longest = 5 if is_internal else _LONGEST_BACKOFF_SECONDS
         wait = min(wait or backoff(send.attempts, first=1, longest=longest), longest)
         return r.SendFailed(send.id, mask(why), self._mailbox.store.now() + int(wait * 1000))
 
@@ -93,7 +96,9 @@ class Courier:
         if send.tool:
             raise _Undelivered("Only its instance can call a tool, and that has given up.", True)
         try:
-            if send.event is None:
+            if send.look_back:
+                await self._mailbox.look_back(sender, *send.look_back)
+            elif send.event is None:
                 await self._mailbox.relay(send)
             elif send.url is None:
                 origin = (sender.agent, sender.key, commit_of(send.id))
@@ -125,6 +130,15 @@ class Courier:
             raise _Undelivered(f"The request failed: {type(error).__name__}: {error}") from None
         if status >= 300:
             raise _Undelivered(f"The receiver answered {status}.", final=status == 410, wait=wait)
+
+
+def look_backs(draft: Draft) -> Iterator[r.Outgoing]:
+    """A task for each new subscription. From the outbox, it runs only once the index has that."""
+    old, new = draft.base.subscriptions, draft.instance.subscriptions
+    for name, subscription in new.items() if old is not new else ():
+        if old.get(name) is not subscription:
+            task = id_of(name, subscription), subscription
+            yield r.Outgoing(id=draft.new_id(), look_back=task)
 
 
 def notifications(draft: Draft, compiled: CompiledAgent) -> Iterator[r.Outgoing]:

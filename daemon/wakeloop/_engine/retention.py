@@ -49,7 +49,7 @@ class Retention:
             before = page[-1][:2]
 
     async def _expire(self, address: Address, cutoff: int) -> None:
-        """An instance with a timer, an unsent event or a pending input is kept."""
+        """An instance with a timer, a subscription, an unsent event or a pending input is kept."""
         try:
             loaded = await self._services.journal.load(address)
         except (Unreadable, Trimmed) as error:
@@ -57,5 +57,5 @@ class Retention:
                 self._unreadable.add(address)
                 log.error("%s is kept past its retain=. %s", address, error)
             return
-        if loaded and loaded.instance.now < cutoff and not loaded.instance.timers:
-            await self.remove(loaded.instance, only_if_untouched=True)
+        if loaded and (i := loaded.instance).now < cutoff and not (i.timers or i.subscriptions):
+            await self.remove(i, only_if_untouched=True)

@@ -8,6 +8,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 import anyio
+from msgspec.structs import replace
 
 from .._agent.catching_up import is_behind, migrate, redefine, stay_failed
 from .._agent.chain import Chain
@@ -19,16 +20,17 @@ from .._core.inputs import next_alarm, receive
 from .._core.instance import Instance
 from .._core.messages import ToolCall
 from .._core.state import Action
+from .._core.values import encode
 from .._store.base import ArchiveDown, Claim, Lane, LeaseLost, Overtaken, Pending, Release
 from .._store.journal import Loaded, Step, Trimmed, Unreadable, prepare, trims_at
 from .capacity import Party
 from .crash_guard import POISON, CrashGuard
 from .jobs import Jobs
-from .outbox import next_sends, notifications
+from .outbox import look_backs, next_sends, notifications
 from .past_events import to_keep
 from .queue import InputQueue
 from .services import Services
-from .subagents import tell_family
+from .subagents import farewells, tell_family
 
 log = logging.getLogger("wakeloop")
 
@@ -37,6 +39,7 @@ OnCommit = Callable[[CompiledAgent, Instance, r.Commit], None]
 _COMMITS_WORTH_AN_ACTION = 100
 _ARCHIVE_RETRY_MS = 3000
 _UNREADABLE_RETRY_MS = 300_000
+_REMOVAL_DELAY_MS = 3000  # lets those who wait for its last answer read it
 
 
 class Worker:
@@ -177,6 +180,8 @@ class Worker:
     async def _release(self) -> None:
         i, queue = self._instance, self.queue
         await self._guard.close()
+        if i.to_remove and await self._remove(i):
+            return
         release = Release(self._next_due(i), queue.last_lane(i))
         if self._yielding:
             release = Release(self._store.now())
@@ -186,14 +191,34 @@ class Worker:
         else:
             queue.stale = True
 
+    async def _remove(self, i: Instance) -> bool:
+        """Do as a hook has asked, if it is time to. Says whether the instance is gone."""
+        persist, due = self._services.persist, _removal_due(i)
+        if due is None or due > self._store.now():
+            return False
+        for send in farewells(i):
+            await persist(self._services.courier.relay, send)
+        if await persist(
+            self._store.delete, i.address, encode([r.Deleted()]), i.seq, self.lease.token
+        ):
+            self._services.journal.forget(i.address)
+            self._released = Release(None)
+            return True
+        self._put_off = self._store.now() + _REMOVAL_DELAY_MS  # an input is pending
+        return False
+
     def _next_due(self, i: Instance) -> int | None:
         """When the passing of time will next give this instance something to do."""
-        if not (i.outbox or i.timers or i.deferred or i.attempts.until or self._put_off):
+        if not (
+            i.outbox or i.timers or i.deferred or i.attempts.until or self._put_off or i.to_remove
+        ):
             return None
         times = [send.until for send in next_sends(i) if send.until > self._looked_at]
         times += [self._put_off] if self._put_off else []
         if self._capacity.draining:
             return min(times, default=None)
+        if not self._put_off and (removal := _removal_due(i)):
+            times.append(removal)
         if alarm := next_alarm(i):
             times.append(alarm[0])
         if not i.held and i.attempts.until > self._looked_at:
@@ -220,6 +245,12 @@ class Worker:
 
         if records and type(records[0]) is r.Withdrawn:
             records = [await queue.withdraw(records[0])]
+        if (
+            compiled.sources
+            and pending
+            and isinstance(records[0], r.MessageReceived | r.EventReceived)
+        ):
+            records[0] = replace(records[0], arrived=pending.time)
 
         draft = Draft(i, now)
         changed, patches = self._take_in(draft, records)
@@ -288,6 +319,8 @@ class Worker:
             draft.add(r.Spent(usage))
         if news := (*tell_family(draft, self._compiled), *notifications(draft, self._compiled)):
             draft.add(r.Posted(news))
+        if old.subscriptions is not new.subscriptions and (tasks := tuple(look_backs(draft))):
+            draft.add(r.Posted(tasks))
         if (max_log := self._compiled.agent.max_log) and trims_at(old.seq + 1, max_log):
             await self._keep_events(draft, old.seq + 1 - max_log)
         commit, i = draft.seal()
@@ -378,6 +411,11 @@ class Worker:
         self._jobs.follow(loaded.instance, steps[-1].commit.records)
         for step in steps:
             self._on_commit(compiled, step.after, step.commit)
+
+
+def _removal_due(i: Instance) -> int | None:
+    is_done = i.to_remove and i.status == "idle" and not i.outbox
+    return i.now + _REMOVAL_DELAY_MS if is_done else None
 
 
 def _receiver(send: r.Outgoing) -> Party:

@@ -18,8 +18,8 @@ _RULINGS: dict[type, Kind] = {
     r.Approved: "approve",
     r.Rewrite: "rewrite",
 }
-_REPLACED = ("rewrite", "system", "tools", "model", "inbox")
-_MERGED = ("sections", "timers", "aliases")
+_REPLACED = ("rewrite", "system", "tools", "model", "inbox", "remove")
+_MERGED = ("sections", "timers", "aliases", "subscriptions")
 
 
 class Act(NamedTuple):

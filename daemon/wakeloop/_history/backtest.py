@@ -86,6 +86,11 @@ async def _replay(
     draft, recorded = Draft(before, step.commit.time), Recorded(list(records))
     for record in _input_of(records):
         draft.add(record)
+    today, defined = compiled.definition(), draft.instance.definition
+    if today.renamed_tools != defined.renamed_tools:  # today's rules may have today's names
+        draft.instance = replace(
+            draft.instance, definition=replace(defined, renamed_tools=today.renamed_tools)
+        )
     for spec in draft.instance.tools:  # a toolset is not connected, but a patch may name its tools
         if spec.name not in compiled.tools:
             compiled.tools[spec.name] = Tool(_never_run, name=spec.name)

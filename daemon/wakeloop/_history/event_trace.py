@@ -8,18 +8,20 @@ import msgspec
 
 from .._config import Limits
 from .._core import records as r
+from .._core.events import Event
 from .._core.instance import Address, Instance
 from .._core.state import moment
+from .._core.subscriptions import id_of
 from .._core.values import encode
 from .._engine.queue import inbox_is_full
 from .._ingest.delivery_log import DeliveryLog, Note
 from .._store.base import Entry, Inputs
 from .._store.journal import Journal
-from .._store.mailbox import event_id
+from .._store.mailbox import event_id, match_id
 from .viewer import Viewer
 from .why import Cause, why
 
-Fate = Literal["refused", "duplicate", "ignored", "spooled", "pending", "applied", "gone"]
+Fate = Literal["refused", "duplicate", "ignored", "spooled", "queued", "pending", "applied", "gone"]
 
 _TELLING: tuple[Fate, ...] = ("pending", "applied", "gone")
 
@@ -64,6 +66,8 @@ class Search:
         notes = [note for note in notes if self._source in (None, note.source)]
         # A sender that tries again and again is told the same each time. The last stands for all.
         latest = {(n.source, n.outcome, *n.reasons): n for n in notes if n.outcome != "stored"}
+        if any(note.targets for note in notes):  # it has left the queue, but for those with reasons
+            latest = {each: n for each, n in latest.items() if n.outcome != "queued" or n.reasons}
         findings = [_noted(note) for note in latest.values()]
 
         reached: dict[tuple[Address, str], Note] = {}
@@ -82,10 +86,14 @@ class Search:
 
     async def _follow(self, address: Address, note: Note) -> Finding:
         # In this order, since an input that stops being pending is in the log from then on.
-        ahead = await self._store.place(address, event_id(address, note.source, self._id))
+        instance = await self._viewer.state(address)
+        inputs = [event_id(address, note.source, self._id)]
+        for each in instance.subscriptions.items() if instance else ():
+            inputs.append(match_id(address, id_of(*each), note.source, self._id))
+        places = [await self._store.place(address, input) for input in inputs]
+        ahead = min((place for place in places if place is not None), default=None)
         if ahead is None and (found := await self._applied(address, note.source)):
             return found
-        instance = await self._viewer.state(address)
         outcome: Fate = "gone"
         if instance is None:
             text = f"It was stored for {address}, which has been deleted since."
@@ -112,12 +120,29 @@ class Search:
 
     async def _applied(self, address: Address, source: str | None) -> Finding | None:
         written = b'"id":' + encode(self._id)
+        ignored = None  # by one subscription, though an earlier commit may have taken it
         async for entry in self._journal.backwards(address):
             match r.decode(entry.records)[0] if written in entry.records else None:
-                case r.EventReceived(event=event) as record if event.id == self._id:
-                    if source in (None, event.source):
-                        return await self._described(address, entry, record)
-        return None
+                case r.EventReceived(event=event) as record if self._is_it(event, source):
+                    return await self._described(address, entry, record)
+                case r.Matched(event=event) if self._is_it(event, source):
+                    return await self._matched(address, entry, event)
+                case r.Ignored(input=r.Matched(event=e), why=why) if self._is_it(e, source):
+                    text = f"It reached {address} in commit {entry.seq}, but {why}."
+                    time = moment(entry.time)
+                    ignored = Finding(time, e.source, e.type, "applied", text, *address, entry.seq)
+        return ignored
+
+    def _is_it(self, event: Event, source: str | None) -> bool:
+        return event.id == self._id and source in (None, event.source)
+
+    async def _matched(self, address: Address, entry: Entry, event: Event) -> Finding:
+        text = f"It matched a subscription of {address} in commit {entry.seq}."
+        if not any(isinstance(record, r.Patched) for record in r.decode(entry.records)):
+            text += " No hook acted on it: check the hook's when=."
+        causes = await why(self._journal, address, entry.seq)
+        time = moment(entry.time)
+        return Finding(time, event.source, event.type, "applied", text, *address, entry.seq, causes)
 
     async def _described(self, address: Address, entry: Entry, record: r.EventReceived) -> Finding:
         event, i = record.event, await self._viewer.state(address)
@@ -137,6 +162,7 @@ def _noted(note: Note) -> Finding:
         "refused": f"It was refused{f' with {note.status}' if note.status else ''}.",
         "duplicate": "It was a duplicate: an instance takes each source and id once.",
         "ignored": "No route wanted it.",
+        "queued": "It was queued for many instances, to be delivered in the background.",
         "spooled": "It went to a daemon's spool, to be forwarded from there.",
     }[outcome]
     said = f"{text} {reasons}".rstrip()

@@ -31,4 +31,5 @@ def copy_of(i: Instance) -> r.Forked:
         checkpoints=i.checkpoints,
         migrations=i.migrations,
         ancestors=i.forked_from,
+        lineage=i.lineage,
     )

@@ -13,6 +13,7 @@ from .._core.fold import fold
 from .._core.instance import Address
 from .._core.messages import Message, ToolCall
 from .._core.state import moment
+from .._core.subscriptions import described
 from .._core.values import encode
 from .._store.base import Entry
 from .._store.journal import Journal, Trimmed, reading
@@ -186,6 +187,8 @@ async def _explain(past: _Past, commit: r.Commit, record: r.Record) -> tuple[str
         case r.EventReceived(event=event, sender=sender):
             text = f"{event.source} delivered {event.type} (id {event.id})"
             return text, _Link(Address(*sender[:2]), sender[2]) if sender else None
+        case r.Matched(event=event):
+            return f"{event.source} delivered {event.type} (id {event.id}) to a subscription", None
         case r.TimerFired(name=name):
             setter = await past.latest(seq - 1, lambda x: name in getattr(x, "timers", ()))
             return f"the timer {name!r} fired", setter
@@ -219,6 +222,8 @@ def _hook_did(patch: r.Patched, taken: list[Event]) -> str:
     for ruling in patch.calls.values():
         by = f" for {ruling.by}" if isinstance(ruling, r.Approved) and ruling.by else ""
         said.append(f"{verbs[str(ruling.__struct_config__.tag)]} a call{by}")
+    answers = [m for m in patch.inject if m.tool_name and m.tool_call_id not in patch.calls]
+    said += [f"answered {message.tool_name}" for message in answers]
     if asked := [message for message in _spoken(patch) if message.role == "user"]:
         events = f" for {len(taken)} event(s)" if taken and patch.inbox is not None else ""
         said.append(
@@ -229,6 +234,8 @@ def _hook_did(patch: r.Patched, taken: list[Event]) -> str:
     said += [
         f"set the timer {name!r}" for name, seconds in patch.timers.items() if seconds is not None
     ]
+    said += [f"subscribed to {described(each)}" for each in patch.subscriptions.values() if each]
+    said += ["asked to remove the instance"] * bool(patch.remove)
     if _sets_system(patch):
         said.append("set the system prompt")
     if patch.emit:

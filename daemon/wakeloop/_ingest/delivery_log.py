@@ -26,7 +26,7 @@ from .._tasks import Bell
 if TYPE_CHECKING:  # `import wakeloop` must not import redis
     from .._store.redis.store import RedisStore
 
-Outcome = Literal["spooled", "stored", "duplicate", "ignored", "refused"]
+Outcome = Literal["spooled", "stored", "duplicate", "ignored", "refused", "queued"]
 
 _GATHER_SECONDS = 0.25
 _RETRY_SECONDS = 1
@@ -95,6 +95,10 @@ class DeliveryLog:
     def held_up(self, event: Event, outcome: Outcome, reasons: Sequence[str]) -> None:
         """Note why an event that is counted elsewhere has not reached an instance."""
         self._note(event, outcome, {}, reasons)
+
+    def reached(self, event: Event, stored: Mapping[Address, bool]) -> None:
+        """Note where an event went after its sender had been answered."""
+        self._note(event, "stored", stored, ())
 
     def _note(
         self, event: Event, outcome: Outcome, stored: Mapping[Address, bool], reasons: Sequence[str]

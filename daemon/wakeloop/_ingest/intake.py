@@ -6,7 +6,7 @@ order and Redis takes an id once, which also makes it safe to send again after a
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -58,6 +58,8 @@ class _Parcel:
         self.waits: dict[Address, list[str]] = {}
         self.errors: list[Exception] = []
         self.stored: dict[Address, bool] = {}
+        self.picks: list[Pick] = []
+        self.queued = False
         try:
             self.event, self.routing = _unpacked(queued.event)
         except (ValueError, RecursionError) as error:
@@ -66,13 +68,24 @@ class _Parcel:
 
     async def route(self, router: Router) -> None:
         if not self.errors:
-            self.targets = await router.targets(
-                self.source, self.event, self.errors, self.passes, self.routing.picks
+            source, event, picks = self.source, self.event, self.routing.picks
+            if picks is None:
+                picks = await router.picks(source, event, self.errors, self.passes)
+            self.picks, self.targets = (
+                picks,
+                await router.targets(source, event, picks, self.passes),
             )
 
+    async def spread(self, router: Router) -> None:
+        self.queued = await router.spread(
+            self.event, self.picks, self.stored, self.errors, self.passes, self.routing.is_redacted
+        )
+
     def note(self, router: Router) -> None:
-        if self.stored or not (self.targets or self.errors):
-            router.note(self.source, Routed(self.event, self.stored), (), self.passes)
+        if self.stored or self.queued or not (self.targets or self.errors):
+            router.note(
+                self.source, Routed(self.event, self.stored, queued=self.queued), (), self.passes
+            )
         reasons = [f"{address} has no room for it yet." for address in self.waits]
         reasons += [f"It is set aside, to be tried again: {error}" for error in self.errors]
         if reasons and router.delivery_log:
@@ -125,7 +138,9 @@ class Intake:
                 cause = str(error)
             self._troubles.log(logging.WARNING, "%s Deliveries go to the spool.", cause)
         if router.redacts(source):
-            copies = [each for event in events for each in self._copies(router, source, event)]
+            copies = [
+                each for event in events async for each in self._copies(router, source, event)
+            ]
             await self.spool.add(source, copies)
         else:
             await self.spool.add(source, events)
@@ -135,11 +150,13 @@ class Intake:
             router.note(source, each, (), [cause])
         return spooled
 
-    def _copies(self, router: Router, source: str, event: Event) -> Iterator[dict[str, Any]]:
+    async def _copies(
+        self, router: Router, source: str, event: Event
+    ) -> AsyncIterator[dict[str, Any]]:
         """What to spool: a copy for each agent that has `redact=`, and one for the others."""
         errors, passes, redactions = list[Exception](), list[str](), self._mailbox.redactions
         groups: dict[str, list[Pick]] = {}
-        for pick in router.picks(source, event, errors, passes):
+        for pick in await router.picks(source, event, errors, passes):
             groups.setdefault(pick.agent if redactions.of(pick.agent) else "", []).append(pick)
         if errors:  # with no original, there is no trying the route again
             raise errors[0]
@@ -228,6 +245,7 @@ class Intake:
                 lines.setdefault(address, []).append(parcel)
         await together(serve(address, line) for address, line in lines.items())
         for parcel in parcels:
+            await parcel.spread(router)
             parcel.note(router)
 
     def _progress(self, parcel: _Parcel) -> Progress:
@@ -241,7 +259,7 @@ class Intake:
     ) -> bool | None:
         """Says whether it was new to the instance, or None if that had no room."""
         try:
-            return await self._mailbox.event(address, event, into, is_redacted=routing.is_redacted)
+            return await self.router.put(address, event, into, routing.is_redacted)
         except BacklogFull as error:
             self._report(error)
             return None

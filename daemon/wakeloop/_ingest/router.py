@@ -17,11 +17,13 @@ from .._store.redaction import RedactionError
 from .._tasks import is_ours
 from .._usercode import describe, users_traceback
 from .delivery_log import DeliveryLog
+from .fanout import Fanout
 from .rationed_log import RationedLog
-from .routes import DEFAULT_KEY, Route, given_keys, objection
+from .routes import DEFAULT_KEY, Audience, Route, given_keys, objection
 from .sources import PushSource, Source
 
 LINK_MS = 30 * 86_400_000
+_MAY_NOT_CREATE = ""  # among the places of a target, and so in the spool. No key of ext is empty
 
 Outcome = Literal["spooled", "stored", "duplicate", "ignored"]
 
@@ -38,17 +40,21 @@ class Pick(NamedTuple):
     agent: str
     keys: list[str] | None
     into: str
+    audience: Audience = "keys"
 
 
 class Routed(NamedTuple):
     event: Event
     stored: dict[Address, bool]  # False where it was a duplicate
     spooled: bool = False
+    queued: bool = False  # for many instances
 
     @property
     def outcome(self) -> Outcome:
         if self.spooled:
             return "spooled"
+        if self.queued:
+            return "stored"
         return "stored" if any(self.stored.values()) else "duplicate" if self.stored else "ignored"
 
 
@@ -62,6 +68,8 @@ class Router:
         self._routes = routes
         self._mailbox = mailbox
         self._failures = RationedLog()
+        self.fanout = Fanout(mailbox, delivery_log)
+        mailbox.on_look_back = delivery_log.reached if delivery_log else None
         mailbox.redactions.by_source = {
             name: method
             for name, source in self.sources.items()
@@ -83,32 +91,81 @@ class Router:
         full: dict[Address, BacklogFull] = {}
         for event in events:
             stored, passes, earlier = {}, list[str](), len(errors)
-            for address, into in (await self.targets(source, event, errors, passes)).items():
+            picks = await self.picks(source, event, errors, passes)
+            for address, into in (await self.targets(source, event, picks, passes)).items():
                 try:
                     if is_owed and is_owed(address):
                         raise self._crowded(address)
                     if address in full:  # or it might overtake the one that was refused
                         errors.append(full[address])
                     else:
-                        stored[address] = await self._mailbox.event(address, event, into)
+                        stored[address] = await self.put(address, event, into)
                 except BacklogFull as error:
                     full[address] = error
                     errors.append(error)
                 except (ValueError, RedactionError) as error:
                     errors.append(error)
-            routed.append(Routed(event, stored))
+            queued = await self.spread(event, picks, stored, errors, passes)
+            routed.append(Routed(event, stored, queued=queued))
             self.note(source, routed[-1], errors[earlier:], passes)
         if errors:
             raise min(errors, key=lambda error: isinstance(error, ValueError))
         return routed
+
+    async def put(
+        self, address: Address, event: Event, into: Sequence[str], is_redacted: bool = False
+    ) -> bool:
+        """Store an event for one of its `targets`."""
+        places, create = [each for each in into if each], _MAY_NOT_CREATE not in into
+        return await self._mailbox.event(
+            address, event, places, is_redacted=is_redacted, create=create
+        )
+
+    async def spread(
+        self,
+        event: Event,
+        picks: Sequence[Pick],
+        stored: dict[Address, bool],
+        errors: list[Exception],
+        passes: list[str],
+        is_redacted: bool = False,
+    ) -> bool:
+        """Serve the picks that name no instance, and say whether the event has been queued."""
+        groups: dict[tuple[str, Audience], dict[str, None]] = {}
+        for pick in picks:
+            if pick.audience in ("all", "subscribers"):
+                groups.setdefault((pick.agent, pick.audience), {})[pick.into] = None
+        queued = False
+        for (agent, audience), into in groups.items():
+            try:
+                redaction = None if is_redacted else self._mailbox.redactions.of(agent)
+                copy = redaction.event(event) if redaction else event
+                if audience == "all":
+                    await self.fanout.broadcast(agent, copy, list(into))
+                    queued = True
+                elif (reached := await self.fanout.publish(agent, copy)) is None:
+                    queued = True
+                else:
+                    stored |= {
+                        each: new or stored.get(each, False) for each, new in reached.items()
+                    }
+                    passes.append(
+                        f"No instance of {agent!r} was waiting for it. For an hour, one that "
+                        "begins to may still get it"
+                    )
+            except (BacklogFull, ValueError, RedactionError) as error:
+                errors.append(error)
+        return queued
 
     def note(
         self, source: str, routed: Routed, errors: Sequence[Exception], reasons: Sequence[str]
     ) -> None:
         if self.delivery_log is None:
             return
-        if routed.stored or routed.spooled or not errors:
-            reasons = () if routed.stored else reasons
+        if routed.queued:
+            self.delivery_log.held_up(routed.event, "queued", ())
+        if routed.stored or routed.spooled or routed.queued or not errors:
+            reasons = () if routed.stored or routed.queued else reasons
             self.delivery_log.took(source, routed.event, routed.outcome, routed.stored, reasons)
         if errors:
             self.delivery_log.held_up(routed.event, "refused", [str(error) for error in errors])
@@ -121,24 +178,24 @@ class Router:
         )
 
     async def targets(
-        self,
-        source: str,
-        event: Event,
-        errors: list[Exception],
-        passes: list[str],
-        picks: Sequence[Pick] | None = None,
+        self, source: str, event: Event, picks: Sequence[Pick], passes: list[str]
     ) -> dict[Address, list[str]]:
         """An instance takes an event once, so the routes that pick it share one input."""
         if event.pinned and event.key and event.aliases:
             await self._link(source, event.key, event.aliases)
         targets: dict[Address, list[str]] = {}
-        if picks is None:
-            picks = self.picks(source, event, errors, passes)
         mailbox = self._mailbox
-        for agent, keys, place in picks:
+        for agent, keys, place, audience in picks:
             for key in [await self._default_key(agent, event)] if keys is None else keys:
                 address = await mailbox.names.locate(mailbox.store, Address(agent, clean(key)))
-                into = targets.setdefault(address, [])
+                if audience == "keys":
+                    if _MAY_NOT_CREATE in (into := targets.setdefault(address, [])):
+                        into.remove(_MAY_NOT_CREATE)
+                elif address in targets or await mailbox.store.origin(address):
+                    into = targets.setdefault(address, [_MAY_NOT_CREATE])
+                else:
+                    passes.append(f"{address} does not exist, and its route has create=False")
+                    continue
                 into += [place] * (place not in into)
         return targets
 
@@ -147,19 +204,21 @@ class Router:
         agents = self._mailbox.redactions.by_agent
         return any(route.source.name == source and route.to in agents for route in self._routes)
 
-    def picks(
+    async def picks(
         self, source: str, event: Event, errors: list[Exception], passes: list[str]
     ) -> list[Pick]:
         """`errors` gets what routes raise, and `passes` why each of the others picked nobody."""
-        picks = []
+        if event.echo_of:  # the reply may have been sent before its agent was renamed
+            event = replace(event, echo_of=self._mailbox.names.present(event.echo_of))
+        picks, timeout = [], self._mailbox.limits.hook_seconds
         for route in self._routes:
             if route.source.name != source:
                 continue
             try:
-                if reason := objection(route, event):
+                if reason := await objection(route, event, timeout):
                     passes.append(f"{route!r}: {reason}")
                     continue
-                keys = None if route.key is None else given_keys(route, event)
+                keys = None if route.key is None else await given_keys(route, event, timeout)
             except BaseException as error:
                 if is_ours(error):
                     raise
@@ -172,10 +231,12 @@ class Router:
                     )
                 )
                 continue
-            if keys == []:
+            if route._audience in ("all", "subscribers"):
+                picks.append(Pick(route.to, [], route.into, route._audience))
+            elif keys == []:
                 passes.append(f"{route!r}: key= gave no key")
             else:
-                picks.append(Pick(route.to, keys, route.into))
+                picks.append(Pick(route.to, keys, route.into, route._audience))
         return picks
 
     async def _default_key(self, agent: str, event: Event) -> str:
@@ -191,7 +252,8 @@ class Router:
         An agent that takes only failed runs never sees a pull request being opened, yet that is
         the only delivery which says whose commit a fork's run is for.
         """
-        for agent in {r.to for r in self._routes if r.source.name == source and r.key is None}:
+        by_key = (r for r in self._routes if r._audience in ("keys", "existing keys"))
+        for agent in {r.to for r in by_key if r.source.name == source and r.key is None}:
             await self._mailbox.store.link(self._mailbox.names.first(agent), aliases, key, LINK_MS)
 
 

@@ -1,17 +1,22 @@
 """Which instances an event is for."""
 
+import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
+from .. import _usercode as usercode
+from .._agent.compiled import CompiledAgent
 from .._core.errors import SetupError
 from .._core.events import INBOX, Event
 from .sources import PullSource, PushSource, Source
 
 DEFAULT_KEY = "default"
 
-KeyFunction = Callable[[Event], str | int | Sequence[str] | None]
+Keys = str | int | Sequence[str] | None
+KeyFunction = Callable[[Event], Keys | Awaitable[Keys]]
+Audience = Literal["keys", "existing keys", "all", "subscribers"]
 
 
 class Named(Protocol):
@@ -25,10 +30,12 @@ class Route:
         source: Where the events come from.
         to: The agent, or its name.
         types: Globs, one of which the event's type must match.
-        when: A function of the event that must return true.
+        when: A function of the event that must return true. It may be async, as may `key`.
         key: The instance: a string, or a function of the event that returns a key, several or
             None. By default it is the event's own, or that of the instance whose alias it has.
         into: The key of `ext` that gets the event. "inbox" collects; any other keeps the latest.
+        create: If false, the event reaches only instances that exist.
+        broadcast: Send it to every instance that the agent has, after answering the sender.
     """
 
     def __init__(
@@ -40,6 +47,8 @@ class Route:
         when: Callable[[Event], object] | None = None,
         key: str | KeyFunction | None = None,
         into: str = INBOX,
+        create: bool = True,
+        broadcast: bool = False,
     ) -> None:
         if isinstance(source, type) or not isinstance(source, PushSource | PullSource):
             raise SetupError(
@@ -58,18 +67,34 @@ class Route:
             raise SetupError(f"A route's key= is a string or a function of the event, not {key!r}.")
         if not into or not isinstance(into, str):
             raise SetupError(f"A route's into= names a key of ext, which {into!r} does not.")
+        for option, value in (("create", create), ("broadcast", broadcast)):
+            if not isinstance(value, bool):
+                raise SetupError(f"A route's {option}= is true or false, not {value!r}.")
+        if broadcast and key is not None:
+            raise SetupError("A route with broadcast= goes to every instance. Remove its key=.")
         self.source = source
         self.to = to if isinstance(to, str) else to.name
         self.types = (types,) if isinstance(types, str) else types and tuple(types)
         self.when = when
         self.key = key
         self.into = into
+        self._audience: Audience = "all" if broadcast else "keys" if create else "existing keys"
 
     def __repr__(self) -> str:
+        if self._audience == "subscribers":
+            return f"The subscriptions of {self.to!r}"
         return f"Route({self.source.name!r}, to={self.to!r})"
 
 
-def objection(route: Route, event: Event) -> str | None:
+def subscription_routes(agents: Iterable[CompiledAgent]) -> list[Route]:
+    """One for each source that an agent's hooks list."""
+    routes = [Route(source, to=each.agent) for each in agents for source in each.sources]
+    for route in routes:
+        route._audience = "subscribers"
+    return routes
+
+
+async def objection(route: Route, event: Event, timeout: float) -> str | None:
     """Why the route does not take the event, or None if it does."""
     if event.for_subscribers:
         return "it is only for subscriptions"
@@ -77,14 +102,14 @@ def objection(route: Route, event: Event) -> str | None:
         return "it is that agent's own reply"
     if route.types is not None and not any(fnmatchcase(event.type, glob) for glob in route.types):
         return f"its type is not among types={list(route.types)}"
-    if route.when is not None and not _plain(route.when(event)):
+    if route.when is not None and not await _result(route.when(event), route, timeout):
         return "when= said no"
     return None
 
 
-def given_keys(route: Route, event: Event) -> list[str]:
+async def given_keys(route: Route, event: Event, timeout: float) -> list[str]:
     """The keys that a route with a `key` gives the event."""
-    keys = _plain(route.key(event)) if callable(route.key) else route.key
+    keys = await _result(route.key(event), route, timeout) if callable(route.key) else route.key
     several = keys if isinstance(keys, list | tuple | set | frozenset) else [keys]
     found: list[Any] = [
         str(key) if isinstance(key, int) else key for key in several if key is not None
@@ -94,8 +119,12 @@ def given_keys(route: Route, event: Event) -> list[str]:
     return found
 
 
-def _plain(returned: object) -> object:
-    if hasattr(returned, "__await__"):  # it would count as true, whatever it went on to say
-        getattr(returned, "close", lambda: None)()
-        raise TypeError("a route's when= and key= must be plain functions, not async ones")
-    return returned
+async def _result(returned: object, route: Route, timeout: float) -> object:
+    if not inspect.isawaitable(returned):
+        return returned
+    try:
+        return await usercode.finish(returned, timeout, repr(route))
+    except usercode.TimedOut:
+        raise TimeoutError(f"no answer in {timeout:g} s") from None
+    except usercode.Raised as raised:
+        raise raised.error from None

@@ -1,6 +1,7 @@
 """`run()`: set an engine up, and take it down again."""
 
 import asyncio
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
@@ -20,7 +21,7 @@ from .._core.patch import MessageLike
 from .._engine.scheduler import Engine
 from .._ingest.listeners import Listener
 from .._ingest.router import Router
-from .._ingest.routes import Route
+from .._ingest.routes import Route, subscription_routes
 from .._ingest.sources import PullSource
 from .._store.base import Store
 from .._store.memory import MemoryStore
@@ -29,6 +30,8 @@ from ..models import Model
 from ..tools import Toolset
 from .session import Approver, Result, Session
 from .settling_in import settle_in
+
+log = logging.getLogger("wakeloop")
 
 
 async def run(
@@ -116,8 +119,16 @@ async def run_with(agent: Agent, settings: AppSettings, prompt: object, options:
         await stack.enter_async_context(background(engine.run))
 
         routes = [Route(source, to=agent, key=address.key) for source in options.sources]
-        router = Router(routes, engine.mailbox)
-        for source in options.sources:
+        subscribed = subscription_routes(compiled_agents)
+        router = Router([*routes, *subscribed], engine.mailbox)
+        if subscribed:
+            draining = partial(router.fanout.keep_draining, engine.lease_seconds)
+            await stack.enter_async_context(background(draining))
+        for source in router.sources.values():
+            if not isinstance(source, PullSource):
+                if not options.store:  # with one, a daemon may serve it
+                    log.warning("run() has no server, so no event can come from %r.", source.name)
+                continue
             name = f"{source.name}:{address.agent}:{address.key}"
             listener = Listener(source, name, router, store, engine.lease_seconds)
             with providing(WAKELOOP_REDIS_URL=options.store or ""):

@@ -210,7 +210,9 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
             after_ms = int(archive_after.total_seconds() * 1000)
             for name, chore in archiving.chores(store, engine.journal, after_ms).items():
                 await keep(name, chore)
-        intake = Intake(Router(app.routes, engine.mailbox, delivery_log), engine.mailbox, spool)
+        intake = Intake(
+            Router(app._all_routes, engine.mailbox, delivery_log), engine.mailbox, spool
+        )
         review_token = env("WAKELOOP_REVIEW_TOKEN", None)
         feed = Feed(store, limits, engine.supervisor)
         service = Service(engine, intake, delivery_log, feed, token, review_token, settings.role)
@@ -220,6 +222,7 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
         await deployment.deploy(app, compiled_agents)
 
         await keep("spool", intake.keep_forwarding)
+        await keep("fan-out", partial(intake.router.fanout.keep_draining, settings.lease))
         await stack.enter_async_context(accepting(make_http_app(service), listening, limits))
         stack.push_async_callback(service.feed.close)
         if settings.role != "ingest":

@@ -58,7 +58,7 @@ class Deployment:
             if old:
                 self._retiring[old] = Background(lambda: self._retire(old))
             await service.intake.reroute(
-                Router(app.routes, service.engine.mailbox, service.delivery_log)
+                Router(app._all_routes, service.engine.mailbox, service.delivery_log)
             )
             await self.stop_listening()
             if service.role != "worker":

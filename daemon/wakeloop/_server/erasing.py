@@ -12,6 +12,7 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
+from .._core.events import Event
 from .._core.instance import Address, Instance
 from .._core.values import clean
 from .._history.family import Family, Named, Relation
@@ -132,11 +133,13 @@ async def _remove_traces(service: Service, traces: Traces, family: Family) -> Er
 
     addresses = {address for address in family.addresses if await family.has(address)}
     await traces.drop_links(addresses)
+    notes = await _notes_about(service, addresses)
+    await _drop_recent_events(service, addresses, notes)
     erased = Erased(
         [],
         feed_entries=await traces.drop_from_feed(is_theirs),
         dead_letters=await traces.drop_dead_letters(addresses),
-        delivery_notes=await traces.drop_notes(await _notes_about(service, addresses)),
+        delivery_notes=await traces.drop_notes(notes),
     )
     for obstacle in await traces.rewrite_feeds(family.addresses):
         erased.warnings.append(
@@ -149,6 +152,21 @@ async def _remove_traces(service: Service, traces: Traces, family: Family) -> Er
             "They go as soon as it can be reached."
         )
     return erased
+
+
+async def _drop_recent_events(
+    service: Service, addresses: Collection[Address], notes: list[bytes]
+) -> None:
+    """Of those kept for new subscriptions: each that went to one of these, or has its key."""
+    ids = {(n.source, n.id) for n in (msgspec.json.decode(each, type=Note) for each in notes)}
+    keys, engine = {address.key for address in addresses}, service.engine
+
+    def is_theirs(body: bytes) -> bool:
+        event = msgspec.json.decode(body, type=Event)
+        return event.key in keys or (event.source, event.id) in ids
+
+    for agent in {engine.names.first(address.agent) for address in addresses}:
+        await engine.store.audiences.forget(agent, is_theirs)
 
 
 async def _notes_about(service: Service, addresses: Collection[Address]) -> list[bytes]:

@@ -31,7 +31,7 @@ def _described(pending: Pending) -> PendingInput:
     match record:
         case r.MessageReceived(message=message):
             text = message.text
-        case r.EventReceived(event=event):
+        case r.EventReceived(event=event) | r.Matched(event=event):
             text = f"{event.source} {event.type}: {event.text}".strip(" :")
         case r.ExtChanged(ext=ext):
             text = ", ".join(ext)
@@ -43,7 +43,10 @@ def _described(pending: Pending) -> PendingInput:
             text = ""
     # A result says what has happened, and the first answer to a held call stands.
     is_plain_control = isinstance(record, r.Controlled) and not record.call
-    can_go = isinstance(record, r.MessageReceived | r.EventReceived) and pending.lane == Lane.OTHER
+    can_go = (
+        isinstance(record, r.MessageReceived | r.EventReceived | r.Matched)
+        and pending.lane == Lane.OTHER
+    )
     can_go |= isinstance(record, r.ExtChanged) or (is_plain_control and pending.lane != Lane.HOLD)
     kind = str(record.__struct_config__.tag)
     return PendingInput(pending.id, moment(pending.time), kind, text[:_TEXT_CHARACTERS], can_go)

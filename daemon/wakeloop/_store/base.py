@@ -1,6 +1,6 @@
 """What the engine asks of a store. Payloads are opaque bytes; times are the store's, in ms."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from enum import IntEnum
 from typing import Literal, NamedTuple, Protocol
 
@@ -17,6 +17,8 @@ Window = Literal["hour", "day", "lifetime"]
 WINDOW_MS: dict[Window, int] = {"hour": 3_600_000, "day": 86_400_000, "lifetime": 0}
 
 REMEMBER_IDS_MS = 7 * WINDOW_MS["day"]
+LOOK_BACK_MS = WINDOW_MS["hour"]  # how far a new subscription can
+ANY_INCARNATION = "*"  # an input with this does not create its instance
 HOURS_KEPT = 7 * 24  # of usage and of deliveries, hour by hour
 HELD = "held"  # lists instances as a status does: those with a call that waits for approval
 BLOB_NAME = r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,119}\Z"
@@ -126,6 +128,7 @@ class Write(msgspec.Struct):
     dead_letters: Mapping[str, bytes] = {}
     holds: bool | None = None  # if its held calls have changed: whether any are left
     release: Release | None = None
+    topics: Sequence[str] | None = None  # if its subscriptions have changed: those of all
 
 
 class FeedEntry(NamedTuple):
@@ -164,6 +167,16 @@ class Listed(NamedTuple):
     updated: int
     key: str
     head: dict[str, str]
+
+
+class Recipient(NamedTuple):
+    agent: str
+    key: str
+    subscription: str = ""  # its id
+
+    @property
+    def address(self) -> Address:
+        return Address(self.agent, self.key)
 
 
 class LeaseLost(Exception):
@@ -251,10 +264,13 @@ class Logs(Protocol):
 
     async def log(self, address: Address, after: int, count: int) -> list[Entry]: ...
 
-    async def delete(self, address: Address, records: bytes, only_at: int | None = None) -> bool:
+    async def delete(
+        self, address: Address, records: bytes, only_at: int | None = None, token: str = ""
+    ) -> bool:
         """Remove every trace of an instance, and put `records` in the feed.
 
-        With `only_at`, do so only if that is its last commit and nothing is due for it.
+        With `only_at`, do so only if that is its last commit and nothing is due for it, or
+        if the lease with this `token` is held and no input is pending.
         """
 
 
@@ -310,6 +326,31 @@ class Blobs(Protocol):
     async def copy(self, source: Owner, target: Owner, names: Sequence[str]) -> None: ...
 
 
+class Audiences(Protocol):
+    """What it takes to give one event to many of an agent's instances."""
+
+    async def keep(self, agent: str, id: str, event: bytes) -> int:
+        """Keep an event for `LOOK_BACK_MS`, unless its id is known. Returns when it first came."""
+
+    def recent(self, agent: str, since: int) -> AsyncIterator[tuple[int, bytes]]:
+        """The kept events with their times, oldest first."""
+
+    async def subscribers(
+        self, agent: str, terms: Sequence[str], enough: int | None = None
+    ) -> list[Recipient]:
+        """Those with a topic that has only these terms. It may stop once it has `enough`."""
+
+    async def everyone(self, agent: str) -> list[Recipient]: ...
+
+    async def enqueue(self, id: str, fanout: bytes) -> bool:
+        """Store or replace one. False means that the queue is full."""
+
+    def queued(self) -> AsyncIterator[tuple[str, bytes]]:
+        """In the order of their ids."""
+
+    async def dequeue(self, id: str) -> None: ...
+
+
 class Store(Inputs, Leases, Logs, Queries, Cursors, Protocol):
     """A daemon asks more of its Redis than this: the feed, dead letters and statistics."""
 
@@ -319,6 +360,9 @@ class Store(Inputs, Leases, Logs, Queries, Cursors, Protocol):
 
     @property
     def tables(self) -> Tables: ...
+
+    @property
+    def audiences(self) -> Audiences: ...
 
     async def require_current_format(self) -> None:
         """Raise `StoreError` while daemons that read only an earlier format are at work."""

@@ -17,6 +17,7 @@ from .._core.fold import fold
 from .._core.instance import Address, Instance
 from .._core.messages import ToolCall
 from .._core.state import spelled_out
+from .._core.subscriptions import topics_of
 from .._core.usage import NO_USAGE
 from .._core.values import encode
 from .base import HEAVY_BYTES, Claim, Entry, Logs, Write
@@ -225,6 +226,8 @@ def prepare(
         size += len(entries[-1].records)
         for record in commit.records:
             _note(write, record, after)
+    if old.subscriptions is not instance.subscriptions:
+        write.topics = topics_of(instance.subscriptions)
     if "held" in write.head:
         write.holds = bool(write.head["held"])
 

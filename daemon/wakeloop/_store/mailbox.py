@@ -1,7 +1,7 @@
 """Address records to an instance: which lane they take, and when one is a duplicate."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -16,8 +16,9 @@ from .._core.events import INBOX, Event, as_event, random_id
 from .._core.instance import Address, Instance
 from .._core.messages import Message
 from .._core.state import moment
+from .._core.subscriptions import Subscription, start_ms
 from .._core.values import DEPTH_CEILING, encode, freeze
-from .base import REMEMBER_IDS_MS, Input, Lane, Store
+from .base import ANY_INCARNATION, LOOK_BACK_MS, REMEMBER_IDS_MS, Input, Lane, Store
 from .names import Names
 from .redaction import Redactions
 
@@ -56,6 +57,10 @@ def event_id(address: Address, source: str, id: str) -> str:
     return _digest(address, "event", source, id)
 
 
+def match_id(address: Address, subscription: str, source: str, id: str) -> str:
+    return _digest(address, "match", subscription, source, id)
+
+
 class Mailbox:
     """Each method returns False if the input was a duplicate, or its instance is gone.
 
@@ -68,6 +73,7 @@ class Mailbox:
         self.names = Names()
         self.max_instances: dict[str, int | None] = {}
         self.redactions = Redactions()
+        self.on_look_back: Callable[[Event, dict[Address, bool]], None] | None = None
 
     async def _put(self, address: Address, input: Input) -> bool:
         self.limits.check_key(address.key)
@@ -109,17 +115,51 @@ class Mailbox:
         hops: int = 0,
         sender: tuple[str, str, int] | None = None,
         is_redacted: bool = False,
+        create: bool = True,
     ) -> bool:
         if not is_redacted and (redaction := self.redactions.of(address.agent)):
             event = redaction.event(event)
         if event.time is None:
             event = replace(event, time=moment(self.store.now()))
-        if places := {name: event for name in into if name != INBOX}:
-            self.checked_ext(places)
         aliases = [self.limits.check_key(alias) for alias in event.aliases]
         id = event_id(address, event.source, event.id)
-        body = self._readable(r.EventReceived(event, tuple(into), hops, _trace.get(), sender))
-        return await self._put(address, Input(id, Lane.OTHER, body, REMEMBER_IDS_MS, aliases))
+        body = self.received(event, into, hops, sender)
+        only_for = "" if create else ANY_INCARNATION
+        input = Input(id, Lane.OTHER, body, REMEMBER_IDS_MS, aliases, only_for)
+        return await self._put(address, input)
+
+    def received(
+        self,
+        event: Event,
+        into: Sequence[str],
+        hops: int = 0,
+        sender: tuple[str, str, int] | None = None,
+    ) -> bytes:
+        """The event as an input. Raises ValueError if it can never be one."""
+        if places := {name: event for name in into if name != INBOX}:
+            self.checked_ext(places)
+        return self._readable(r.EventReceived(event, tuple(into), hops, _trace.get(), sender))
+
+    async def keep(self, agent: str, event: Event) -> int:
+        """Keep a redacted event for `look_back`. Returns when it first arrived."""
+        nobody = Address(self.names.first(agent), "")
+        self._readable(r.Matched(event, "", 0))
+        id = event_id(nobody, event.source, event.id)
+        return await self.store.audiences.keep(nobody.agent, id, encode(event))
+
+    async def matched(self, address: Address, match: r.Matched) -> bool:
+        id = match_id(address, match.subscription, match.event.source, match.event.id)
+        input = Input(id, Lane.OTHER, encode([match]), REMEMBER_IDS_MS, (), ANY_INCARNATION)
+        return await self._put(address, input)
+
+    async def look_back(self, address: Address, id: str, subscription: Subscription) -> None:
+        """Give a subscription that has just been stored the events that came too early for it."""
+        since = max(start_ms(subscription), self.store.now() - LOOK_BACK_MS)
+        async for time, body in self.store.audiences.recent(self.names.first(address.agent), since):
+            if subscription.matches(event := msgspec.json.decode(body, type=Event)):
+                is_new = await self.matched(address, r.Matched(event, id, time))
+                if is_new and self.on_look_back:
+                    self.on_look_back(event, {address: True})
 
     async def ext(self, address: Address, changes: Mapping[str, Any]) -> bool:
         # Emptying the inbox is the way out when it is full, so that must not queue behind events.

@@ -15,6 +15,7 @@ from .._core.instance import Address
 from .._core.usage import NO_USAGE, Usage
 from . import base
 from .base import Claims, Entry, Front, Input, Lane, Lease, LeaseLost, Listed, Window
+from .memory_audiences import MemoryAudiences
 from .shared import MemoryTables
 
 
@@ -61,6 +62,7 @@ class MemoryStore:
         self._limits = limits
         self._clock = clock
         self._instances: dict[Address, _Stored] = {}
+        self.audiences = MemoryAudiences(self._instances, clock)
         self._due: defaultdict[str, dict[str, int]] = defaultdict(dict)
         self._seen: dict[str, int] = {}
         self._aliases: dict[tuple[str, str], str] = {}
@@ -96,7 +98,8 @@ class MemoryStore:
 
     async def put(self, address: Address, input: Input) -> base.Receipt:
         now, stored = self.now(), self._instances.get(address) or _Stored()
-        if input.incarnation not in ("", stored.incarnation):
+        exists = base.ANY_INCARNATION * (address in self._instances)
+        if input.incarnation not in ("", exists, stored.incarnation):
             return base.Receipt("gone")
         if self._seen.get(input.id, 0) > now or input.id in stored.lanes[input.lane]:
             return base.Receipt("duplicate")
@@ -188,6 +191,8 @@ class MemoryStore:
                 stored.log = [entry for entry in stored.log if entry.seq > stored.bases[-1][0]]
             stored.bases = [*stored.bases[-1:], stored.snapshot]
         self._aliases.update({(agent, alias): key for alias in write.aliases})
+        if write.topics is not None:
+            self.audiences.topics[lease.address] = write.topics
         if write.usage:
             for window in base.WINDOW_MS:
                 number = base.window_number(window, last.time)
@@ -234,14 +239,18 @@ class MemoryStore:
         start = max(0, after + 1 - stored.log[0].seq)
         return stored.log[start : start + count]
 
-    async def delete(self, address: Address, records: bytes, only_at: int | None = None) -> bool:
+    async def delete(
+        self, address: Address, records: bytes, only_at: int | None = None, token: str = ""
+    ) -> bool:
         if (stored := self._instances.get(address)) is None:
             return False
-        if only_at is not None and (
-            only_at != stored.seq or address.key in self._due[address.agent]
-        ):
+        is_busy = (
+            stored.pending if token == stored.token else address.key in self._due[address.agent]
+        )
+        if only_at is not None and (only_at != stored.seq or is_busy):
             return False
         del self._instances[address]
+        self.audiences.topics.pop(address, None)
         self._due[address.agent].pop(address.key, None)
         self._aliases = {a: key for a, key in self._aliases.items() if (a[0], key) != address}
         self._hint(address)

@@ -26,6 +26,7 @@ from .._engine.controlling import send_control, set_ext
 from .._engine.scheduler import Engine
 from .._engine.subagents import family_of
 from .._ingest.router import Router
+from .._ingest.routes import subscription_routes
 from .._store.mailbox import message_id
 from .._store.memory import MemoryStore, wall_clock
 from .._tasks import Background
@@ -90,19 +91,23 @@ class Harness:
             all_known=not any(k.agent.toolsets for k in compiled_agents),
         )
         require_no_problems(compiled_agents)
+        if not any(each.agent.toolsets for each in compiled_agents):
+            log_warnings(compiled_agents)
         self._connections = AsyncExitStack()
         self._follow_up: Background | None = None
         self._now = wall_clock() if start is None else _as_time(start)
         self._store = MemoryStore(limits, clock=lambda: self._now)
         self._engine = Engine(self._store, compiled_agents, limits, _NEVER_SECONDS)
-        self._routes = routes
+        self._subscribed = subscription_routes(compiled_agents)
+        self._routes = [*routes, *self._subscribed]
         self.select(agents[0].name, key)
 
     async def __aenter__(self) -> Self:
         for compiled in dict.fromkeys(self._engine.agents.values()):
             await compiled.connect(self._connections)
         replace_tools(list(self._engine.agents.values()), self._stand_ins, all_known=True)
-        log_warnings(self._engine.agents.values())
+        if any(each.agent.toolsets for each in self._engine.agents.values()):
+            log_warnings(self._engine.agents.values())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -148,9 +153,10 @@ class Harness:
         return await self._apply(self._engine.mailbox.event(self._address, event, [into]), wait)
 
     async def route(self, event: Event | Mapping[str, Any], *, wait: bool = True) -> State | None:
-        """Send an event through the routes of its `source`. None means that no route wants it.
+        """Send an event through the routes of its `source`. None means that it reached nobody.
 
-        The first instance that it reaches comes into view.
+        The first instance that it reaches comes into view, except with a broadcast. If instances
+        can subscribe to its source, it takes a millisecond, so that what follows is later.
         """
         event, router = as_event(event), Router(self._routes, self._engine.mailbox)
         if event.source not in router.sources:
@@ -160,9 +166,12 @@ class Harness:
             )
         before = self._in_flight()
         [routed] = await router.accept(event.source, [event])
-        if not routed.stored:
+        self._now += any(route.source.name == event.source for route in self._subscribed)
+        await router.fanout.drain()
+        if routed.stored:
+            self.select(*next(iter(routed.stored)))
+        elif not routed.queued:
             return None
-        self.select(*next(iter(routed.stored)))
         return await self._after_input(before, wait)
 
     async def set_ext(self, ext: Mapping[str, Any], *, wait: bool = True) -> State:

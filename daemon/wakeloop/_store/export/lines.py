@@ -127,6 +127,13 @@ class TableEntry(_Line, tag="shared"):
             raise ValueError("a shared table has either an agent or a scope")
 
 
+class Fanout(_Line, tag="fanout"):
+    """An event that is yet to reach all of an agent's instances, or all its subscribers."""
+
+    id: Name
+    fanout: Raw
+
+
 class End(_Line, tag="end"):
     """`lines` counts the whole file, this line too."""
 
@@ -134,7 +141,7 @@ class End(_Line, tag="end"):
 
 
 Part = Snapshot | Base | Commit | Input | Blob
-Shared = Cursor | Remembered | Link | Usage | DeadLetter
+Shared = Cursor | Fanout | Remembered | Link | Usage | DeadLetter
 Line = Header | Instance | Part | Shared | TableEntry | End
 
 

@@ -49,6 +49,8 @@ def of(
         add("holds" if write.holds else "holds_none", (), k.instances(agent, HELD))
     if write.aliases:
         add("aliases", write.aliases, k.aliases(agent), k.names(address))
+    if write.topics is not None:
+        add("topics", (" ".join(write.topics),), k.subscribers(agent))
     if write.dead_letters:
         add("dead_letters", _flat(write.dead_letters), k.dead)
     if write.snapshot:

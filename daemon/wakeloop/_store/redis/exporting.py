@@ -69,6 +69,9 @@ async def export(
         async for line in read(space):
             output.write(line)
 
+    async for id, fanout in store.audiences.queued():
+        output.write(lines.Fanout(id, Raw(fanout)))
+
     with closing(Roster()) as roster:
         async for _, agent, key in space.find("guard"):
             roster.add(Address(agent, key))

@@ -128,6 +128,8 @@ def _command(space: Namespace, line: lines.Shared) -> list[Argument]:
             for name, amount in line.amounts.items():
                 command += [f"{line.window}:{name}", amount]
             return command
+        case lines.Fanout():
+            return ["HSET", first.fanouts, line.id, bytes(line.fanout)]
         case lines.DeadLetter():
             sender = msgspec.json.decode(line.letter, type=lines.Sender)
             shard = space.shard(Address(sender.agent, sender.key))
@@ -207,7 +209,7 @@ class _Instance:
         own = (k.guard, k.log, k.pending, k.inputs, k.head, k.ext, k.snapshot, k.names)
         keys = [*(of(address) for of in own), k.aliases(agent), k.due(agent)]
         keys += [k.instances(agent, index) for index in (None, line.head.get("status"), HELD)]
-        keys.append(k.bases(address))
+        keys += [k.bases(address), k.subscribers(agent)]
         args: list[Argument] = [line.key, line.incarnation, int(self._is_first), int(is_last)]
         args += [self._snapshot, *_counted(self._bases), *_counted(self._commits)]
         args += [*_counted(self._scores), *_counted(self._bodies)]

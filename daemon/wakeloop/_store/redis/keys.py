@@ -41,6 +41,7 @@ class Keys:
         self.served = f"{prefix}:served"  # hash, expiring: agent -> until when a daemon has it
         self.formerly = f"{prefix}:formerly"  # hash: a renamed agent -> its names, oldest first
         self.cursors = f"{prefix}:cursors"  # hash: pull source -> cursor
+        self.fanouts = f"{prefix}:fanouts"  # hash: events that are yet to reach many instances
         self.deliveries = f"{prefix}:deliveries"  # list, capped: notes of verified deliveries
         self.sources = f"{prefix}:sources"  # hash: "SOURCE FACT" -> the latest value
         self.revisions = f"{prefix}:revisions"  # hash: a shared table's id -> its revision
@@ -67,7 +68,8 @@ class Keys:
 
     def guard(self, address: Address) -> str:
         """Hash: `incarnation`, `seq`, the last `commit`'s id, pending `bytes`, the seq of the
-        `snapshot`, the app's `version`, `retries` since a holder died, and `unreadable`.
+        `snapshot`, the app's `version`, `retries` since a holder died, `unreadable`, and the
+        `topics` of its subscriptions.
 
         With `max_log`, the log begins after the commit `start`, and will next be trimmed to `mark`.
         With an archive, `manifest` names the object that leads to the commits up to `archived`.
@@ -116,6 +118,18 @@ class Keys:
     def aliases(self, agent: str) -> str:
         """Hash: alias -> "TIME KEY"."""
         return f"{self._prefix}:aliases:{agent}"
+
+    def subscribers(self, agent: str) -> str:
+        """Sorted set, in lexical order: each topic of each instance, followed by its key."""
+        return f"{self._prefix}:subscribers:{agent}"
+
+    def recent(self, agent: str) -> str:
+        """Stream, expiring: the last hour's events from the sources that it may subscribe to."""
+        return f"{self._prefix}:recent:{agent}"
+
+    def recent_meter(self, agent: str) -> str:
+        """Hash, expiring: their `bytes`, and the time of the last one `dropped` to make room."""
+        return f"{self._prefix}:recent-meter:{agent}"
 
     def link(self, agent: str, alias: str) -> str:
         """String, expiring: the key that an alias points to."""

@@ -34,6 +34,7 @@ from ..base import (
 from . import commit_call, surveys
 from .agents import AgentRegister
 from .attachment import Attachment
+from .audiences import RedisAudiences
 from .collector import Collector
 from .dead_letters import DeadLetters
 from .deliveries import Deliveries
@@ -88,6 +89,7 @@ class RedisStore:
         self.logs = Logs(space, archive)
         self.mover = Mover(space, archive, self.logs)
         self.collector = Collector(space, archive, self.logs)
+        self.audiences = RedisAudiences(space, limits)
         self._turn = 0
         self.deliveries = Deliveries(link, self._keys[0])
         self.agents = AgentRegister(link, namespace, self._keys)
@@ -277,7 +279,9 @@ class RedisStore:
     async def log(self, address: Address, after: int, count: int) -> list[base.Entry]:
         return await self.logs.log(address, after, count)
 
-    async def delete(self, address: Address, records: bytes, only_at: int | None = None) -> bool:
+    async def delete(
+        self, address: Address, records: bytes, only_at: int | None = None, token: str = ""
+    ) -> bool:
         k, agent = self._shard(address), address.agent
         keys = [k.guard(address), k.names(address), k.aliases(agent), k.leases(agent)]
         keys += [k.uncommitted(agent), k.feed, k.feed_meter, k.feed_parts, k.awake, k.removed]
@@ -286,9 +290,10 @@ class RedisStore:
         keys += [
             k.due(agent),
             *(k.instances(agent, s) for s in (None, base.HELD, *get_args(Status))),
+            k.subscribers(agent),
         ]
         args: list[Argument] = [*address, k.hints, records, self.feed.cap]
-        args += [commit_call.optional(only_at), int(self.blobs is not None)]
+        args += [commit_call.optional(only_at), int(self.blobs is not None), token]
         outcome, rest = await self._run("delete", keys, args, durable=self.blobs is not None)
         if outcome == "ok" and self.blobs:
             with suppress(StoreError):  # it stays listed, and any daemon tries again

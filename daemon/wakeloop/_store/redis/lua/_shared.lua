@@ -80,6 +80,17 @@ local function take_aliases(aliases, names, key, list)
   end
 end
 
+-- Add an instance's topics, which spaces separate, to the index of subscribers, or remove them.
+local function index_topics(subscribers, key, topics, adds)
+  for topic in string.gmatch(topics or '', '%S+') do
+    if adds then
+      redis.call('ZADD', subscribers, 0, topic .. key)
+    else
+      redis.call('ZREM', subscribers, topic .. key)
+    end
+  end
+end
+
 -- Streams can be capped by length only. To cap bytes, the feed is measured in parts of a
 -- sixteenth of the cap, and the oldest parts are dropped whole. The newest part always stays.
 local function trim_feed(feed, meter, parts, cap)

@@ -82,6 +82,12 @@ if part.first then redis.call('SREM', next_key(), key) end
 if part.holds then redis.call('ZADD', next_key(), time, key) end
 if part.holds_none then redis.call('ZREM', next_key(), key) end
 if part.aliases then take_aliases(next_key(), next_key(), key, part.aliases) end
+if part.topics then
+  local subscribers, topics = next_key(), part.topics[1]
+  index_topics(subscribers, key, redis.call('HGET', guard, 'topics'), false)
+  index_topics(subscribers, key, topics, true)
+  if topics == '' then redis.call('HDEL', guard, 'topics') else redis.call('HSET', guard, 'topics', topics) end
+end
 if part.dead_letters then call_with('HSET', next_key(), part.dead_letters) end
 
 if part.snapshot then

@@ -1,20 +1,25 @@
 -- delete: remove an instance, its lease and its aliases. Remembered ids expire by themselves.
--- KEYS after the named ones: seven of the instance's own, then the sorted sets that list it.
+-- KEYS after the named ones: seven of the instance's own, then the sorted sets that list it,
+-- then the index of subscribers.
 -- Returns: "ok" and the digest that names its folder in the archive, or "gone";
---          or "busy", if `only_at` is set and the instance has moved on or is due.
+--          or "busy", if `only_at` is set and the instance has moved on or is due. For the
+--          holder of its lease, only a pending input counts as that.
 -- Emits: a feed entry, a hint so that the lease's holder stops, and a departure.
 
+local subscribers = table.remove(KEYS)
 local guard, names, aliases, leases, uncommitted, feed, meter, parts, awake, removed = unpack(KEYS)
 local agent, key, channel, records, feed_cap = arg(), arg(), arg(), arg(), tonumber(arg())
-local only_at, has_archive = arg(), arg() == '1'
+local only_at, has_archive, token = arg(), arg() == '1', arg()
 local first_own, first_index = 11, 18
 
 local incarnation, seq, manifest = unpack(redis.call('HMGET', guard, 'incarnation', 'seq', 'manifest'))
 if not incarnation then return {'gone', now} end
 seq = seq_number(seq)
 
-local due = KEYS[first_index]
-if only_at ~= '' and (tonumber(only_at) ~= seq or redis.call('ZSCORE', due, key)) then return {'busy', now} end
+local due, pending = KEYS[first_index], KEYS[first_own + 3]
+local is_busy = redis.call('ZSCORE', due, key)
+if redis.call('HGET', leases, key) == token then is_busy = redis.call('ZCARD', pending) > 0 end
+if only_at ~= '' and (tonumber(only_at) ~= seq or is_busy) then return {'busy', now} end
 
 publish(feed, meter, parts, feed_cap, agent, key, incarnation, digits(seq + 1), digits(now),
   'deleted', records)
@@ -23,6 +28,7 @@ for _, alias in ipairs(redis.call('SMEMBERS', names)) do
     redis.call('HDEL', aliases, alias)
   end
 end
+index_topics(subscribers, key, redis.call('HGET', guard, 'topics'), false)
 redis.call('UNLINK', guard, names, unpack(KEYS, first_own, first_index - 1))
 for i = first_index, #KEYS do redis.call('ZREM', KEYS[i], key) end
 redis.call('HDEL', leases, key)

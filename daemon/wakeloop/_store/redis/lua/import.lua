@@ -4,7 +4,7 @@
 --          "taken" if the key belongs to another incarnation.
 
 local guard, log, pending, inputs, head, ext, snapshot, names, aliases, due, instances,
-  status_index, held_index, bases = unpack(KEYS)
+  status_index, held_index, bases, subscribers = unpack(KEYS)
 local key, incarnation, is_first, is_last = arg(), arg(), arg() == '1', arg() == '1'
 local new_snapshot, new_bases, commits, scores, bodies = arg(), args(), args(), args(), args()
 
@@ -44,4 +44,5 @@ if updated ~= '' then
 end
 if wake_at ~= '' then redis.call('ZADD', due, wake_at, key) end
 call_with('HSET', guard, guard_fields)
+index_topics(subscribers, key, redis.call('HGET', guard, 'topics'), true)
 return {'ok', now}

@@ -11,6 +11,7 @@ local max_inputs, max_bytes, max_instances = tonumber(arg()), tonumber(arg()), t
 local new_aliases, version = args(), arg()
 
 local incarnation, bytes = unpack(redis.call('HMGET', guard, 'incarnation', 'bytes'))
+if only_for == '*' and incarnation then only_for = '' end
 if only_for ~= '' and only_for ~= incarnation then return {'gone', now, 0} end
 
 local stored_by = redis.call('GET', seen)

@@ -37,7 +37,7 @@ function patchText(patch) {
     ["system", "tools", "model", "aliases"]
       .filter((field) => field in patch)
       .map((field) => `set ${field}`),
-    ["ext", "sections", "timers"].flatMap(keyed),
+    ["ext", "sections", "timers", "subscriptions"].flatMap(keyed),
     Object.keys(patch.append ?? {}).map((key) => `append to ext.${key}`),
     (patch.emit ?? []).map((send) => `emit ${send.event.type}`),
     patch.inbox && (patch.inbox.length ? "edit the inbox" : "clear the inbox"),
@@ -53,6 +53,11 @@ const LINES = {
     "event",
     "info",
     joined(": ", `${event.source} ${event.type} → ext.${into.join(", ext.")}`, event.text),
+  ],
+  match: ({ event }) => [
+    "match",
+    "info",
+    joined(": ", `${event.source} ${event.type}`, event.text),
   ],
   ext: (r) => ["ext", "info", `set ${Object.keys(r.ext).join(", ")}`],
   timer: (r) => ["timer", "info", r.name],

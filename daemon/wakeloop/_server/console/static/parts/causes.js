@@ -6,7 +6,13 @@ import { instanceLink } from "../lib/routes.js";
 import { badge, instanceName, name, timeOfDay } from "./basics.js";
 import { tell } from "./dialog.js";
 
-const TONES = { applied: "running", pending: "waiting", spooled: "waiting", refused: "failed" };
+const TONES = {
+  applied: "running",
+  pending: "waiting",
+  spooled: "waiting",
+  queued: "waiting",
+  refused: "failed",
+};
 
 function chain(causes) {
   const step = (cause, index) =>
