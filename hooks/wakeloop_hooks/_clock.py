@@ -8,6 +8,7 @@ from ._options import as_seconds
 from ._times import as_zone, span_text, time_text
 
 _TAG = "<clock>"
+_TOLD = "clock.told"  # in `ext`
 
 
 def clock(timezone: str | tzinfo = "UTC", *, every: str | float = "5m") -> Hook:
@@ -29,14 +30,14 @@ def clock(timezone: str | tzinfo = "UTC", *, every: str | float = "5m") -> Hook:
         return s.now - told >= interval
 
     def gate(s: State) -> Patch | None:
-        told = datetime.fromisoformat(s.ext["clock"]) if "clock" in s.ext else None
+        told = datetime.fromisoformat(s.ext[_TOLD]) if _TOLD in s.ext else None
         if s.next_action != "model" or (told and not is_stale(s, told) and _is_in_transcript(s)):
             return None
         text = f"It is {time_text(s.now, zone)} ({zone})."
         if told and s.now - told >= timedelta(minutes=1):
             text += f" Time passed since you were last told: {span_text(s.now - told)}."
         message = Message("user", content=f"{_TAG}{text}</clock>", hidden=True)
-        return Patch(inject=message, ext={"clock": s.now.isoformat()})
+        return Patch(inject=message, ext={_TOLD: s.now.isoformat()})
 
     return Hook(gate, name="clock", before="model")
 

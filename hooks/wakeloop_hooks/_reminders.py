@@ -21,7 +21,8 @@ from ._text import tagged
 from ._times import as_zone, span_text, time_text
 from ._untrusted_guard import has_untrusted_text, untrusted_read
 
-_NAME = "reminders"  # of the hook, its timer, and the key of `ext` that counts the day's wakes
+_NAME = "reminders"  # of the hook and its timer
+_WAKES = "reminders.wakes"  # in `ext`: how many there have been, by the day
 _PREFIX = "reminder."
 _LONGEST_NOTE = 2000
 _FURTHEST = timedelta(days=3653)
@@ -160,7 +161,7 @@ class _Reminders:
     def _first_tick(self, cron: str, now: datetime) -> datetime:
         from cronsim import CronSimError
 
-        example = 'Give the minute, hour, day of the month, month and weekday, as in "0 9 * * 1-5".'
+        example = 'Give the minute, hour, day of the month, month and weekday, as in "0 9 * * 6,0".'
         if len(cron.split()) != 5:
             raise ToolError(f"The cron {cron!r} does not have five fields. {example}")
         try:
@@ -182,7 +183,7 @@ class _Reminders:
         return s.now.astimezone(self._zone).date()
 
     def _wakes_today(self, s: State) -> int:
-        return int(s.ext.get(_NAME, {}).get(self._today(s).isoformat(), 0))
+        return int(s.ext.get(_WAKES, {}).get(self._today(s).isoformat(), 0))
 
     def _held_until(self, s: State) -> datetime | None:
         if self._wakes_today(s) < self._per_day:
@@ -203,7 +204,7 @@ class _Reminders:
     def _fire(self, s: State, stored: dict[str, _Reminder]) -> Patch:
         """All that are due make one message, and a cron's missed ticks count as one."""
         due = {id: reminder for id, reminder in stored.items() if reminder.due <= s.now}
-        ext: dict[str, Any] = {_NAME: {self._today(s).isoformat(): self._wakes_today(s) + 1}}
+        ext: dict[str, Any] = {_WAKES: {self._today(s).isoformat(): self._wakes_today(s) + 1}}
         upcoming = [reminder.due for id, reminder in stored.items() if id not in due]
         for id, reminder in due.items():
             tick = next(_ticks(reminder.cron, s.now, self._zone), None) if reminder.cron else None
@@ -211,6 +212,8 @@ class _Reminders:
             upcoming += [tick] if tick else []
             if reminder.untrusted:
                 ext |= untrusted_read(s)
+        if s.running:  # one more change, so that earlier hooks see the queued message too
+            upcoming.append(s.now)
         lines = ["What you asked to be reminded of is due. Only you have seen this."]
         if (late := s.now - next(iter(due.values())).due) >= _LATE:
             lines.append(f"It comes {span_text(late)} late.")

@@ -5,7 +5,7 @@ import pytest
 
 from support.agents import event
 from support.errands import differences, do, errand, run_errands
-from wakeloop import Agent, SetupError, Tool
+from wakeloop import Agent, Deferred, Deny, Patch, SetupError, Tool
 from wakeloop.testing import Harness, Scripted
 from wakeloop_hooks import deliver, reminders, untrusted_guard
 
@@ -143,6 +143,18 @@ async def test_a_strangers_reminder_trips_the_guard_even_after_a_restart():
     await h.restart()
     assert await do(h, "pay") == "paid"
     assert [call.state for call in (await h.advance(60)).calls] == ["held"]
+
+
+async def test_an_earlier_hook_sees_a_reminder_that_queues_behind_a_deferred_call():
+    def end_the_wait(s):
+        return Patch(calls={call.id: Deny("there is news") for call in s.running if s.queued})
+
+    tools, hooks = [Tool(lambda: Deferred(), name="wait")], [end_the_wait, reminders()]
+    h = Harness(Agent("agent", model=Scripted(run_errands), tools=tools, hooks=hooks))
+    await do(h, "set_reminder", note="Stand-up", in_seconds=60)
+    await h.send(errand("wait"))
+    state = await h.advance(61)
+    assert ("Stand-up" in state.messages[-2].text, state.timers) == (True, {})
 
 
 async def test_redacting_numbers_leaves_the_time_alone():

@@ -25,7 +25,8 @@ from ._index import Embed, Index, text_of
 
 ScopeOf = Callable[[State], str | int | Awaitable[str | int | None] | None]
 
-_NAME = "memory"  # of the hook, its section, and the key of `ext` with the section's revision
+_NAME = "memory"  # of the hook and its section
+_REVISION = "memory.revision"  # in `ext`: that of the pinned notes in the section
 _LONGEST_NOTE = 2000
 _RECALLED = 8
 _INDEXES_KEPT = 64
@@ -101,11 +102,11 @@ class _Memory:
     async def show_pinned(self, s: State) -> Patch | None:
         tables = await self._tables(s)
         revision = await tables[1].revision() if tables else ""
-        if revision == s.ext.get(_NAME, ""):
+        if revision == s.ext.get(_REVISION, ""):
             return None
         notes = [note for note in await tables[1].entries() if not note.untrusted] if tables else []
         section = "\n".join([_PINNED, *map(_shown, notes)]) if notes else None
-        return Patch(sections={_NAME: section}, ext={_NAME: revision or None})
+        return Patch(sections={_NAME: section}, ext={_REVISION: revision or None})
 
     async def remember(self, text: str, context: ToolContext, pin: bool = False) -> str:
         """Keep a note for later conversations. To change one, forget it and remember the new text.

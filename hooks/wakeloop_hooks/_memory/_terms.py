@@ -10,9 +10,9 @@ import unicodedata
 from collections.abc import Iterator
 from itertools import groupby
 
-# Accents, and the vowel signs that Hebrew and Arabic mostly leave out.
-_OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u064b-\u065f]")
-_HAN = "\u3400-\u9fff\U00020000-\U0003ffff"
+# Accents, variation selectors, and the vowel signs that Hebrew and Arabic mostly leave out.
+_OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u064b-\u065f\ufe00-\ufe0f]")
+_HAN = "\u3005\u3400-\u9fff\U00020000-\U0003ffff"
 _HANGUL = "\uac00-\ud7af"
 # With Thai, Lao, Tibetan, Burmese, Khmer and kana.
 _UNSPACED = f"{_HAN}{_HANGUL}\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff"
