@@ -11,6 +11,7 @@ RUN python -m venv /opt/wakeloop \
     && /opt/wakeloop/bin/pip install --no-cache-dir --constraint requirements-dev.txt ".[mcp,otel]"
 
 FROM python:3.11-slim-bookworm
+# An app with a workspace needs more packages: see "Deployment" in docs/workspace.md.
 RUN useradd --uid 10001 --user-group --no-log-init --home-dir /data wakeloop \
     && install -d -o wakeloop -g wakeloop -m 700 /data
 COPY --from=build /opt/wakeloop /opt/wakeloop

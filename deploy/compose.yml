@@ -17,6 +17,7 @@ services:
         required: false
     environment:
       WAKELOOP_REDIS_URL: redis://valkey:6379
+      WAKELOOP_ARCHIVE: ${WAKELOOP_ARCHIVE:-/data/archive}
       PYTHON_DOTENV_DISABLED: "1" # env_file has passed it on, and only its owner may read it
     ports:
       - 127.0.0.1:8700:8700
@@ -27,6 +28,7 @@ services:
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]
+    # An app with a workspace needs more: see "Deployment" in docs/workspace.md.
     security_opt: ["no-new-privileges:true"]
 
   valkey:

@@ -21,6 +21,7 @@ spec:
       terminationGracePeriodSeconds: 45 # 5 s before SIGTERM, then a drain of up to 25 s
       automountServiceAccountToken: false
       enableServiceLinks: false # they would set WAKELOOP_PORT to the Service's tcp:// address
+      # An app with a workspace needs more: see "Deployment" in docs/workspace.md.
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -52,6 +53,9 @@ spec:
             - name: WAKELOOP_NOTIFY_SECRET
               valueFrom:
                 secretKeyRef: {name: wakeloop, key: WAKELOOP_NOTIFY_SECRET}
+            - name: WAKELOOP_ARCHIVE # s3://BUCKET/PREFIX, since /data is one pod's own
+              valueFrom:
+                secretKeyRef: {name: wakeloop, key: WAKELOOP_ARCHIVE}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

@@ -10,7 +10,7 @@ from bench import s3
 from support import free_port, until
 from support.proxy import Proxy
 from support.topologies import Cluster
-from wakeloop import _conda
+from wakeloop import SetupError, _conda
 from wakeloop._config import Limits
 from wakeloop._core.instance import Address
 from wakeloop._store.base import ArchiveDown, Entry, Input, Lane, Owner, Release, Unreadable, Write
@@ -230,6 +230,36 @@ async def test_nothing_leaves_redis_before_its_file_and_folders_are_synced(store
     (name,), root = await objects(store), Path(store.archive.reader().objects.root)
     assert {(root / part).stat().st_ino for part in (name, *Path(name).parents)} <= synced
     assert store.archive.problem is None
+
+
+@in_a_folder
+async def test_nothing_leaves_redis_for_a_volume_that_goes_away_during_the_write(
+    store, tmp_path, monkeypatch
+):
+    await commit(store, b"1")
+    objects = store.archive.reader().objects
+    check = objects.check
+
+    async def then_unmount():
+        await check()
+        (tmp_path / "archive").rename(tmp_path / "away")
+        monkeypatch.setattr(objects, "check", check)
+
+    monkeypatch.setattr(objects, "check", then_unmount)
+    with pytest.raises(ArchiveDown):
+        await store.mover.move_whole(A)
+    assert await store.logs.in_redis(A, 0, 1)
+
+
+async def test_a_wrong_key_stops_the_start_and_notes_nothing(
+    s3_port, redis_url, raw_redis, namespace, monkeypatch
+):
+    for name, value in (s3.variables(s3_port) | {"AWS_SECRET_ACCESS_KEY": "wrong-secret"}).items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(SetupError, match=r"Cannot write to the archive s3://cold.*403") as caught:
+        await RedisStore.open(redis_url, namespace, Limits(), archive=f"s3://{s3.BUCKET}")
+    assert "-secret" not in str(caught.value)
+    assert not await raw_redis.hget(f"{namespace}:meta", "archive")
 
 
 async def test_what_was_removed_while_s3_was_down_is_deleted_when_it_is_back(

@@ -6,15 +6,16 @@ import re
 import pytest
 
 from support.archives import app, everything_about, objects_in, until_archived
+from wakeloop import SetupError
 from wakeloop._core.instance import Address
 from wakeloop._store.base import Owner, Unreadable
 from wakeloop._store.export.reading import Export
 from wakeloop._store.redis import importing
 
 
-async def restore(mover, namespace, data, archive=None):
+async def restore(mover, namespace, data, archive=None, shards=2):
     export, archive = Export(io.BytesIO(data), "backup.jsonl"), archive and str(archive)
-    return await importing.restore(mover.link, namespace, 2, export, lambda *_: None, archive)
+    return await importing.restore(mover.link, namespace, shards, export, lambda *_: None, archive)
 
 
 async def test_a_backup_goes_into_an_archive_and_comes_out_the_same(
@@ -58,3 +59,10 @@ async def test_a_capped_log_and_blobs_are_restored(
         for _ in range(4):
             await client.send("agent", "key", "hello", wait=30)
         assert 5 <= len((await everything_about(client, "key"))["why"]) < 10
+
+
+async def test_a_refused_import_leaves_a_namespace_as_it_was(played, mover, raw_redis, tmp_path):
+    before, data = await raw_redis.hgetall(f"{played}:meta"), await mover.export(played)
+    with pytest.raises(SetupError, match="already has instances"):
+        await restore(mover, played, data, tmp_path, shards=None)
+    assert await raw_redis.hgetall(f"{played}:meta") == before

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import anyio
 from anyio.to_thread import run_sync
+from obstore import Bytes
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
 
@@ -167,25 +168,36 @@ class Objects:
             await self._store.put_async(name, packed, use_multipart=False)
             if self._folder:
                 await run_sync(_sync, self._folder / name, self._folder, abandon_on_cancel=True)
+        if self._folder:  # the volume may have gone meanwhile, or have gone and come back
+            await self.check()
+            with self._trying("write to"):
+                await self._store.head_async(name)
 
     async def get(self, name: str) -> bytes:
-        await self._require_up()
-        try:
-            with self._trying("read", 2 * _CHECK_SECONDS):
-                reply = await self._store.get_async(name)
-            with self._trying("read"):
-                packed = await reply.bytes_async()
-        except ArchiveDown as error:
-            await self.check()
-            if isinstance(error.__cause__, FileNotFoundError):
-                raise BadObject(f"{self.root}/{name} is missing") from None
-            raise
+        packed = await self._fetch(name)
+        if packed is None:  # the archive may have been away for just that moment
+            packed = await self._fetch(name)
+        if packed is None:
+            raise BadObject(f"{self.root}/{name} is missing")
         try:
             if len(packed) < _WORTH_A_THREAD:
                 return zstd.decompress(packed)
             return await run_sync(zstd.decompress, packed)
         except zstd.ZstdError as error:
             raise BadObject(f"{self.root}/{name} is corrupt ({error})") from None
+
+    async def _fetch(self, name: str) -> Bytes | None:
+        await self._require_up()
+        try:
+            with self._trying("read", 2 * _CHECK_SECONDS):
+                reply = await self._store.get_async(name)
+            with self._trying("read"):
+                return await reply.bytes_async()
+        except ArchiveDown as error:
+            await self.check()
+            if not isinstance(error.__cause__, FileNotFoundError):
+                raise
+        return None
 
     async def under(self, folder: str) -> AsyncIterator[tuple[str, int]]:
         """The name of each object at any depth, and when it was written."""

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 import msgspec
+from anyio.to_thread import run_sync
 
 from ..._config import MIB
 from ..base import Entry, Owner
@@ -70,7 +71,8 @@ class Writer:
         """A large value is stored once, however many commits and snapshots have it."""
         payload = _LARGE_VALUE.split(data) if len(data) > LARGE_VALUE_BYTES else [data]
         for n in range(1, len(payload), 2):
-            if (digest := hashlib.sha256(payload[n]).digest()) not in self._values:
+            digest = (await run_sync(hashlib.sha256, payload[n])).digest()
+            if digest not in self._values:
                 self._values[digest] = await self._put("v", payload[n])
             payload[n] = digest
         return payload

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import anyio
 
 from ..._core.errors import StoreError
-from ..base import ArchiveDown
 from ..journal import Journal
+from .link.errors import NotNow, Unreachable
 
 if TYPE_CHECKING:
     from .store import RedisStore
@@ -48,16 +48,17 @@ def chores(
 
 
 async def _repeat(store: "RedisStore", chore: Chore, pause: float) -> None:
-    said = ""
+    has_failed = False
     while True:
         has_more = None
         try:
             while not await store.format.upgrade():
                 await anyio.sleep(min(pause, 1))
-            has_more, said = await chore(), ""
-        except ArchiveDown as error:
-            if not (store.archive.problem or said):  # an outage is logged where it is noticed
-                log.warning("%s Retrying.", said := str(error))
-        except StoreError:
-            pass  # the engine reports on Redis
+            has_more, has_failed = await chore(), False
+        except (Unreachable, NotNow):
+            pass  # the engine reports an outage of Redis
+        except StoreError as error:
+            if not (store.archive.problem or has_failed):  # an outage is logged where it is noticed
+                log.warning("%s Retrying.", error)
+            has_failed = True
         await anyio.sleep(0 if has_more else pause)

@@ -182,7 +182,7 @@ async def _add_archived(
         found = await store.archive.reader().open(owner, guard["manifest"])
         for at, state in found.manifest.snapshots.items():
             states[at] = states.get(at) or await found.whole(state)
-        if "spent" in head:
+        if guard["archived"] == str(seq_number(guard["seq"])):
             head |= found.manifest.head
             ext |= {name: await found.whole(value) for name, value in found.manifest.ext.items()}
     except Unreadable:

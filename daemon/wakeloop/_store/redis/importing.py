@@ -51,6 +51,7 @@ async def restore(
     With an archive each instance moves on to it, so Redis need not have room for all of them.
     """
     server = await inspect(link, name, shards, importing=True)
+    await _require_empty(Namespace(link, name, server.shards))
     attachment = Attachment(name, archive)
     await (attachment.attach if archive else attachment.follow)(link)
     store = RedisStore(link, name, server, Limits(), attachment)
@@ -90,8 +91,7 @@ async def restore(
     return [*server.warnings, left_out] if blobs_left_out else server.warnings
 
 
-async def _begin(space: Namespace, export_id: str) -> None:
-    """Mark the namespace as this file's until the import ends."""
+async def _require_empty(space: Namespace) -> None:
     if not await space.link.call("HEXISTS", space.meta, "import"):
         async with aclosing(space.find("guard")) as instances:
             async for _, agent, key in instances:
@@ -99,7 +99,11 @@ async def _begin(space: Namespace, export_id: str) -> None:
                     f"The namespace {space.name!r} already has instances, such as "
                     f"{Address(agent, key)}. Import into another --namespace or --data-dir."
                 )
-        await space.link.call("HSETNX", space.meta, "import", export_id)
+
+
+async def _begin(space: Namespace, export_id: str) -> None:
+    """Mark the namespace as this file's until the import ends."""
+    await space.link.call("HSETNX", space.meta, "import", export_id)
     if await space.link.call("HGET", space.meta, "import") != export_id.encode():
         raise SetupError(
             f"The namespace {space.name!r} holds part of another export. "

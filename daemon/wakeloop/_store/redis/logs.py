@@ -128,9 +128,13 @@ async def _long_fields(found: "Archived") -> dict[str, str]:
 
 def shortened(head: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
     """For a head whose instance moves out: the fields to add, and those to take to the archive."""
-    spent = encode(msgspec.structs.astuple(msgspec.json.decode(head["usage"], type=Usage)))
-    names = ["usage", "result"] if len(head["result"].encode()) > _SHORT_BYTES else ["usage"]
-    return {"spent": spent.decode()}, {name: head[name] for name in names}
+    try:
+        usage, result = msgspec.json.decode(head["usage"], type=Usage), head["result"]
+    except (KeyError, ValueError):  # another client has changed it
+        return {}, {}
+    names = ["usage", "result"] if len(result.encode()) > _SHORT_BYTES else ["usage"]
+    spent = encode(msgspec.structs.astuple(usage)).decode()
+    return {"spent": spent}, {name: head[name] for name in names}
 
 
 def restored(head: dict[str, str]) -> dict[str, str]:
