@@ -16,14 +16,13 @@ from pathlib import Path
 import anyio
 import msgspec
 import platformdirs
-from anyio.abc import Process
 
 from ... import _conda
 from ..._config import MIB
 from ..._core.errors import SetupError
 from ..._tasks import background
 from .._bounds import Folder, check_amounts, check_folder
-from .._process import started
+from .._process import Process, run_program, started
 from .._tool import ToolError
 from .sandbox import Command
 
@@ -221,7 +220,7 @@ async def _receive(connection: socket.socket) -> bytes:
 
 async def _end(bubblewrap: Process, first: int) -> None:
     """Bubblewrap exits only after every process inside has, so no file changes after this."""
-    if bubblewrap.returncode is None:
+    if bubblewrap.is_running:
         with suppress(ProcessLookupError):
             os.kill(first, signal.SIGKILL)
         with anyio.move_on_after(10, shield=True):
@@ -234,10 +233,12 @@ async def _listen_beside(pid: int) -> socket.socket:
     with ours, theirs:
         script = Path(__file__).with_name("listen.py")
         arguments = map(str, (script, pid, _PROXY_PORT, theirs.fileno()))
-        helper = await anyio.run_process(
-            [sys.executable, "-I", "-S", *arguments], pass_fds=[theirs.fileno()], check=False
+        helper = await run_program(
+            [sys.executable, "-I", "-S", *arguments], pass_fds=[theirs.fileno()]
         )
         if helper.returncode:
             why = helper.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise ToolError(f"The sandbox's proxy could not start: {why}")
-        return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+        listener = socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
+        listener.set_inheritable(False)
+        return listener
