@@ -59,7 +59,7 @@ async def test_a_daemon_with_another_disk_has_the_files_that_the_transcript_says
     spawn, tmp_path, archive
 ):
     write_app(tmp_path, APP)
-    options = {"env": {"PYTHONPATH": str(ROOT / "tests")}}
+    options = {"env": {"PYTHONPATH": str(ROOT / "tests")}, "lease": 4}
     first = await spawn("--archive", archive, "--data-dir", tmp_path / "one", **options)
     async with first.client as client:
         steps = [write("a", "1"), write("b", "2")], sh("echo lost > a; touch up; sleep 100")

@@ -56,10 +56,12 @@ async def test_a_failed_search_says_why():
 
 
 async def test_time_and_output_are_bounded():
-    async with driven(timeout=1, max_output_bytes=100) as h:
-        long, slow = await h.do(sh("seq 100000"), sh("sleep 600"))
+    async with driven(max_output_bytes=100) as h:
+        (long,) = await h.do(sh("seq 100000"))
+    async with driven(timeout=0.2) as h:
+        (slow,) = await h.do(sh("sleep 600"))
     assert (long[:4], long[-7:], "bytes are left out" in long) == ("1\n2\n", "100000\n", True)
-    assert "timed out after 1 s" in slow
+    assert "timed out after 0.2 s" in slow
 
 
 async def test_a_command_that_fills_the_disk_is_stopped(monkeypatch):

@@ -86,7 +86,7 @@ async def run_program(
     """Run one of the daemon's own. uvloop would start it by a full fork, on the event loop."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     start = partial(subprocess.Popen, command, start_new_session=True, **pipes | options)
-    child = await anyio.to_thread.run_sync(start)
+    child: subprocess.Popen[Any] = await anyio.to_thread.run_sync(start)
     ending = asyncio.ensure_future(in_thread(partial(child.communicate, input)))
     try:
         printed, complaints = await asyncio.shield(ending)

@@ -15,7 +15,6 @@ from pathlib import Path
 
 import anyio
 import msgspec
-import platformdirs
 
 from ... import _conda
 from ..._config import MIB
@@ -201,6 +200,8 @@ class Bubblewrap:
 
 
 def _install() -> str:
+    import platformdirs
+
     cache = platformdirs.user_cache_path("wakeloop") / "bubblewrap"
     if not _conda.installed(cache, "bwrap"):
         log.info("Installing bubblewrap from conda-forge into %s (once).", cache)
