@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from fnmatch import fnmatchcase
-from functools import partial
-from typing import Annotated, NamedTuple
+from functools import cached_property, partial
+from typing import Annotated, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,11 +15,10 @@ from .._core.instance import Instance
 from .._core.messages import ToolCall
 from .._core.records import Defined, LentModel, Parent, Setup
 from .._core.spelling import suggest
-from .._core.state import Action
 from ..models import Model
 from ..tools import Tool, ToolError
 from .agent import Agent, refuse_repeats
-from .hooks import Hook
+from .hooks import Gate, Hook
 from .model_names import LISTED, ModelNames
 from .output import FINISH, finish_tool
 
@@ -68,7 +67,7 @@ class CompiledAgent:
         self.models = ModelNames(agent._model_name, agent.model, agent.models, shared)
         self.model, self.name_of = self.models.get, self.models.name_of
         self._plain_definition: Defined | None = None
-        self._hooks: dict[tuple[tuple[str, ...], Action | None], list[Hook]] = {}
+        self._hooks: dict[tuple[tuple[str, ...], Gate | None], list[Hook]] = {}
         self._warned: set[str] = set()
 
     def definition(self, setup: Setup = NO_SETUP, parent: Parent | None = None) -> Defined:
@@ -103,13 +102,19 @@ class CompiledAgent:
     def is_task(self, setup: Setup) -> bool:
         return self.agent.task if setup.task is None else setup.task
 
-    def hooks(self, i: Instance, before: Action | None) -> list[Hook]:
+    def hooks(self, i: Instance, before: Gate | None) -> list[Hook]:
         """An instance's plain hooks or gates: those it inherits, then its agent's own."""
-        lineage = i.parent.lineage if i.parent else ()
+        lineage = i.lineage
         if (lineage, before) not in self._hooks:
             hooks = dict.fromkeys([*self.passed_down(lineage), *self.agent.hooks])
             self._hooks[lineage, before] = [hook for hook in hooks if hook.before == before]
         return self._hooks[lineage, before]
+
+    @cached_property
+    def sources(self) -> list[Any]:
+        """Those that its instances may subscribe to."""
+        hooks = (*self.inheritable, *self.agent.hooks)
+        return list({id(each): each for hook in hooks for each in hook.sources}.values())
 
     def passed_down(self, lineage: Sequence[str]) -> list[Hook]:
         above = (self.family[name].agent for name in lineage if name in self.family)

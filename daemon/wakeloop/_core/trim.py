@@ -16,7 +16,9 @@ from .fold import due_in
 from .instance import Instance
 from .messages import Message, ToolCall, is_blank
 from .patch import Deny, Hold
-from .records import Patched, Rewrite
+from .records import Approved, Patched, Ruling
+from .state import moment
+from .subscriptions import Subscription
 from .transcript import open_calls, repair, with_sound_ids
 from .values import same
 
@@ -56,7 +58,24 @@ def trim(draft: Draft, patch: Patched) -> Patched:
         },
         emit=tuple(replace(send, id=draft.new_id(), hops=i.hops + 1) for send in patch.emit),
         aliases=tuple(alias for alias in patch.aliases if alias not in i.aliases),
+        subscriptions=patch.subscriptions and _new_subscriptions(i, patch.subscriptions),
+        remove=None if patch.remove == i.to_remove else patch.remove,
     )
+
+
+def _new_subscriptions(
+    i: Instance, wanted: dict[str, Subscription | None]
+) -> dict[str, Subscription | None]:
+    """One without `since` begins now, unless the instance has it already."""
+    changes = {}
+    for name, new in wanted.items():
+        old = i.subscriptions.get(name)
+        if new and new.since is None:
+            is_same = old and replace(old, since=None) == new
+            new = old if is_same else replace(new, since=moment(i.now))
+        if new != old:
+            changes[name] = new
+    return changes
 
 
 def repaired_for(draft: Draft, messages: Sequence[Message]) -> list[Message]:
@@ -78,12 +97,14 @@ def transcript_diff(old: Sequence[Message], new: Sequence[Message]) -> tuple[Spa
     return tuple(diff(old, new, key))
 
 
-def _rules(call: ToolCall | None, ruling: Deny | Hold | Rewrite) -> bool:
+def _rules(call: ToolCall | None, ruling: Ruling) -> bool:
     """Whether the ruling does anything to the call. An approval satisfies `Hold`, never `Deny`."""
     if call is None or isinstance(ruling, Deny):
         return call is not None
     if isinstance(ruling, Hold):
         return call.state == "proposed"
+    if isinstance(ruling, Approved):
+        return call.state in ("proposed", "held") and call.since == ruling.since
     return call.state != "started" and not (
         ruling.name == call.name and same(ruling.args, call.args)
     )

@@ -6,11 +6,13 @@ request, sent again after a kill, finishes the job.
 
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
+from .._core.events import Event
 from .._core.instance import Address, Instance
 from .._core.values import clean
 from .._history.family import Family, Named, Relation
@@ -19,6 +21,7 @@ from .._ingest.sources import Rejected
 from .._store.base import ArchiveDown, Owner
 from .._store.journal import Trimmed, Unreadable
 from .._store.redis.erasing import InFeed, Traces, Unfinished
+from .._store.shared import Writer
 from .call import Call
 from .replies import json_reply
 from .service import Service
@@ -46,14 +49,16 @@ class Erased(msgspec.Struct):
     feed_entries: int = 0
     dead_letters: int = 0
     delivery_notes: int = 0
+    shared_entries: int = 0
     warnings: list[str] = []
 
 
 async def erase(call: Call) -> web.Response:
     """Remove the instance `key`, or all whose key has a `prefix`, with their sub-agents and forks.
 
-    Their feed entries, dead letters, delivery notes and archived objects go too. With `dry_run`,
-    it only lists the instances. If it is cut short, send it again.
+    Their feed entries, dead letters, delivery notes and archived objects go too, as does what they
+    wrote in shared tables. With `dry_run`, it only lists the instances and counts the shared
+    entries. If it is cut short, send it again.
     """
     body = await call.body(EraseBody)
     if (body.key is None) == (body.prefix is None) or not (key := body.key or body.prefix):
@@ -74,6 +79,10 @@ async def erase(call: Call) -> web.Response:
         await store.require_current_format()
         await _remove_instances(call.service, family, agents, unfinished)
         erased = await _remove_traces(call.service, traces, family)
+    members = {address for address in family.addresses if await family.has(address)}
+    is_theirs = partial(_is_among, named, members)
+    erased.shared_entries = await store.tables.erase(is_theirs, body.dry_run)
+    if not body.dry_run:
         await unfinished.clear()
     relations = {
         (names.present(agent), key): relation
@@ -81,6 +90,12 @@ async def erase(call: Call) -> web.Response:
     }
     erased.instances = [ErasedInstance(*each, relations[each]) for each in sorted(relations)]
     return json_reply(erased)
+
+
+def _is_among(named: Named, members: Collection[Address], writer: Writer) -> bool:
+    """An entry outlives its writer, so that may be gone without any other trace."""
+    address = Address(writer.agent, writer.key)
+    return address in members or named.has(address) or named.has(Address(*writer.root or address))
 
 
 async def _remove_instances(
@@ -118,11 +133,13 @@ async def _remove_traces(service: Service, traces: Traces, family: Family) -> Er
 
     addresses = {address for address in family.addresses if await family.has(address)}
     await traces.drop_links(addresses)
+    notes = await _notes_about(service, addresses)
+    await _drop_recent_events(service, addresses, notes)
     erased = Erased(
         [],
         feed_entries=await traces.drop_from_feed(is_theirs),
         dead_letters=await traces.drop_dead_letters(addresses),
-        delivery_notes=await traces.drop_notes(await _notes_about(service, addresses)),
+        delivery_notes=await traces.drop_notes(notes),
     )
     for obstacle in await traces.rewrite_feeds(family.addresses):
         erased.warnings.append(
@@ -135,6 +152,21 @@ async def _remove_traces(service: Service, traces: Traces, family: Family) -> Er
             "They go as soon as it can be reached."
         )
     return erased
+
+
+async def _drop_recent_events(
+    service: Service, addresses: Collection[Address], notes: list[bytes]
+) -> None:
+    """Of those kept for new subscriptions: each that went to one of these, or has its key."""
+    ids = {(n.source, n.id) for n in (msgspec.json.decode(each, type=Note) for each in notes)}
+    keys, engine = {address.key for address in addresses}, service.engine
+
+    def is_theirs(body: bytes) -> bool:
+        event = msgspec.json.decode(body, type=Event)
+        return event.key in keys or (event.source, event.id) in ids
+
+    for agent in {engine.names.first(address.agent) for address in addresses}:
+        await engine.store.audiences.forget(agent, is_theirs)
 
 
 async def _notes_about(service: Service, addresses: Collection[Address]) -> list[bytes]:

@@ -69,6 +69,9 @@ async def export(
         async for line in read(space):
             output.write(line)
 
+    async for id, fanout in store.audiences.queued():
+        output.write(lines.Fanout(id, Raw(fanout)))
+
     with closing(Roster()) as roster:
         async for _, agent, key in space.find("guard"):
             roster.add(Address(agent, key))
@@ -79,6 +82,9 @@ async def export(
     for read in (_usage, _dead_letters):
         async for line in read(space):
             output.write(line)
+    for table in await store.tables.tables():
+        async for entry in store.tables.scan(table):
+            output.write(lines.TableEntry(table.name, entry, table.agent, table.scope))
     output.write(lines.End(output.tally.lines + 1))
     return output.tally
 

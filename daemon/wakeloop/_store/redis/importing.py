@@ -1,6 +1,7 @@
 """Write an export into a namespace. Every write can be made twice, so an import can be too."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import aclosing
 from functools import partial
@@ -15,6 +16,7 @@ from ..._tasks import together
 from ..base import HELD, Lane, Owner
 from ..export import lines
 from ..export.reading import Export
+from ..shared import TableId
 from .attachment import Attachment
 from .exporting import Progress
 from .link import Argument, Link
@@ -79,6 +81,10 @@ async def restore(
         elif isinstance(line, lines.Shared):
             command = _command(space, line)
             batch.add(partial(link.call, *command), _size(command))
+        elif isinstance(line, lines.TableEntry):
+            table = TableId(line.table, line.agent, line.scope)
+            put = partial(store.tables.put, table, line.entry, sys.maxsize)
+            batch.add(put, len(msgspec.json.encode(line.entry)))
         if batch.is_full or isinstance(line, lines.End):
             await batch.write()
             progress(export.position, export.size)
@@ -122,6 +128,8 @@ def _command(space: Namespace, line: lines.Shared) -> list[Argument]:
             for name, amount in line.amounts.items():
                 command += [f"{line.window}:{name}", amount]
             return command
+        case lines.Fanout():
+            return ["HSET", first.fanouts, line.id, bytes(line.fanout)]
         case lines.DeadLetter():
             sender = msgspec.json.decode(line.letter, type=lines.Sender)
             shard = space.shard(Address(sender.agent, sender.key))
@@ -201,7 +209,7 @@ class _Instance:
         own = (k.guard, k.log, k.pending, k.inputs, k.head, k.ext, k.snapshot, k.names)
         keys = [*(of(address) for of in own), k.aliases(agent), k.due(agent)]
         keys += [k.instances(agent, index) for index in (None, line.head.get("status"), HELD)]
-        keys.append(k.bases(address))
+        keys += [k.bases(address), k.subscribers(agent)]
         args: list[Argument] = [line.key, line.incarnation, int(self._is_first), int(is_last)]
         args += [self._snapshot, *_counted(self._bases), *_counted(self._commits)]
         args += [*_counted(self._scores), *_counted(self._bodies)]

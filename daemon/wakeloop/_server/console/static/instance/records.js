@@ -3,7 +3,7 @@
 import { callText, duration, messageText } from "../lib/format.js";
 import { readEvents } from "./wording.js";
 
-const FOR_MACHINES = new Set(["usage", "reading", "context", "outbox", "sent", "definition"]);
+const FOR_MACHINES = new Set(["usage", "reading", "shared", "context", "outbox", "sent", "definition"]);
 
 const joined = (separator, ...parts) => parts.flat().filter(Boolean).join(separator);
 
@@ -30,14 +30,14 @@ function patchText(patch) {
     rulings.map((each) =>
       each.name
         ? `rewrite a call to ${callText(each)}`
-        : joined(": ", `${each.type} a call`, each.why),
+        : joined(": ", `${each.type} a call`, each.why ?? each.by),
     ),
     patch.rewrite && "rewrite the transcript",
     injected.map((message) => injection(message)),
     ["system", "tools", "model", "aliases"]
       .filter((field) => field in patch)
       .map((field) => `set ${field}`),
-    ["ext", "sections", "timers"].flatMap(keyed),
+    ["ext", "sections", "timers", "subscriptions"].flatMap(keyed),
     Object.keys(patch.append ?? {}).map((key) => `append to ext.${key}`),
     (patch.emit ?? []).map((send) => `emit ${send.event.type}`),
     patch.inbox && (patch.inbox.length ? "edit the inbox" : "clear the inbox"),
@@ -53,6 +53,11 @@ const LINES = {
     "event",
     "info",
     joined(": ", `${event.source} ${event.type} → ext.${into.join(", ext.")}`, event.text),
+  ],
+  match: ({ event }) => [
+    "match",
+    "info",
+    joined(": ", `${event.source} ${event.type}`, event.text),
   ],
   ext: (r) => ["ext", "info", `set ${Object.keys(r.ext).join(", ")}`],
   timer: (r) => ["timer", "info", r.name],
