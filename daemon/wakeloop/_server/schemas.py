@@ -104,6 +104,7 @@ class EventBody(_Strict):
     automated: bool = False
     trusted: bool = False
     echo_of: str | None = None
+    for_subscribers: bool = False
     into: Name = "inbox"
 
 
