@@ -9,7 +9,7 @@ async def start(serve):
     started = []
 
     async def start(*agents, settings=None, **options):
-        daemon = await serve(Operator.app(agents, options), **{"lease": 1, **(settings or {})})
+        daemon = await serve(Operator.app(agents, options), **(settings or {}))
         started.append(Operator(daemon))
         return started[-1]
 

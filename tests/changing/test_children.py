@@ -9,6 +9,7 @@ from wakeloop_hooks import permissions
 
 pytestmark = pytest.mark.anyio
 
+BRIEF = {"lease": 1}  # which is also how often a daemon looks for agents that are gone
 ASK = Tool(lambda: Deferred(), name="ask")
 
 
@@ -74,7 +75,7 @@ async def test_a_failed_child_whose_parent_was_told_stays_stopped(start, cause):
 
 async def test_instances_of_a_removed_agent_are_shown_read_and_removed(start, caplog):
     held = {"steps": ["deploy"], "hooks": [permissions(ask="deploy")]}
-    ops = await start(parent_of(worker([], **held)))
+    ops = await start(parent_of(worker([], **held)), settings=BRIEF)
     child = await ops.child_of("boss", "k")
     await ops.deploy(parent_of(worker([], "workers", **held)))
     assert "give 'workers' formerly='worker'" in caplog.text
@@ -97,7 +98,7 @@ async def test_instances_of_a_removed_agent_are_shown_read_and_removed(start, ca
 
 async def test_a_parent_is_not_told_while_another_daemon_has_the_childs_agent(start):
     kept, dropped = (worker([], name, steps=["ask"]) for name in ("kept", "dropped"))
-    ops = await start(parent_of(kept, "a"), parent_of(dropped, "b"))
+    ops = await start(parent_of(kept, "a"), parent_of(dropped, "b"), settings=BRIEF)
     child = await ops.child_of("a", "k")
     await ops.child_of("b", "k")
     await start(kept)

@@ -58,7 +58,7 @@ async def test_all_that_instances_have_follows_a_renamed_agent(start, settings):
             if s.change.kind == "timer":
                 woken.append(s.agent)
             elif s.event and s.event.type == "arm":
-                return Patch(timers={"soon": 0.5})
+                return Patch(timers={"due": 0}, pause=True)  # so that it fires after the deploy
             return Patch(aliases=f"thread-{s.key}")
 
         hooks = [note, permissions(ask="refund")]
@@ -72,8 +72,8 @@ async def test_all_that_instances_have_follows_a_renamed_agent(start, settings):
     assert await ops.client.send_event("boss", "k0", once := Event("ping", id="1"))
 
     new, routes = app("lead", "helper", "issue_refund", formerly=lambda name: name)
-    await ops.client.pause("boss", "k5")  # so that its timer cannot fire before the deploy
     await ops.client.send_event("boss", "k5", Event("arm"))
+    await ops.when("boss", "k5", "paused")
     if "archive" in settings:
         await ops.archived("boss", "k1")
         await ops.archived("worker", children[2].key)
