@@ -45,7 +45,7 @@ def drain(queue, i, now, yielding=False, orphans=()):
 @pytest.mark.parametrize(("timer_is_ms_later", "last"), [(-1, [TIMER, EVENT]), (1, [EVENT, TIMER])])
 async def test_the_order_of_inputs(timer_is_ms_later, last):
     queue, h = await queue_of(STORED)
-    queue.add_send_outcome(SENT)
+    queue.add_send_outcome([SENT])
     i = replace(RESTING, timers={"t": h._now + timer_is_ms_later})
     assert drain(queue, i, h._now + 5, orphans=[ORPHAN]) == [
         SENT,

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import strategies as st
 
 from support.fuzzing import fuzz, pieced, unhurried
-from wakeloop import SetupError
+from wakeloop import SetupError, State
 from wakeloop_hooks._permissions import _commands, _locations
 from wakeloop_hooks._permissions._pattern import Pattern
 
@@ -28,7 +28,7 @@ WORDS = pieced("a", " ", "'a;b'", '"#"', "\\;", " >x ", " 2>&1 ", "-", "=", "\\'
 def test_a_pattern_allows_only_what_it_names_and_denies_every_spelling():
     def check(text, glob, words, join, rm):
         try:
-            assert Pattern(f"tool({glob})").covers("tool")
+            assert Pattern(f"tool({glob})").covers(State(agent="agent", key="key"), "tool")
             Pattern(glob)
         except SetupError as error:
             assert repr(glob) in str(error)  # noqa: PT017

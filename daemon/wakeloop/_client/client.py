@@ -123,6 +123,8 @@ class Client:
         """Give the instance an event. Returns False if it has had that source and id already."""
         fields = {"into": into, **thaw(event)}
         fields["source"] = fields.get("source") or "api"
+        if fields.get("for_subscribers") is False:  # a daemon of an earlier release refuses it
+            del fields["for_subscribers"]
         reply = await self._transport.json("POST", instance_path(agent, key, "events"), body=fields)
         return bool(reply["status"] == "stored")
 
