@@ -113,7 +113,7 @@ async def _bytes_each(daemon: Daemon, keys: Sequence[str]) -> float:
 async def measure_storage(stage: Stage, count: int) -> Sample:
     sample: Sample = {}
     async with _archiving(stage) as daemon:
-        payload_bytes, keys = 0, []
+        payload_bytes, keys = 0, list[str]()
         for name, events_so_far in (("short", count), ("long", 10 * count)):
             payload_bytes += await _deliver(daemon, new := _keys(name, events_so_far - len(keys)))
             under_load = await valkey.used_bytes(daemon.redis)

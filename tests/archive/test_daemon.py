@@ -121,8 +121,8 @@ async def test_it_wakes_on_a_timer_an_alias_and_an_approval(start, archived):
             await move_out(daemon, key)
         await daemon.state_when("agent", "remind me", lambda s: s.ext.get("timer") == 1)
 
-        nicknamed = event(key="another", aliases=["nickname"], source="test")
-        assert await daemon.engine.store.owner("agent", nicknamed.aliases) == "take an alias"
+        assert (await daemon.http("POST", "/webhooks/by-alias", data=b"")).status == 200
+        assert (await daemon.rested("agent", "take an alias", run=2)).ext["event"] == 1
 
         (held,) = [each async for each in client.instances("agent", status="held")]
         assert (held["key"], held["held"][0]["args"]) == ("pay", {"amount": 5})

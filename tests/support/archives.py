@@ -3,11 +3,9 @@
 from contextlib import suppress
 
 from support import until
-from support.daemons import SECRET
-from wakeloop import Agent, App, Hold, Patch, Route, ToolCall, before, tool
+from wakeloop import Agent, App, Event, Hold, Patch, Route, ToolCall, before, tool
 from wakeloop.testing import Scripted
 from wakeloop_hooks import deliver
-from wakeloop_sources import Webhook
 
 ANSWER = "An answer that is too long for the head of an archived instance. " * 20
 
@@ -38,10 +36,17 @@ def _ask_first(s):
     return Patch(calls={c.id: Hold("money") for c in s.calls if c.state == "proposed"})
 
 
+class _ByAlias:
+    name = "by-alias"
+
+    async def receive(self, request):
+        return [Event("ping", text="ping", key="another", aliases=["nickname"])]
+
+
 def app(*hooks, **options):
     hooks = [deliver(), _count, _obey, before("tool", _ask_first), *hooks]
     agent = Agent("agent", model=Scripted(_answer), tools=[pay], hooks=hooks, **options)
-    return App([agent], routes=[Route(Webhook(SECRET), to=agent)])
+    return App([agent], routes=[Route(_ByAlias(), to=agent)])
 
 
 async def until_archived(redis, namespace, key, agent="agent"):
