@@ -11,6 +11,7 @@ from support.daemons import SECRET
 from support.deliveries import one
 from support.vendor_api import API_TOKEN, state_of, status, use, use_in_state
 from wakeloop import ToolError
+from wakeloop_hooks import untrusted_guard
 from wakeloop_sources import GitHub, GitLab
 
 PULL = "/repos/acme/app/pulls/12"
@@ -280,3 +281,15 @@ async def test_a_merge_request_is_described_diffed_and_checked_out(api, gitlab):
     api.on(MERGE, found | {"source_project_id": 2})
     checkout = await gitlab.repository(await state_of("acme/app!12"))
     assert checkout.ref == "refs/merge-requests/12/head"
+
+
+async def test_a_strangers_thread_makes_a_guarded_tool_need_approval(api, github):
+    api.on("/graphql", threads(thread(5)), threads(thread(5, association="NONE")))
+    api.on(f"{PULL}/comments/5/replies", {})
+    script = [call("github_threads"), call("github_comment", text="Done.")] * 2
+    tools, guard = [github.threads, github.comment], untrusted_guard("github_comment")
+    async with harness(script, guard, tools=tools) as instance:
+        await instance.push(await review_comment(github, author_association="OWNER"), into="read")
+        state = await instance.send("go")
+    assert [each.state for each in state.calls] == ["held"]
+    assert [seen.path.endswith("/replies") for seen in api.seen] == [False, True, False]
