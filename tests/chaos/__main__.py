@@ -10,17 +10,18 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from itertools import groupby, islice
 from math import ceil
 from pathlib import Path
 
 import uvloop
 
 from chaos.checks import violations
-from chaos.faults import faults_of
+from chaos.faults import DEPLOYS, KILLS_IN_MOVES, faults_of
 from chaos.phase import Plan, run
 from chaos.stores import STORES
 
-_SHOWN = 20
+_SHOWN = 5  # violations of each check
 
 
 def parse():
@@ -49,7 +50,7 @@ def figures(outcome):
     results = [record["message"] for record in records if record["type"] == "tool_result"]
     return {
         "events accepted": outcome.accepted.total(),
-        "  of which spooled": outcome.accepted["spooled"],
+        "of which spooled": outcome.accepted["spooled"],
         "deliveries repeated": outcome.repeats,
         "instances": len(e.logs),
         "commits": sum(map(len, e.logs.values())),
@@ -59,15 +60,46 @@ def figures(outcome):
         "outcomes reported as unknown": sum(bool(result.get("is_error")) for result in results),
         "sub-agents": kinds["child"],
         "timers fired": kinds["timer"],
-        "events emitted": sum(len(e.events(a)) for a in e.logs if a[0] == "archive"),
+        "events emitted": sum(len(e.events(a)) for a in e.logs if a[0] == "filer"),
         "events pulled": sum(e.pulled.values()),
+        **_of_deploys(e, records),
+        **(_of_the_archive(e) if e.archive else {}),
         "faults": outcome.faults.total(),
-        **{f"  {name}": count for name, count in sorted(outcome.faults.items())},
+        "of which kills at a step of a move": sum(outcome.faults[x] for x in KILLS_IN_MOVES),
+        "of which deploys": sum(outcome.faults[name] for name in DEPLOYS),
     }
 
 
+def _of_deploys(e, records):
+    denials = (x for record in records for x in record.get("calls", {}).values())
+    return {
+        "migrations run": sum(x["type"] == "migration" and "name" in x for x in records),
+        "open calls renamed": sum(record["type"] == "renamed" for record in records),
+        "calls denied": sum(ruling["type"] == "deny" for ruling in denials),
+    }
+
+
+def _of_the_archive(e):
+    return {
+        "moves of an instance to the archive, tried": e.archive.moves["an instance"],
+        "moves of the old part of a log, tried": e.archive.moves["the old part of a log"],
+        "moves back": e.archive.moves["back"],
+        "objects left in the archive": len(e.archive.stored),
+        "objects collected at the end": e.archive.orphans,
+    }
+
+
+def print_table(phases):
+    """As docs/chaos.md has it, with a column for each phase."""
+    names = dict.fromkeys(name for each in phases.values() for name in each)
+    print(f"\n| | {' | '.join(phases)} | all |\n|---|{'--:|' * (len(phases) + 1)}")
+    for name in names:
+        counts = [each.get(name, 0) for each in phases.values()]
+        print(f"| {name} | {' | '.join(f'{n:,}' for n in (*counts, sum(counts)))} |")
+
+
 def main():
-    options, began, broken = parse(), time.monotonic(), 0
+    options, began, broken, phases = parse(), time.monotonic(), 0, {}
     folder = Path(tempfile.mkdtemp(prefix="wakeloop-chaos-"))
     print(f"Seed {options.seed}. Logs, ledgers and stores are in {folder}.", flush=True)
     events, faults = (ceil(n / len(options.on)) for n in (options.events, options.faults))
@@ -79,11 +111,15 @@ def main():
         outcome = uvloop.run(run(plan, folder / topology, lanes))
         found = violations(outcome.evidence)
         broken += len(found)
-        print(f"\n{topology}, {time.monotonic() - started:.0f} s")
-        for name, count in {**figures(outcome), "violations": len(found)}.items():
-            print(f"  {name:32}{count:>9,}", flush=True)
-        for violation in found[:_SHOWN]:
-            print(f"  {violation.check}: {violation.detail}", flush=True)
+        took = round(time.monotonic() - started)
+        phases[topology] = {**figures(outcome), "seconds": took, "violations": len(found)}
+        print(f"\n{topology}: {len(found)} violation(s) in {took} s", flush=True)
+        for name, count in sorted(outcome.faults.items()):
+            print(f"  {name:56}{count:>5,}", flush=True)
+        for check, of_a_check in groupby(found, lambda violation: violation.check):
+            for violation in islice(of_a_check, _SHOWN):
+                print(f"  {check}: {violation.detail}", flush=True)
+    print_table(phases)
     print(f"\n{broken} violation(s) in {time.monotonic() - began:.0f} s.")
     if not broken:
         shutil.rmtree(folder)

@@ -65,6 +65,15 @@ class Api:
 
         return await self.until(f"{path} {what}", met)
 
+    async def until_archived(self, path):
+        agent, key = path.split("/")
+
+        async def has_moved():
+            listed = await self.request("GET", f"{agent}?search={key}")
+            return any(each.get("archived") for each in listed["instances"])
+
+        await self.until(f"{path} to move to the archive", has_moved)
+
     async def records(self, path, *kinds):
         commits = (await self.request("GET", f"{path}/log") or {}).get("commits", ())
         return [each for commit in commits for each in commit["records"] if each["type"] in kinds]

@@ -4,16 +4,19 @@ They read the records as plain JSON. Only `transcripts_are_valid` uses the daemo
 """
 
 import json
+import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from chaos.evidence import AGENTS, NAMESPACE
+from chaos.evidence import AGENTS, NAMESPACE, count_in
+from chaos.releases import first_name, forbids
 from support import assert_valid
 from wakeloop._core import records
 from wakeloop._core.fold import fold
 from wakeloop._core.instance import Instance
 
 _OF_THE_NAMESPACE = {f"{NAMESPACE}:meta", "feed", "feed-meter", "feed-parts", "sources", "cursors"}
+_OF_THE_NAMESPACE |= {"formerly", "awake", "garbage", "removed"}
 _OF_AN_AGENT = {"instances", "idle", "usage"}
 _OF_AN_INSTANCE = {"log", "head", "ext", "guard", "snapshot"}
 
@@ -33,6 +36,10 @@ def _all(e, kind):
 
 def _calls(record):
     return record.get("message", {}).get("tool_calls", [])
+
+
+def _denied(record):
+    return {call for call, ruling in record.get("calls", {}).items() if ruling["type"] == "deny"}
 
 
 def no_event_is_applied_twice(e):
@@ -68,7 +75,7 @@ def events_keep_their_order(e):
 def each_commit_builds_on_the_last(e):
     for address in e.logs:
         patches = e.records(address, "patch")
-        tallies = [patch["ext"]["taken"] for patch in patches if patch["hook"] == "tally"]
+        tallies = [count_in(patch["ext"]) for patch in patches if patch["hook"] == "tally"]
         if tallies != list(range(1, len(e.events(address)) + 1)):
             yield f"{address} counted its events as {tallies}"
 
@@ -97,7 +104,7 @@ def results_are_true(e):
     """A result is that of a real execution. Only a tool that may not run again may lack one."""
     receipts = {(run["call"], run["receipt"]) for run in e.executions}
     for message in (record["message"] for record in _all(e, "tool_result")):
-        text, tool = message["content"], message["tool_name"]
+        text, tool = message["content"], first_name(message["tool_name"])
         if message.get("is_error"):
             is_true = tool == "pay" and "outcome is unknown" in text
         elif tool == "auditor":
@@ -113,7 +120,10 @@ def every_job_is_done(e):
         address = ("clerk", key)
         wanted = Counter((x.id, name) for x in deliveries for name in x.data.get("tools", ()))
         called = Counter(
-            (call["args"].get("job") or call["args"]["task"].partition("/")[0], call["name"])
+            (
+                call["args"].get("job") or call["args"]["task"].partition("/")[0],
+                first_name(call["name"]),
+            )
             for response in e.records(address, "response")
             for call in _calls(response)
         )
@@ -131,7 +141,7 @@ def each_child_gets_one_task(e):
 def emits_arrive_once_in_order(e):
     for key in {key for agent, key in e.logs if agent != "auditor"}:
         emitted = [x["id"] for x in e.events(("clerk", key)) if x["type"] == "forward"]
-        if (arrived := [x["id"] for x in e.events(("archive", key))]) != emitted:
+        if (arrived := [x["id"] for x in e.events(("filer", key))]) != emitted:
             yield f"{key} emitted {emitted}, and {arrived} arrived"
 
 
@@ -164,6 +174,9 @@ def each_call_is_answered_once(e):
                 case "tool_result":
                     sound = record["message"]["tool_call_id"] in unanswered
                     unanswered.discard(record["message"]["tool_call_id"])
+                case "patch":
+                    sound = (denied := _denied(record)) <= unanswered
+                    unanswered -= denied
                 case "rest":
                     sound = not (asking or unanswered)
                 case _:
@@ -228,6 +241,83 @@ def nothing_starts_while_paused(e):
                 yield f"{address} has a {record['type']} at seq {seq}, while it is paused"
 
 
+def _releases(log):
+    """Each record, with the release that made its commit. The system prompt says which."""
+    release = 0
+    for commit in log:
+        for record in (each for each in commit.records if each["type"] == "definition"):
+            release = int(re.search(r"release (\d+)", record["system"])[1])
+        yield from ((release, record) for record in commit.records)
+
+
+def _rules_in_force(e):
+    """Each record, with the latest release that had run its instance, or had started it."""
+    started_by = {
+        (record["agent"], record["key"]): release
+        for log in e.logs.values()
+        for release, record in _releases(log)
+        if record["type"] == "child"
+    }
+    for address, log in e.logs.items():
+        latest = started_by.get(address, 0)
+        for release, record in _releases(log):
+            latest = max(latest, release)
+            yield address, record, release, latest
+
+
+def no_release_follows_a_later_one(e):
+    for address, record, release, latest in _rules_in_force(e):
+        if record["type"] == "definition" and release < latest:
+            yield f"{address} was run by release {release} after release {latest}"
+
+
+def no_forbidden_call_runs(e):
+    """Neither by the rules in force when it started, nor by those of the code that ran it."""
+    rules = {x["id"]: latest for _, x, _, latest in _rules_in_force(e) if x["type"] == "tool_call"}
+    for run in (run for run in e.executions if run["tool"] == "pay"):
+        if forbids(release := max(run["release"], rules.get(run["call"], 0)), run["job"]):
+            yield f"{run['job']} was paid under release {release}, which forbids that"
+
+
+def only_forbidden_calls_are_denied(e):
+    jobs = {call["id"]: call["args"].get("job") for x in _all(e, "response") for call in _calls(x)}
+    for address, record, release, _ in _rules_in_force(e):
+        for call in _denied(record) if record["type"] == "patch" else ():
+            if not forbids(release, jobs.get(call) or ""):
+                yield f"{address} denied {jobs.get(call)} under release {release}, which allows it"
+
+
+def each_migration_runs_once_before_any_hook(e):
+    """Release N has N - 1 of them, and each adds its release to the list `migrated`."""
+    for address, log in e.logs.items():
+        shape, migrated = None, []  # the release that `ext` is made for
+        for release, record in _releases(log):
+            shape = shape or release
+            if record["type"] == "migration" and "name" in record:
+                shape += 1
+                migrated.append(shape)
+                if (record["number"], record["ext"].get("migrated")) != (shape - 1, migrated):
+                    yield f"{address} has {record} in place of the migration to release {shape}"
+            elif record["type"] == "patch" and shape != release:
+                yield f"a hook of release {release} saw {address} as release {shape} left it"
+
+
+def all_that_rests_leaves_redis(e):
+    for address, head in e.heads.items() if e.archive else ():
+        if head.get("archived") != head["seq"]:
+            yield f"{address} is archived up to {head.get('archived')} of {head['seq']} commits"
+    for name in e.lasting_keys if e.archive else ():
+        if name.kind in ("log", "ext", "snapshot"):
+            yield f"Redis still has {name}"
+
+
+def the_archive_has_what_is_needed_and_no_more(e):
+    yield from e.unreadable
+    if e.archive:
+        yield from (f"{name} is missing" for name in e.archive.needed - e.archive.stored)
+        yield from (f"nothing needs {name}" for name in e.archive.stored - e.archive.needed)
+
+
 def work_goes_on(e):
     yield from e.stalls
 
@@ -254,6 +344,12 @@ CHECKS = (
     timers_fire_once_when_due,
     pulled_events_arrive_once_in_order,
     nothing_starts_while_paused,
+    no_forbidden_call_runs,
+    only_forbidden_calls_are_denied,
+    no_release_follows_a_later_one,
+    each_migration_runs_once_before_any_hook,
+    the_archive_has_what_is_needed_and_no_more,
+    all_that_rests_leaves_redis,
     no_instance_is_stuck,
     every_key_has_an_owner,
     no_daemon_crashes,

@@ -5,8 +5,8 @@ import signal
 from asyncio import sleep
 from functools import partial
 
-from chaos import controls, stalls
-from chaos.fleet import LEASE_SECONDS
+from chaos import archiving, controls, deploys, stalls
+from chaos.fleet import LEASE_SECONDS, Daemon
 from support import until
 
 _PATIENCE_SECONDS = 120
@@ -25,13 +25,6 @@ async def freeze_daemon(rig, random):
     daemon.signal(signal.SIGSTOP)
     await sleep(LEASE_SECONDS + random.uniform(0.5, 2))
     daemon.signal(signal.SIGCONT)
-
-
-async def rolling_restart(rig, random):
-    for daemon in random.sample(rig.daemons, len(rig.daemons)):
-        daemon.edit_code()
-        await daemon.stop(signal.SIGTERM)
-        await daemon.start()
 
 
 async def kill_redis(rig, random):
@@ -69,9 +62,9 @@ async def move_slot(rig, random):
         await sleep(random.uniform(0.1, 1))
 
 
-async def drop_reply(rig, random):
+async def drop_reply(rig, random, write=None):
     """The first daemon to make that kind of write does not hear that it was made."""
-    write = _WRITES[random.choice(list(_WRITES))]
+    write = write or _WRITES[random.choice(list(_WRITES))]
     for wire in rig.wires:
         wire.drop_reply_to = write
     await until(lambda: not all(wire.drop_reply_to for wire in rig.wires), _PATIENCE_SECONDS)
@@ -95,16 +88,28 @@ async def _spoil_answers(trouble, rig, random):
 
 
 # Faults of one lane follow each other. Lanes run side by side, so their faults overlap.
+DEPLOYS = {
+    "deploy by restarts": partial(deploys.deploy, deploys.restart),
+    "deploy by reloads": partial(deploys.deploy, Daemon.reload),
+}
 _DAEMON = {
     "kill -9": kill_daemon,
     "SIGSTOP past the lease": freeze_daemon,
-    "rolling restart": rolling_restart,
+    **DEPLOYS,
     "log unreadable": stalls.spoil_a_log,
+}
+KILLS_IN_MOVES = {f"kill {step}": partial(archiving.kill_at, step) for step in archiving.STEPS}
+_DAEMON_WITH_ARCHIVE = {**_DAEMON, **KILLS_IN_MOVES, "archive down": archiving.take_away}
+_ARCHIVE = {
+    "archive slow": archiving.slow_down,
+    "archive comes and goes": archiving.take_away_briefly,
 }
 _REDIS = {"script cache flushed": flush_scripts, "Redis out of memory": exhaust_memory}
 _ONE_REDIS = {"Redis killed": kill_redis, "Redis smaller than the feed": stalls.fill_a_small_redis}
 _LINK = {"reply dropped": drop_reply, "link cut": cut_link, "link stalled": stall_link}
+_LINK_WITH_ARCHIVE = {**_LINK, "reply to a move dropped": partial(drop_reply, write=b"instances/")}
 _MODEL = {f"model {t}": partial(_spoil_answers, t) for t in ("429", "529", "cut", "silence")}
+HUNG_MCP = "MCP server hangs for many"
 STALLS = {
     **{
         f"{party} {trouble}": partial(stalls.misbehave, f"{party} {function}")
@@ -118,6 +123,7 @@ STALLS = {
     "tool blocks a thread": partial(stalls.misbehave, "tool block_a_thread"),
     "tool hangs for many": partial(stalls.crowd, "rogue", "tool hang"),
     "model hangs for many": partial(stalls.crowd, "rogue", "model hang"),
+    HUNG_MCP: stalls.hang_the_mcp_server,
     "model streams for ever": stalls.stream_for_ever,
     "URL hangs for many": partial(stalls.crowd, "notifier-hung", "hello"),
     "URL asks for decades": stalls.ask_to_retry_in_decades,
@@ -137,9 +143,13 @@ OF_REDIS = {
     "sentinel": {**_REDIS, "Sentinel failover": fail_sentinel_over},
     "cluster": {**_REDIS, "Cluster slot moved": move_slot, "Cluster failover": fail_cluster_over},
 }
+_EVERYWHERE = [_MODEL, STALLS, _CONTROLS]
+_WITH_ARCHIVE = [_DAEMON_WITH_ARCHIVE, _ARCHIVE, *_EVERYWHERE]
 LANES = {
-    topology: [_DAEMON, of_redis, _MODEL, STALLS, _CONTROLS, *[_LINK] * (topology == "single")]
-    for topology, of_redis in OF_REDIS.items()
+    "single": [*_WITH_ARCHIVE, OF_REDIS["single"], _LINK_WITH_ARCHIVE],
+    "sentinel": [*_WITH_ARCHIVE, OF_REDIS["sentinel"]],
+    "cluster": [*_WITH_ARCHIVE, OF_REDIS["cluster"]],
+    "no-archive": [_DAEMON, *_EVERYWHERE, OF_REDIS["single"], _LINK],
 }
 
 

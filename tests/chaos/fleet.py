@@ -21,6 +21,7 @@ _STARTS = 30
 _STOP_SECONDS = 40
 # A line of the log, and all up to the next line that begins with a time.
 _TRACEBACK = re.compile(r".*\n[ +]*(?:Exception Group )?Traceback(?:.*\n(?!\d))*.*")
+_OF_A_FAULT = re.compile("on purpose|Not reloaded.*Too many open files", re.DOTALL)
 _ENV = {
     "NO_PROXY": "127.0.0.1",
     "WAKELOOP_MAX_MODEL_SILENCE_SECONDS": str(SILENCE_SECONDS),
@@ -42,7 +43,8 @@ class Daemon:
         self._env["CHAOS_DAEMON"] = self.name
         self._running = None
         folder.mkdir()
-        shutil.copy(Path(__file__).with_name("rogue.py"), folder)
+        for module in ("internals.py", "releases.py", "rogue.py"):
+            shutil.copy(Path(__file__).with_name(module), folder)
         self.edit_code()
 
     def edit_code(self):
@@ -51,7 +53,7 @@ class Daemon:
         (self.folder / "app.py").write_text(code)
 
     async def start(self):
-        """A daemon exits if Redis is away while it starts, so it gets several tries."""
+        """It gets several tries, since it exits if Redis or the archive is away as it starts."""
         for _ in range(_STARTS):
             options = ("--lease", LEASE_SECONDS, *self._options)
             self._running = Process(self.folder, *options, env=self._env)
@@ -59,9 +61,24 @@ class Daemon:
             if address := self._address():
                 self.url = address[1]
                 return
-            if "Redis" not in self._running.output:
+            if not re.search("Redis|Mount it", self._running.output):
                 break
         raise RuntimeError(f"{self.name} does not start:\n{self._running.output}")
+
+    async def reload(self):
+        """It is asked again if another fault has left it no file to open."""
+
+        def outcomes():
+            return re.findall("Reloaded|Not reloaded", self._running.output)
+
+        for _ in range(_STARTS):
+            before = len(outcomes())
+            self.signal(signal.SIGHUP)
+            await until(lambda before=before: outcomes()[before:], timeout=150)
+            if outcomes()[-1] == "Reloaded":
+                return
+            await anyio.sleep(0.5)
+        raise RuntimeError(f"{self.name} does not reload:\n{self._running.output}")
 
     def _address(self):
         return re.search(r"Serving .* at (http://\S+)", self._running.output)
@@ -96,7 +113,7 @@ class Daemon:
         if status != (-number if number == signal.SIGKILL else 0):
             self.crashes.append(f"{self.name} exited with {status}: {output[-2000:]}")
         for traceback in _TRACEBACK.findall(output):
-            if "on purpose" not in traceback:
+            if not _OF_A_FAULT.search(traceback):
                 self.crashes.append(f"{self.name} logged: {traceback[-3000:]}")
                 break
 

@@ -7,6 +7,7 @@ from itertools import takewhile
 
 from aiohttp import web
 
+from chaos.releases import first_name
 from support.providers import Refusal, check_openai, delta
 from support.web import serving
 
@@ -42,7 +43,7 @@ class ModelServer:
         if trouble == "529":
             return _error(529, "overloaded_error")
 
-        content, ending = _reply_to(body["messages"], self.requests)
+        content, ending = _reply_to(body, self.requests)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         with suppress(ConnectionError):
             await response.prepare(request)
@@ -66,15 +67,21 @@ async def _keep_alive_for_ever(request):
     return response
 
 
-def _reply_to(messages, number):
-    """A job reads "ID TOOL...". Each is acted on once, so a second `pay` is the daemon's doing."""
+def _reply_to(body, number):
+    """A job reads "ID TOOL...". Each is acted on once, so a second `pay` is the daemon's doing.
+
+    Every other answer uses the tools' first names, as if it had copied them from the transcript.
+    """
+    messages, offered = body["messages"], (each["function"] for each in body.get("tools", ()))
+    names = {first_name(each["name"]): each["name"] for each in offered if number % 2}
     new = list(takewhile(lambda message: message["role"] != "assistant", reversed(messages)))
     jobs = "\n".join(message["content"] for message in reversed(new) if message["role"] == "user")
     calls = []
     for job, *tools in filter(None, map(str.split, jobs.splitlines())):
         for name in tools:
             args = {"task": f"{job}/audit pay look"} if name == "auditor" else {"job": job}
-            function, index = {"name": name, "arguments": json.dumps(args)}, len(calls)
+            function = {"name": names.get(name, name), "arguments": json.dumps(args)}
+            index = len(calls)
             calls.append({"index": index, "id": f"call_{number}_{index}", "function": function})
     if calls:
         return delta(tool_calls=calls), delta("tool_calls")

@@ -5,14 +5,15 @@ import logging
 import signal
 import time
 from collections import Counter
+from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
 import anyio
 
 from chaos.api import Stalled
-from chaos.evidence import Evidence, gather, progress
-from chaos.faults import LANES
+from chaos.evidence import Evidence, events_applied, gather, progress, survey_archive
+from chaos.faults import HUNG_MCP, LANES
 from chaos.rig import running
 from chaos.stalls import work_goes_on
 
@@ -63,7 +64,8 @@ async def run(plan, folder, lanes=None):
                 log.info("Fault %d, after %d events: %s", struck.total(), events, name)
 
     patience = _PATIENCE_ALONE if len(lanes) == 1 else _PATIENCE_AMID_OTHER_FAULTS
-    async with running(folder, plan.topology, plan.seed, plan.rate, patience=patience) as rig:
+    options = {"patience": patience, "uses_mcp": any(HUNG_MCP in lane for lane in lanes)}
+    async with running(folder, plan.topology, plan.seed, plan.rate, **options) as rig:
         with anyio.fail_after(plan.seconds):
             async with asyncio.TaskGroup() as traffic:
                 sending = traffic.create_task(rig.senders.run())
@@ -78,8 +80,9 @@ async def run(plan, folder, lanes=None):
                 (folder / "stop-pulling").touch()
             await _come_to_rest(rig)
         await asyncio.gather(*(daemon.stop(signal.SIGTERM) for daemon in rig.daemons))
-        senders = rig.senders
-        return Outcome(gather(rig), struck, senders.accepted, senders.repeats, rig.model.requests)
+        senders, archive = rig.senders, rig.archive and await survey_archive(rig)
+        evidence = replace(await gather(rig), archive=archive)
+        return Outcome(evidence, struck, senders.accepted, senders.repeats, rig.model.requests)
 
 
 async def _noting_stalls(rig, name, work):
@@ -96,6 +99,8 @@ async def _come_to_rest(rig):
         now = await asyncio.to_thread(progress, rig)
         if now != last:
             last, moved_at = now, time.monotonic()
-        elif now.applied >= rig.senders.accepted.total() and not now.due:
+        elif (
+            not (now.due or now.awake) and await events_applied(rig) >= rig.senders.accepted.total()
+        ):
             return
         await asyncio.sleep(0.2)

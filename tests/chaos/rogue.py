@@ -11,6 +11,7 @@ from pathlib import Path
 
 from wakeloop import Agent, Event, Hold, Hook, Patch, ToolCall, before, env, tool
 from wakeloop.testing import Scripted
+from wakeloop.tools import MCP
 
 DAEMON = env("CHAOS_DAEMON")
 HEALTHY, UNHEALTHY = env("CHAOS_HEALTHY_URL"), env("CHAOS_UNHEALTHY_URL")
@@ -109,7 +110,10 @@ def agents(provider):
         Agent(f"notifier-{name}", model=Scripted(lambda _: "Done."), notify=f"{UNHEALTHY}/{name}")
         for name in ("hung", "busy")
     ]
-    return [canary, rogue, *notifiers, Agent("talker", model=provider)]
+    every = [canary, rogue, *notifiers, Agent("talker", model=provider)]
+    if url := env("CHAOS_MCP_URL", None):
+        every.append(Agent("rogue-mcp", model=Scripted(call_what_is_named), tools=[MCP(url=url)]))
+    return every
 
 
 # Every daemon may run the first. The second cannot move to another daemon.

@@ -12,8 +12,10 @@ from support.daemons import SECRET
 
 SENDERS = 24
 EVENTS_PER_KEY = 200
+_KEYS_IN_TURN, _EVENTS_IN_A_TURN = 3, 8  # so that each key rests, and is archived, between turns
 _JOBS = (["pay"], ["look"], ["pay", "look"], ["pay", "look"], ["auditor"], ["auditor", "pay"])
 _MIX = {"note": 85, "job": 5, "remind": 5, "forward": 5}
+_WITH_ATTACHMENT = 0.05
 _REDELIVERED = 0.02
 _MOVES_ON = 0.05  # to another daemon, as behind a load balancer
 
@@ -35,7 +37,14 @@ def _invent(id, random):
         data = {"tools": random.choice(_JOBS)}
     elif kind == "remind":  # few names, so that timers are also replaced and cleared
         data = {"timer": random.choice("ab"), "seconds": random.choice([0.1, 0.5, 2, None])}
+    elif random.random() < _WITH_ATTACHMENT:  # few kinds, so that some are stored already
+        data = {"attachment": random.choice("abcdefgh") * 600}
     return Delivery(id, kind, data)
+
+
+def _key_of(sender, number):
+    turn = number // _EVENTS_IN_A_TURN % _KEYS_IN_TURN
+    return f"{sender}-{number // (EVENTS_PER_KEY * _KEYS_IN_TURN)}-{turn}"
 
 
 class Senders:
@@ -66,7 +75,7 @@ class Senders:
         for number in count():
             if self.stopping:
                 return
-            key, next_at = f"{name}-{number // EVENTS_PER_KEY}", clock() + self._interval
+            key, next_at = _key_of(name, number), clock() + self._interval
             delivery = _invent(f"{name}.{number}", content)
             self.sent[key].append(delivery)
             daemon, delivery.status = await self._deliver(key, delivery, daemon, routing)
@@ -74,7 +83,8 @@ class Senders:
             self.accepted[delivery.status] += 1
             if content.random() < _REDELIVERED:
                 self.repeats += 1
-                await self._deliver(key, routing.choice(self.sent[key]), daemon, routing)
+                old = _key_of(name, routing.randint(0, number))
+                await self._deliver(old, routing.choice(self.sent[old]), daemon, routing)
             if routing.random() < _MOVES_ON:
                 daemon = routing.choice(self._daemons)
             # Easing off keeps the spools short, however slow the machine is.

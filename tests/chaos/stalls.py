@@ -60,6 +60,20 @@ async def crowd(agent, text, rig, random):
     await _together(rig.api.request("DELETE", path) for path in paths)
 
 
+async def hang_the_mcp_server(rig, random):
+    """Afterwards it is used again."""
+    with rig.mcp.hung():
+        await crowd("rogue-mcp", "tool mcp_ask", rig, random)
+
+    async def has_an_answer():  # another fault may interrupt the call
+        path = await rig.api.begin("rogue-mcp", "tool mcp_ask")
+        state = await rig.api.state_when(path, "to answer", lambda s: s["outcome"] == "answered")
+        await rig.api.request("DELETE", path)
+        return any(message["text"] == "An answer." for message in state["messages"])
+
+    await rig.api.until("the MCP server to be used again", has_an_answer)
+
+
 async def _together(requests):
     async with asyncio.TaskGroup() as tasks:
         started = [tasks.create_task(request) for request in requests]

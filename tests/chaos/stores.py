@@ -12,7 +12,8 @@ from support.redis_server import program
 
 
 class Single:
-    shards, options = 1, ()
+    shards, options, has_archive = 1, (), True
+    keep_replaced_ms = 1000  # how long the archive keeps what a crash could make it need again
 
     @asynccontextmanager
     async def running(self, folder):
@@ -43,8 +44,13 @@ class Single:
         return redis.Redis.from_url(self.url, decode_responses=True)
 
 
+class WithoutArchive(Single):
+    has_archive = False
+
+
 class Sentinel:
-    shards, options = 1, ("--replicas", 1)
+    shards, options, has_archive = 1, ("--replicas", 1), True
+    keep_replaced_ms = 30_000  # a primary that was failed over takes writes for a while
 
     @asynccontextmanager
     async def running(self, folder):
@@ -60,7 +66,7 @@ class Sentinel:
 
 
 class Cluster:
-    shards = 6
+    shards, has_archive, keep_replaced_ms = 6, True, Sentinel.keep_replaced_ms
     options = ("--replicas", 1, "--shards", shards)
 
     @asynccontextmanager
@@ -76,4 +82,4 @@ class Cluster:
         return redis.RedisCluster.from_url(self.primaries()[0].url, decode_responses=True)
 
 
-STORES = {"single": Single, "sentinel": Sentinel, "cluster": Cluster}
+STORES = {"single": Single, "sentinel": Sentinel, "cluster": Cluster, "no-archive": WithoutArchive}

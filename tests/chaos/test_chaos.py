@@ -3,7 +3,7 @@
 import pytest
 
 from chaos.checks import violations
-from chaos.faults import LANES, OF_REDIS, STALLS, faults_of
+from chaos.faults import DEPLOYS, LANES, OF_REDIS, STALLS, faults_of
 from chaos.phase import Plan, run
 
 pytestmark = pytest.mark.timeout(600)  # a loaded machine makes a run slow, not wrong
@@ -11,18 +11,19 @@ pytestmark = pytest.mark.timeout(600)  # a loaded machine makes a run slow, not 
 
 async def test_every_promise_holds_through_every_fault_of_a_single_server(tmp_path):
     lanes = [lane for lane in LANES["single"] if lane is not STALLS]
-    outcome = await run(Plan("single", seed=1, events=2000, faults=25, calm=50), tmp_path, lanes)
+    outcome = await run(Plan("single", seed=1, events=2000, calm=20), tmp_path, lanes)
     assert violations(outcome.evidence) == []
 
 
 async def test_no_fault_of_one_party_stalls_the_rest(tmp_path):
     """In one lane, so that no daemon is restarted for another reason, which would hide a stall."""
     lane = {**STALLS, "log unreadable": faults_of("single")["log unreadable"]}
-    outcome = await run(Plan("single", seed=1, events=500, rate=50, calm=5), tmp_path, [lane])
+    outcome = await run(Plan("no-archive", seed=1, events=500, rate=50, calm=5), tmp_path, [lane])
     assert violations(outcome.evidence) == []
 
 
 @pytest.mark.parametrize("topology", ["sentinel", "cluster"])
 async def test_every_promise_holds_through_failovers_and_slot_moves(tmp_path, topology):
-    outcome = await run(Plan(topology, seed=1, events=500), tmp_path, [OF_REDIS[topology]])
+    lanes = [OF_REDIS[topology], {"deploy": DEPLOYS["deploy by reloads"]}]
+    outcome = await run(Plan(topology, seed=1, events=500), tmp_path, lanes)
     assert violations(outcome.evidence) == []

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from chaos import checks, faults
+from chaos import archiving, checks, faults
 from chaos.api import Stalled
 from chaos.evidence import Name, gather
 from chaos.phase import Plan, run
@@ -17,28 +17,43 @@ from chaos.stalls import work_goes_on
 pytestmark = pytest.mark.timeout(600)
 
 
+def has_lost_a_commit(e):
+    """As `every_seq_is_there`, for a store in use. An archived log is read after its head."""
+    for address, head in e.heads.items():
+        seqs = {commit.seq for commit in e.logs.get(address, ())}
+        yield "archived" in head and not seqs >= set(range(1, int(head["seq"]) + 1))
+
+
+async def deploy_to_one_daemon(rig, random):
+    rig.daemons[0].edit_code()
+    await rig.daemons[0].reload()
+
+
 @pytest.mark.parametrize(
     ("safeguard", "fault", "check"),
     [
         ("fencing", faults.freeze_daemon, checks.each_commit_builds_on_the_last),
         ("deduplication", faults.drop_reply, checks.no_event_is_applied_twice),
+        ("moving only what is unchanged", archiving.slow_down, has_lost_a_commit),
+        ("versions", deploy_to_one_daemon, checks.no_release_follows_a_later_one),
     ],
 )
 async def test_a_missing_safeguard_is_caught(tmp_path, safeguard, fault, check):
+    topology = "single" if fault is archiving.slow_down else "no-archive"
     random = Random(1)
     async with (
-        running(tmp_path, "single", seed=1, rate=200, switch_off=safeguard) as rig,
+        running(tmp_path, topology, seed=1, rate=200, switch_off=safeguard) as rig,
         asyncio.TaskGroup() as tasks,
     ):
         traffic = tasks.create_task(rig.senders.run())
-        while not any(check(await asyncio.to_thread(gather, rig))):
+        while not any(check(await gather(rig))):
             await rig.senders.store(100)
             await fault(rig, random)
         traffic.cancel()
 
 
 async def test_a_daemon_that_has_stopped_working_is_noticed(tmp_path):
-    async with running(tmp_path, "single", seed=1, rate=200, patience=5) as rig:
+    async with running(tmp_path, "no-archive", seed=1, rate=200, patience=5) as rig:
         rig.daemons[0].signal(signal.SIGSTOP)
         with pytest.raises(Stalled, match="canary-daemon-0"):
             await work_goes_on(rig)
@@ -87,6 +102,40 @@ def pause_for_good(e):
     log[0].records.insert(0, {"type": "control", "name": "pause"})
 
 
+def first(e, kind, having="type"):
+    """The records of the first commit with such a record, and that record."""
+    records = (commit.records for log in e.logs.values() for commit in log)
+    return next((of, x) for of in records for x in of if x["type"] == kind and having in x)
+
+
+def pay_what_is_denied(e):
+    """By a daemon of the release that allowed it, for an instance that a later one has run."""
+    next(run for run in e.executions if run["job"].startswith("until-2")).update(
+        job="until-1-case", release=1
+    )
+
+
+def deny_what_is_allowed(e):
+    (call, *_) = (run["call"] for run in e.executions if run["release"] == 1)
+    first(e, "patch")[1]["calls"] = {call: {"type": "deny"}}
+
+
+def go_back_a_release(e):
+    records, _ = first(e, "migration", "name")
+    log = next(log for log in e.logs.values() if any(each.records is records for each in log))
+    log.append(log[0])
+
+
+def migrate_again(e):
+    records, migration = first(e, "migration", "name")
+    records.append(migration)
+
+
+def skip_a_migration(e):
+    for commit in (commit for log in e.logs.values() for commit in log):
+        commit.records[:] = [each for each in commit.records if each["type"] != "migration"]
+
+
 TAMPERING = {
     checks.work_goes_on: lambda e: e.stalls.append("waited for a canary"),
     checks.pulled_events_arrive_once_in_order: drop("event", "reader"),
@@ -103,22 +152,34 @@ TAMPERING = {
     checks.results_are_true: lambda e: e.executions.clear(),
     checks.every_job_is_done: drop("response"),
     checks.each_child_gets_one_task: repeat("message", "auditor"),
-    checks.emits_arrive_once_in_order: drop("event", "archive"),
+    checks.emits_arrive_once_in_order: drop("event", "filer"),
     checks.timers_fire_once_when_due: repeat("timer"),
     checks.no_instance_is_stuck: lambda e: next(iter(e.heads.values())).update(status="running"),
     checks.every_key_has_an_owner: lambda e: e.lasting_keys.append(Name("ext", "clerk", "gone")),
+    checks.no_forbidden_call_runs: pay_what_is_denied,
+    checks.only_forbidden_calls_are_denied: deny_what_is_allowed,
+    checks.no_release_follows_a_later_one: go_back_a_release,
+    checks.each_migration_runs_once_before_any_hook: (migrate_again, skip_a_migration),
+    checks.the_archive_has_what_is_needed_and_no_more: (
+        lambda e: e.archive.stored.pop(),
+        lambda e: e.archive.needed.pop(),
+    ),
+    checks.all_that_rests_leaves_redis: (
+        lambda e: next(iter(e.heads.values())).pop("archived"),
+        lambda e: e.lasting_keys.append(Name("ext", *next(iter(e.heads)))),
+    ),
     checks.no_daemon_crashes: lambda e: e.crashes.append("daemon-0 exited with 1"),
 }
 
 
-async def test_each_check_passes_a_calm_run_and_fails_once_it_is_tampered_with(tmp_path):
-    async def nothing(rig, random):
-        pass
-
-    plan = Plan("single", seed=1, events=1000, rate=300)
-    evidence = (await run(plan, tmp_path, lanes=[{"nothing": nothing}])).evidence
+async def test_each_check_passes_a_run_with_a_deploy_and_fails_once_it_is_tampered_with(tmp_path):
+    plan = Plan("single", seed=1, events=1000, rate=200, calm=400)
+    lane = {"deploy": faults.DEPLOYS["deploy by reloads"]}
+    evidence = (await run(plan, tmp_path, [lane])).evidence
     assert checks.violations(evidence) == []
     for check in checks.CHECKS:
-        tampered = deepcopy(evidence)
-        TAMPERING[check](tampered)
-        assert any(check(tampered)), check.__name__
+        ways = TAMPERING[check]
+        for tamper in ways if isinstance(ways, tuple) else [ways]:
+            tampered = deepcopy(evidence)
+            tamper(tampered)
+            assert any(check(tampered)), check.__name__
