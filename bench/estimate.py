@@ -24,17 +24,19 @@ def estimate(run: Run) -> str:
     commit_bytes = median("long", "stored_bytes") / median("long", "commits")
     turn_bytes = median("long", "stored_bytes") / median("long", "turns")
     rest_bytes = median("rest", "bytes_each")
+    archived_bytes = median("archive", "bytes_each")
     load = _INSTANCES * _COMMITS_AN_HOUR / 3600
     rate = _BUSY_SHARE * 1e6 / max(alone, shared)
     for_cpu = math.ceil(load / rate)
 
-    def sized(turns: int) -> list[object]:
-        each = rest_bytes + turns * turn_bytes
+    def sized(history: str, each: float) -> list[object]:
         gib = _INSTANCES * each / 2**30
         primaries = max(_SMALLEST_CLUSTER, for_cpu, math.ceil(gib / _GIB_A_PRIMARY))
         held = _GIB_A_PRIMARY * 2**30 / each
-        return [str(turns), rounded(each / 1000), rounded(held), rounded(gib), primaries]
+        return [history, rounded(each / 1000), rounded(held), rounded(gib), primaries]
 
+    rows = [sized(str(turns), rest_bytes + turns * turn_bytes) for turns in _HISTORIES]
+    rows.append(sized("any, once archived", archived_bytes))
     head = ["turns in each instance", "kB each", "instances in one Redis"]
     head += ["GiB for ten million", "primaries for ten million"]
     return "\n".join(
@@ -49,6 +51,6 @@ def estimate(run: Run) -> str:
             f"Ten million instances that each make {_COMMITS_AN_HOUR} commits an hour need "
             f"{rounded(load)} a second, or the CPU of {for_cpu} such primaries.",
             "",
-            markdown(head, map(sized, _HISTORIES)),
+            markdown(head, rows),
         ]
     )

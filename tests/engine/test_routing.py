@@ -128,6 +128,16 @@ async def test_a_standing_subscription_is_stored_once_and_hears_each_event():
     assert sum("subscriptions" in record for record in await h.log()) == 1
 
 
+async def test_an_event_for_subscribers_reaches_them_and_takes_no_route():
+    def follow(s):
+        return Patch(subscriptions={"all": Subscription(sources="webhook")})
+
+    h = harness({"key": "test"}, hooks=Hook(follow, sources=[SOURCE]))
+    await h.send("Hello.")
+    s = await h.route(event(for_subscribers=True))
+    assert (s.change.kind, s.inbox) == ("match", [])
+
+
 async def test_a_subscription_to_a_source_that_no_hook_lists_is_refused():
     h = harness(hooks=lambda s: Patch(subscriptions={"a": Subscription(sources="github")}))
     assert "no hook has a source named 'github'" in (await h.send("Hello.")).error.message

@@ -150,6 +150,14 @@ async def test_waits_in_a_row_hear_each_event_of_a_burst_once():
     assert s.status == "waiting"
 
 
+async def test_a_long_series_of_waits_repeats_no_event():
+    h = Harness(agent(lambda request: wait()))
+    await h.send("Follow CI.")
+    for number in range(60):  # more than the hook remembers by id
+        await h.route(finished(f"number {number}."))
+    assert len(set(results(h.state))) == len(results(h.state)) == 60
+
+
 async def test_when_bounds_what_the_instance_and_its_other_hooks_hear():
     async def is_ours(state, event):
         return event.key == state.key
@@ -229,11 +237,19 @@ async def test_an_untrusted_event_trips_the_guard():
     assert (await h.route(finished())).calls[0].state == "held"
 
 
-async def test_a_sub_agent_can_wait():
+async def test_a_sub_agent_can_wait_and_its_parent_s_redact_applies():
     script = [ToolCall("dev", args={"task": "Wait."}), "All done."]
-    h = Harness(Agent("lead", model=Scripted(script), agents=[agent([wait(), "It passed."])]))
+    dev = agent([wait(), "It passed."])
+    h = Harness(
+        Agent(
+            "lead",
+            model=Scripted(script),
+            agents=[dev],
+            redact=lambda text: text.replace("Ada", "NAME"),
+        )
+    )
     await h.send("Go.")
-    await h.route(finished())
+    assert "for NAME" in results(await h.route(finished("passed for Ada")))[0]
     assert h.select("lead", "test").result.text == "All done."
 
 

@@ -1,12 +1,16 @@
 """Waits, broadcasts and removal in a real daemon."""
 
+from contextlib import asynccontextmanager
+
 import pytest
 
 from support import until
 from support.daemons import SECRET, write_app
 from support.topologies import Cluster
 from wakeloop import Agent, App, Route, ToolCall
+from wakeloop._config import Limits
 from wakeloop._core.errors import StoreError
+from wakeloop._store.redis.store import RedisStore
 from wakeloop.testing import Scripted
 from wakeloop_hooks import wait_for
 from wakeloop_sources import Webhook
@@ -145,16 +149,36 @@ async def test_erase_takes_an_instance_s_events_out_of_the_recent_ones(serve):
     assert b"Bob" in kept
 
 
-async def test_spooled_events_reach_subscribers_and_everyone(serve, monkeypatch):
+async def test_an_export_has_the_events_that_are_queued(wakeloop, redis_url, namespace):
+    async with closing(await RedisStore.open(redis_url, namespace, Limits())) as store:
+        await store.audiences.enqueue("1", b'{"agent":"dev"}')
+    exported = await wakeloop("export", "--redis", redis_url, "--namespace", namespace)
+    copy = f"{namespace}-2"
+    await wakeloop("import", "-", "--redis", redis_url, "--namespace", copy, input=exported.stdout)
+    async with closing(await RedisStore.open(redis_url, copy, Limits())) as store:
+        assert [each async for each in store.audiences.queued()] == [("1", b'{"agent":"dev"}')]
+
+
+@asynccontextmanager
+async def closing(store):
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+@pytest.mark.parametrize("redact", [None, lambda text: text.replace("Ada", "NAME")])
+async def test_spooled_events_reach_subscribers_and_everyone(serve, monkeypatch, redact):
     async def away(*_):
         raise StoreError("Redis is away.")
 
-    daemon = await serve(app())
+    daemon = await serve(app(redact=redact))
     await waiting(daemon, "a")
     monkeypatch.setattr(daemon.daemon.service.router, "store", away)
-    assert (await done(daemon)).json["status"] == "spooled"
+    assert (await done(daemon, name="Ada")).json["status"] == "spooled"
     assert (await done(daemon, "2", "all")).json["status"] == "spooled"
-    await daemon.state_when("dev", "a", lambda s: s.outcome and s.inbox)
+    state = await daemon.state_when("dev", "a", lambda s: s.outcome and s.inbox)
+    assert ("NAME" if redact else "Ada") in state.result.text
 
 
 @pytest.fixture

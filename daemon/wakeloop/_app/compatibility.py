@@ -29,7 +29,7 @@ _PAGE = 500
 async def keys_in_a_run(store: Queries, agent: str) -> AsyncIterator[str]:
     for status in ("waiting", "paused", "failed", "running"):
         before = None
-        while page := await store.instances(agent, status, before, _PAGE):
+        while page := await store.instances(agent, status, before, _PAGE, results=False):
             for listed in page:
                 yield listed.key
             before = page[-1][:2]

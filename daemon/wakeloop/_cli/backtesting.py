@@ -110,7 +110,9 @@ async def _test(
 async def _changed_since(store: "Store", agent: str, since: int) -> AsyncIterator[Address]:
     before = None
     while page := [
-        x for x in await store.instances(agent, None, before, 1000) if x.updated >= since
+        x
+        for x in await store.instances(agent, None, before, 1000, results=False)
+        if x.updated >= since
     ]:
         for listed in page:
             yield Address(agent, listed.key)

@@ -153,18 +153,21 @@ class Intake:
     async def _copies(
         self, router: Router, source: str, event: Event
     ) -> AsyncIterator[dict[str, Any]]:
-        """What to spool: a copy for each agent that has `redact=`, and one for the others."""
-        errors, passes, redactions = list[Exception](), list[str](), self._mailbox.redactions
-        groups: dict[str, list[Pick]] = {}
+        """What to spool: a copy for each agent that is redacted, and one for the others."""
+        errors, passes = list[Exception](), list[str]()
+        groups: dict[tuple[str, bool] | None, list[Pick]] = {}
         for pick in await router.picks(source, event, errors, passes):
-            groups.setdefault(pick.agent if redactions.of(pick.agent) else "", []).append(pick)
+            own = pick.agent, pick.audience == "subscribers"
+            is_redacted = router.redaction(pick.agent, pick.audience)
+            groups.setdefault(own if is_redacted else None, []).append(pick)
         if errors:  # with no original, there is no trying the route again
             raise errors[0]
         if not groups:  # it may still link aliases
             envelope = replace(event, text="", data=None, facts={})
             yield {**asdict(envelope), **asdict(_Routing([], passes))}
-        for agent, picks in groups.items():
-            copy = redaction.event(event) if (redaction := redactions.of(agent)) else event
+        for picks in groups.values():
+            redaction = router.redaction(picks[0].agent, picks[0].audience)
+            copy = redaction.event(event) if redaction else event
             yield {**asdict(copy), **asdict(_Routing(picks, [], bool(redaction)))}
 
     async def keep_forwarding(self) -> None:

@@ -13,7 +13,7 @@ from .._core.events import Event, frozen_event
 from .._core.instance import Address
 from .._core.values import clean, encode
 from .._store.mailbox import BacklogFull, Mailbox
-from .._store.redaction import RedactionError
+from .._store.redaction import Redaction, RedactionError
 from .._tasks import is_ours
 from .._usercode import describe, users_traceback
 from .delivery_log import DeliveryLog
@@ -70,6 +70,7 @@ class Router:
         self._failures = RationedLog()
         self.fanout = Fanout(mailbox, delivery_log)
         mailbox.on_look_back = delivery_log.reached if delivery_log else None
+        mailbox.redactions.above = {route.to: route._above for route in routes if route._above}
         mailbox.redactions.by_source = {
             name: method
             for name, source in self.sources.items()
@@ -138,7 +139,7 @@ class Router:
         queued = False
         for (agent, audience), into in groups.items():
             try:
-                redaction = None if is_redacted else self._mailbox.redactions.of(agent)
+                redaction = None if is_redacted else self.redaction(agent, audience)
                 copy = redaction.event(event) if redaction else event
                 if audience == "all":
                     await self.fanout.broadcast(agent, copy, list(into))
@@ -201,8 +202,12 @@ class Router:
 
     def redacts(self, source: str) -> bool:
         """Whether the source has a route to an agent with `redact=`."""
-        agents = self._mailbox.redactions.by_agent
-        return any(route.source.name == source and route.to in agents for route in self._routes)
+        routes = (route for route in self._routes if route.source.name == source)
+        return any(self.redaction(route.to, route._audience) for route in routes)
+
+    def redaction(self, agent: str, audience: Audience) -> Redaction | None:
+        redactions = self._mailbox.redactions
+        return (redactions.of_subscribers if audience == "subscribers" else redactions.of)(agent)
 
     async def picks(
         self, source: str, event: Event, errors: list[Exception], passes: list[str]

@@ -2,11 +2,12 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Protocol
 
 from .. import _usercode as usercode
+from .._agent.agent import Agent
 from .._agent.compiled import CompiledAgent
 from .._core.errors import SetupError
 from .._core.events import INBOX, Event
@@ -78,6 +79,7 @@ class Route:
         self.when = when
         self.key = key
         self.into = into
+        self._above: Sequence[str] = ()  # for subscribers: the agents that may have `to` below them
         self._audience: Audience = "all" if broadcast else "keys" if create else "existing keys"
 
     def __repr__(self) -> str:
@@ -86,17 +88,24 @@ class Route:
         return f"Route({self.source.name!r}, to={self.to!r})"
 
 
-def subscription_routes(agents: Iterable[CompiledAgent]) -> list[Route]:
+def subscription_routes(agents: Sequence[CompiledAgent]) -> list[Route]:
     """One for each source that an agent's hooks list."""
-    routes = [Route(source, to=each.agent) for each in agents for source in each.sources]
-    for route in routes:
-        route._audience = "subscribers"
+    routes = []
+    for each in agents:
+        for source in each.sources:
+            routes.append(route := Route(source, to=each.agent))
+            route._audience = "subscribers"
+            route._above = [other.agent.name for other in agents if _calls(other.agent, route.to)]
     return routes
+
+
+def _calls(agent: Agent, name: str) -> bool:
+    return any(child.name == name or _calls(child, name) for child in agent.agents)
 
 
 async def objection(route: Route, event: Event, timeout: float) -> str | None:
     """Why the route does not take the event, or None if it does."""
-    if event.for_subscribers:
+    if event.for_subscribers and route._audience != "subscribers":
         return "it is only for subscriptions"
     if event.echo_of == route.to:
         return "it is that agent's own reply"

@@ -41,12 +41,19 @@ class Redactions:
     def __init__(self) -> None:
         self.by_agent: Mapping[str, Redact] = {}
         self.by_source: Mapping[str, RedactData] = {}
+        self.above: Mapping[str, Sequence[str]] = {}  # a subscribing agent -> all that may call it
 
     def of(self, agent: str, parent: r.Parent | None = None) -> "Redaction | None":
         """A sub-agent has its own function and those of the agents above it."""
         if not self.by_agent:
             return None
-        agents = (agent, *reversed(parent.lineage if parent else ()))
+        return self._of_all((agent, *reversed(parent.lineage if parent else ())))
+
+    def of_subscribers(self, agent: str) -> "Redaction | None":
+        """An event is kept before its taker is known, so that of any possible parent applies."""
+        return self._of_all((agent, *self.above.get(agent, ())))
+
+    def _of_all(self, agents: Sequence[str]) -> "Redaction | None":
         functions = {self.by_agent[name]: name for name in agents if name in self.by_agent}
         return Redaction(functions, self.by_source) if functions else None
 

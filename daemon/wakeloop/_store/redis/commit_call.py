@@ -1,7 +1,6 @@
 """A write as the keys and arguments of `lua/commit.lua`."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from itertools import chain
 
 from msgspec import to_builtins
@@ -12,7 +11,6 @@ from .keys import Keys
 from .link import Argument
 
 
-@lru_cache(2048)
 def keys(k: Keys, address: Address, status: str) -> Sequence[str]:
     """Those that every commit needs."""
     agent = address.agent

@@ -6,7 +6,6 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, Self, get_args
 
 import anyio
@@ -52,7 +51,6 @@ _PENDING_PAGE_BYTES = 4 * MIB
 _UPGRADE_POLL_SECONDS = 0.5
 
 
-@lru_cache(2048)
 def _put_keys(k: Keys, address: Address) -> Sequence[str]:
     return (
         *(of(address) for of in (k.guard, k.pending, k.inputs, k.names)),
