@@ -36,7 +36,7 @@ def measured(*rows):
     return report
 
 
-ON_THE_PAGE = ("long", "many", "rest")
+ON_THE_PAGE = ("long", "many", "rest", "archive")
 
 
 @pytest.mark.parametrize(
