@@ -25,6 +25,7 @@ def deliver(
     max_wait: float | None = None,
     until: str | Sequence[str] = (),
     restart: bool = False,
+    requests: bool = False,
 ) -> list[Hook]:
     """Turn the inbox into one message, marked as outside data, and clear it in the same commit.
 
@@ -41,6 +42,8 @@ def deliver(
             `debounce` and `max_wait` say.
         restart: Give each message a new transcript. Unless `when` is "now", a run that is under
             way ends first.
+        requests: Give the model a person's words as a request to act on, if their event is
+            `trusted` and not `automated`. All other events stay outside data.
     """
     if when not in get_args(When):
         raise SetupError(f"deliver() takes when='next', 'idle' or 'now', not {when!r}.")
@@ -53,7 +56,7 @@ def deliver(
     check_function("deliver(render=)", render, of="the event")
     quiet = debounce or max_wait
     longest = max_wait or 10 * (debounce or 0)
-    digest = Digest(render)
+    digest = Digest(render, requests)
 
     def is_awaited(event: Event) -> bool:
         return any(fnmatchcase(event.type, str(glob)) for glob in awaited)
