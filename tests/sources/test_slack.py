@@ -273,3 +273,25 @@ async def test_without_a_thread_or_a_channel_nothing_is_posted(api):
     source = Slack(SECRET, token=API_TOKEN, base_url=api.url)
     assert "channel=" in (await use(source.reply, [], text="Hello")).text
     assert not api.seen
+
+
+async def test_a_persons_direct_messages_can_share_one_instance(api):
+    source = Slack(SECRET, token=API_TOKEN, base_url=api.url, per_person=True)
+    first, second, in_thread, others, public = [
+        await one(source, message(**{"channel": "D1"} | fields))
+        for fields in (
+            {},
+            {"ts": "2.0"},
+            {"ts": "3.0", "thread_ts": "1.0"},
+            {"channel": "D2", "user": "U2"},
+            {"channel": "C1"},
+        )
+    ]
+    found = [each.key for each in (first, second, in_thread, others, public)]
+    assert found == ["D1", "D1", "D1", "D2", "C1:1.0"]
+    assert (await one(plain, message(channel="D1"))).key == "D1:1.0"
+
+    await use(source.reply, [first, second], text="Hello")
+    await use(source.reply, [first, in_thread], text="Hello")
+    places = [(sent["channel"], sent.get("thread_ts")) for sent in api.posted]
+    assert places == [("D1", None), ("D1", "1.0")]

@@ -1,4 +1,4 @@
-"""Write the answer to a mail."""
+"""Write a mail, such as the answer to one."""
 
 import re
 from datetime import UTC, datetime
@@ -35,8 +35,8 @@ class Answer(NamedTuple):
 def as_author(address: str | None, login: str | None) -> Author | None:
     """The given address, or else the login if that is one."""
     name, bare = parseaddr(address or login or "")
-    if usable := _usable(bare):
-        return Author(" ".join(name.split()), usable)
+    if found := usable(bare):
+        return Author(" ".join(name.split()), found)
     if address is not None:
         raise SetupError(
             f'address={address!r} is not a mail address. Write it as "Help <help@example.test>".'
@@ -47,31 +47,45 @@ def as_author(address: str | None, login: str | None) -> Author | None:
 def compose(parent: Headers, text: str, author: Author, agent: str, *, automatic: bool) -> Answer:
     if not text.strip():
         raise ToolError("The text is empty. Write the body of the mail.")
-    recipient = _usable(parent.address("reply-to")) or _usable(parent.address("from"))
+    recipient = usable(parent.address("reply-to")) or usable(parent.address("from"))
     if not recipient:
         raise ToolError(
             "The mail has no usable Reply-To or From address, so it cannot be answered."
         )
     subject = parent.text("subject")[:500]
-    message_id = new_message_id(agent, author.address.rpartition("@")[2])
     parent_id = parent.ids("message-id")[:1]
     ancestors = parent.ids("references") or parent.ids("in-reply-to")[:1]
     references = list(dict.fromkeys([*ancestors, *parent_id]))
     del references[1 : 1 - _MAX_REFERENCES]
+    subject = subject if subject.lower().startswith("re:") else f"Re: {subject}"
+    kind = "auto-replied" if automatic else None
+    return write(recipient, subject, text, author, agent, parent_id, references, kind)
 
+
+def write(
+    recipient: str,
+    subject: str,
+    text: str,
+    author: Author,
+    agent: str,
+    parent_id: list[str],
+    references: list[str],
+    auto_submitted: str | None,
+) -> Answer:
+    message_id = new_message_id(agent, author.address.rpartition("@")[2])
     mail = EmailMessage(_POLICY)
     headers = {
         "From": f"{_phrase(author.name)} <{author.address}>" if author.name else author.address,
         "To": recipient,
-        "Subject": _text(subject if subject.lower().startswith("re:") else f"Re: {subject}"),
+        "Subject": _text(subject),
         "Date": format_datetime(datetime.now(UTC)),
         "Message-ID": f"<{message_id}>",
         "In-Reply-To": _ids(parent_id),
         "References": _ids(references),
         AGENT_HEADER: agent,
     }
-    if automatic:
-        headers |= {"Auto-Submitted": "auto-replied", "X-Auto-Response-Suppress": "OOF, AutoReply"}
+    if auto_submitted:
+        headers |= {"Auto-Submitted": auto_submitted, "X-Auto-Response-Suppress": "OOF, AutoReply"}
     for name, value in headers.items():
         if value:
             mail.set_raw(name, value)
@@ -79,7 +93,7 @@ def compose(parent: Headers, text: str, author: Author, agent: str, *, automatic
     return Answer(recipient, message_id, mail.as_bytes())
 
 
-def _usable(address: str | None) -> str | None:
+def usable(address: str | None) -> str | None:
     if not (parts := _ADDRESS.fullmatch(address or "")):
         return None
     try:

@@ -74,7 +74,7 @@ class Imap(MailTools):
             raise SetupError(f"The poll= of Imap() is seconds above 0, not {poll!r}.")
         if isinstance(smtp, str):
             smtp = Smtp(smtp, user=user, password=password, token=token, ca_file=ca_file)
-        super().__init__(name, address, smtp, login=user)
+        super().__init__(name, address, smtp, Trust(trusted_senders, verified_by), login=user)
         host, port = host_and_port(host, port)
         if tls is None:
             tls = "starttls" if port == 143 else "implicit"
@@ -83,7 +83,6 @@ class Imap(MailTools):
         self._folder, self._existing, self._drafts = folder, existing, drafts
         self._mailbox = f"{user}/{folder}"
         self._poll_seconds = min(poll, _LONGEST_IDLE_SECONDS)
-        self._trust = Trust(trusted_senders, verified_by)
 
     @cached_property
     def draft(self) -> Tool:
@@ -194,4 +193,4 @@ class Imap(MailTools):
         if raw is None:
             return []
         too_large = f"it has over {_LARGEST_MAIL_BYTES} bytes" if is_too_large else None
-        return [await self._threads.run(as_event, raw, self.name, self._trust, too_large)]
+        return [await self._threads.run(self._event, raw, True, too_large)]

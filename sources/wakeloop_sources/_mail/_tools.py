@@ -9,18 +9,25 @@ from wakeloop import Event, Patch, SetupError, Tool, ToolContext, ToolError
 from .._payload import clip, short_key
 from .._threads import Threads
 from . import _attachments, _mime
+from ._asking import MailAsking
 from ._compose import Answer, Author, as_author, compose
-from ._event import is_mail, split_mail
+from ._event import RECEIVED, as_event, is_mail, split_mail
 from ._headers import Headers
 from ._redaction import redacted_data
 from ._smtp import Smtp, send
+from ._trust import Trust
 
 _NO_MAIL = "No mail has reached this conversation, so there is none to act on."
 
 
 class MailTools:
     def __init__(
-        self, name: str, address: str | None, smtp: Smtp | None, login: str | None = None
+        self,
+        name: str,
+        address: str | None,
+        smtp: Smtp | None,
+        trust: Trust,
+        login: str | None = None,
     ) -> None:
         if smtp is not None and not isinstance(smtp, Smtp):
             raise SetupError('smtp= takes an Smtp, such as Smtp("smtp.example.test", user=...).')
@@ -29,6 +36,18 @@ class MailTools:
         self._threads, self._tool_threads = Threads(2), Threads(2)
         self._smtp = smtp._account if smtp else None
         self._author = as_author(address, login or (self._smtp.user if self._smtp else None))
+        self._trust = trust
+        self.asking = MailAsking(name, self._smtp, self._author, trust)
+
+    def _event(self, raw: bytes, is_authentic: bool = True, problem: str | None = None) -> Event:
+        """The mail, or the answer that it is. Its headers count only if it `is_authentic`."""
+        mail = as_event(raw, self.name, self._trust if is_authentic else None, problem)
+        head = _mime.split(raw)[0]
+        if b"wakeloop" not in head and "wakeloop" not in (mail.facts["subject"] or ""):
+            return mail
+        headers = Headers(_mime.parse_head(head))
+        is_verified = is_authentic and mail.type == RECEIVED and self._trust.verifies(headers)
+        return self.asking.answer_in(mail, headers, is_verified) or mail
 
     @cached_property
     def reply(self) -> Tool:

@@ -12,30 +12,33 @@ class Trust:
     def __init__(self, senders: str | Sequence[str], verified_by: str | None) -> None:
         given = [senders] if isinstance(senders, str) else senders
         self._senders = {sender.lower() for sender in given}
-        self._server = (verified_by or "").lower()
+        self.server = (verified_by or "").lower()
         for sender in self._senders:
             if not re.fullmatch(r"[^@\s*<>]*@[^@\s*<>]+", sender):
                 raise SetupError(
                     f"trusted_senders= cannot hold {sender!r}. "
                     'Write an address, or a domain as "@example.test".'
                 )
-        if self._senders and not self._server:
+        if self._senders and not self.server:
             raise SetupError(
                 "trusted_senders= needs verified_by=, because anyone can write a From header. "
                 "Pass the name that starts your mail server's Authentication-Results header."
             )
 
     def vouches_for(self, headers: Headers) -> bool:
+        author = "".join(headers.addresses("from")[:1]).lower()
+        is_listed = self._senders & {author, f"@{author.rpartition('@')[2]}"}
+        return bool(is_listed) and self.verifies(headers)
+
+    def verifies(self, headers: Headers) -> bool:
+        """Whether the mail has one author, and comes from that author's domain."""
         authors = headers.addresses("from")
         if len(authors) != 1 or len(headers.all("from")) != 1:
             return False
-        author = authors[0].lower()
-        domain = author.rpartition("@")[2]
-        if not self._senders & {author, f"@{domain}"}:
-            return False
+        domain = authors[0].lower().rpartition("@")[2]
         # The receiving server's verdict is on top. Any below it may be the sender's own work.
         server, *results = _clauses(headers.first("authentication-results"))
-        return server[:1] == [self._server] and any(_proves(each, domain) for each in results)
+        return server[:1] == [self.server] and any(_proves(each, domain) for each in results)
 
 
 def _proves(result: list[str], domain: str) -> bool:

@@ -7,7 +7,6 @@ from wakeloop import Event, Rejected, Request, SetupError, Tool
 
 from .._payload import Payload
 from .._signing import Secret, Secrets, check_timestamp, token_or_password
-from ._event import as_event
 from ._smtp import Smtp
 from ._tools import MailTools
 from ._trust import Trust
@@ -46,9 +45,9 @@ class MailWebhook(MailTools):
         trusted_senders: Sequence[str] = (),
         verified_by: str | None = None,
     ) -> None:
-        super().__init__(name, address, smtp)
+        super().__init__(name, address, smtp, Trust(trusted_senders, verified_by))
         self._secrets = Secrets("MailWebhook", secret, insecure)
-        self._trust = Trust(trusted_senders, verified_by)
+        self.asking.has_secret = bool(self._secrets)
 
     @property
     def draft(self) -> Tool:
@@ -77,7 +76,7 @@ class MailWebhook(MailTools):
                 )
             self._check_mailgun(form)
         # Without the token nothing vouches for the body: Mailgun's signature does not cover it.
-        return as_event(_raw_mail(request, form), self.name, self._trust if has_token else None)
+        return self._event(_raw_mail(request, form), is_authentic=has_token)
 
     def _check_mailgun(self, form: dict[str, bytes]) -> None:
         signature, timestamp = (

@@ -13,8 +13,13 @@ def thread_key(channel: str, thread: str) -> str:
     return f"{channel}:{thread}"
 
 
+def is_direct(channel: str | None) -> bool:
+    """Whether it is the conversation between the app and one person."""
+    return (channel or "").startswith("D")
+
+
 class Delivery:
-    def __init__(self, payload: Payload) -> None:
+    def __init__(self, payload: Payload, per_person: bool = False) -> None:
         self.payload = payload
         self.event = event = payload["event"] or payload
         self.type = "command" if payload["command"] else event["type"].text or "event"
@@ -25,12 +30,15 @@ class Delivery:
         place = event["item"] or event["assistant_thread"] or event["container"] or event
         self.channel = _id(event["channel"] or place["channel"] or place["channel_id"])
         self.ts = (message["ts"] or event["deleted_ts"] or place["ts"] or place["message_ts"]).text
-        self.thread = (message["thread_ts"] or place["thread_ts"]).text or self.ts
+        self._is_personal = per_person and is_direct(self.channel)
+        self.thread = (message["thread_ts"] or place["thread_ts"]).text
+        if not self._is_personal:
+            self.thread = self.thread or self.ts
         self.actor = _id(event["user"] or event["user_id"] or message["user"] or message["bot_id"])
 
     @property
     def key(self) -> str | None:
-        if self.channel and self.thread:
+        if self.channel and self.thread and not self._is_personal:
             return thread_key(self.channel, self.thread)
         return self.channel or self.actor
 

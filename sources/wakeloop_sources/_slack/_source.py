@@ -9,6 +9,7 @@ from .._payload import Payload, as_object, is_form
 from .._replies.api import Api
 from .._signing import Authors, Secret, Secrets, check_timestamp
 from .._tokens import TokenFunction
+from ._asking import SlackAsking
 from ._delivery import Delivery
 from ._tools import SlackTools
 
@@ -27,6 +28,11 @@ class Slack:
         token: A token with the `chat:write` scope, for `reply`, or a function that returns one.
         base_url: The Web API's address: by default `SLACK_API_URL`, or else Slack's own.
         channel: Where `reply` starts a thread for an instance that has heard nothing from Slack.
+        per_person: Keep one instance for each person's direct messages, whose key is that
+            conversation's id. By default each message there starts a thread and an instance.
+
+    Attributes:
+        asking: How `approvals(via=)` and `ask_human(via=)` post here.
     """
 
     def __init__(
@@ -39,12 +45,15 @@ class Slack:
         token: str | TokenFunction | None = None,
         base_url: str | None = None,
         channel: str | None = None,
+        per_person: bool = False,
     ) -> None:
         self.name = name
         self._secrets = Secrets("Slack", secret, insecure)
         self._trusted = Authors(trusted)
         base_url = base_url or env("SLACK_API_URL", "https://slack.com/api")
-        self._tools = SlackTools(name, Api("Slack", base_url, token), self._secrets, channel)
+        api = Api("Slack", base_url, token)
+        self._tools = SlackTools(name, api, self._secrets, channel, per_person)
+        self.asking = SlackAsking(self._tools, bool(self._secrets), trusted)
 
     @cached_property
     def reply(self) -> Tool:
@@ -63,7 +72,9 @@ class Slack:
         if payload["ssl_check"]:
             return Reply()
 
-        delivery = Delivery(payload)
+        delivery = Delivery(payload, self._tools.per_person)
+        if answer := self.asking.answer_in(delivery):
+            return [answer]
         echo_of = self._tools.marks.agent_of(delivery.mark)
         if delivery.is_from_this_app and not echo_of:
             return []  # any agent may have posted it, with a tool of the user's own

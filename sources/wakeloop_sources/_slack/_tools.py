@@ -10,10 +10,10 @@ from .._payload import Payload
 from .._replies.api import Api
 from .._replies.tools import Tools, check_length
 from .._signing import Secrets
-from ._delivery import thread_key
+from ._delivery import is_direct, thread_key
 
 _LONGEST_REPLY = 12_000
-_LONGEST_BLOCK = 3000
+LONGEST_BLOCK = 3000
 # Links and mentions of a person or a channel stay as they are; `<!channel>` does not.
 _SPECIAL = re.compile(r"(<(?:[@#]|https?://|mailto:)[^<>\n]+>)|[&<>]")
 _FIXES = {
@@ -30,12 +30,18 @@ _FIXES = {
 }
 
 
+class Refused(ToolError):
+    """Slack has answered, and the answer is no."""
+
+
 class SlackTools(Tools):
     targets = (lambda event: event.facts.get("channel"),)
 
-    def __init__(self, source: str, api: Api, secrets: Secrets, channel: str | None) -> None:
+    def __init__(
+        self, source: str, api: Api, secrets: Secrets, channel: str | None, per_person: bool
+    ) -> None:
         super().__init__(source, api, secrets)
-        self._channel = channel
+        self.channel, self.per_person = channel, per_person
         self._ext_key = f"{source}_thread"
 
     async def reply(self, text: str, context: ToolContext) -> str:
@@ -47,8 +53,11 @@ class SlackTools(Tools):
         check_length(text, _LONGEST_REPLY)
         asked = next((e for e in await self.events(context) if e.facts.get("channel")), None)
         cause = asked.id if asked else None
-        channel = asked.facts["channel"] if asked else self._channel
+        channel = asked.facts["channel"] if asked else self.channel
         thread = asked.facts.get("thread") if asked else None
+        if self.per_person and asked and is_direct(channel):
+            await self._post(asked.facts["channel"], thread, text, context.agent)
+            return "Posted."
         started = Payload(context.state.ext.get(self._ext_key))
         # A fork inherits `ext` but not the alias, and has no claim on the thread.
         owned = (
@@ -88,20 +97,23 @@ class SlackTools(Tools):
         body = {"channel": channel, "text": text, "blocks": blocks}
         if thread:
             body["thread_ts"] = thread
-        posted = await self.api.post("/chat.postMessage", body)
+        return await self.call("chat.postMessage", body)
+
+    async def call(self, method: str, body: dict[str, Any]) -> Payload:
+        posted = await self.api.post(f"/{method}", body)
         if posted["ok"].value is not True:
             error = posted["error"].text or "no reason given"
             fix = _FIXES.get(error, "Tell the operator.")
-            raise self.api.error(f"Slack refused the message: {error}. {fix}")
+            raise Refused(str(self.api.error(f"Slack refused the message: {error}. {fix}")))
         return posted
 
 
 def _split(text: str) -> list[str]:
     """Parts that each fit in a block, cut between lines or words where there are any."""
     parts = []
-    while len(text) > _LONGEST_BLOCK:
-        breaks = (text.rfind(gap, _LONGEST_BLOCK // 2, _LONGEST_BLOCK) for gap in "\n ")
-        end = next((at + 1 for at in breaks if at > 0), _LONGEST_BLOCK)
+    while len(text) > LONGEST_BLOCK:
+        breaks = (text.rfind(gap, LONGEST_BLOCK // 2, LONGEST_BLOCK) for gap in "\n ")
+        end = next((at + 1 for at in breaks if at > 0), LONGEST_BLOCK)
         parts.append(text[:end])
         text = text[end:]
     return [part for part in (*parts, text) if part.strip()]
