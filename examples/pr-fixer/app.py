@@ -61,7 +61,7 @@ fixer = Agent(
         follow_the_pull_request,
         count_pushes,
         before("tool", ask_before_pushing),
-        deliver(debounce=2),  # a review comes as several events
+        deliver(debounce=2, requests=True),  # a review comes as several events
         reply_once(host.comment),
         compact(100_000),
         budget(turns=60),

@@ -9,6 +9,7 @@ from ._loop_breaker import loop_breaker
 from ._memory import memory
 from ._nudge import nudge
 from ._observe import observe
+from ._people import approvals, ask_human
 from ._permissions import permissions
 from ._plan import compress, evaluate, execute_step, plan, plan_execute_monitor
 from ._read_before_edit import read_before_edit
@@ -22,6 +23,8 @@ from ._wait_for import wait_for
 
 __all__ = [
     "Skill",
+    "approvals",
+    "ask_human",
     "budget",
     "clock",
     "compact",

@@ -16,7 +16,7 @@ from support import ROOT
 from wakeloop import SetupError
 from wakeloop._cli.init import init, templates
 
-NAMES = ["starter", "ci-triage", "on-call", "pr-fixer", "support-inbox"]
+NAMES = ["starter", "assistant", "ci-triage", "on-call", "pr-fixer", "support-inbox"]
 
 
 def contents(folder):

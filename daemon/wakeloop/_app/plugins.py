@@ -37,7 +37,7 @@ def build(
     default_name: str | None = None,
     source: Callable[[Place], Any] | None = None,
 ) -> Any:
-    """`source` finds the file's sources, for a hook whose first argument is one, or several."""
+    """`source` finds the file's sources, for a hook whose first argument or `via` takes them."""
     options = place.table() if isinstance(place.value, dict) else {"use": place}
     named = options.pop("use", None) or place._replace(value=default_name)
     if named.value is None:
@@ -62,6 +62,9 @@ def build(
         if source and "source" in options and _takes_sources(found):
             sources = [source(each) for each in options.pop("source").items()]
             return call(found, options, place, *sources)
+        if source and "via" in options and _takes_via(found):
+            via = source(options.pop("via"))
+            return call(found, options, place, via=via)
         return call(found, options, place)
     if options and kind not in _WRAPPERS:
         place.fail(f"{name} is ready made, and takes no options.")
@@ -71,6 +74,12 @@ def build(
 def _takes_sources(factory: Callable[..., Any]) -> bool:
     first = next(iter(inspect.signature(factory).parameters.values()), None)
     return bool(first and re.search(r"\b(Push|Pull)Source\b", str(first.annotation)))
+
+
+def _takes_via(factory: Callable[..., Any]) -> bool:
+    """A hook of the user's own may have a `via` that is plain text."""
+    via = inspect.signature(factory).parameters.get("via")
+    return bool(via and re.search(r"\b(Via|PushSource|PullSource)\b", str(via.annotation)))
 
 
 def _makes_one(found: Any) -> bool:

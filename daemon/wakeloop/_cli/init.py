@@ -23,7 +23,7 @@ def init(
     /,
     *,
     template: Annotated[
-        str, Parameter(help="starter, ci-triage, pr-fixer, support-inbox or on-call.")
+        str, Parameter(help="starter, assistant, ci-triage, pr-fixer, support-inbox or on-call.")
     ] = "starter",
     json: Json = False,
 ) -> None:

@@ -32,6 +32,7 @@ from .._engine.outbox import next_sends
 from .._engine.scheduler import Engine
 from .._engine.subagents import family_of
 from .._engine.watch import POLL_SECONDS, RunWatch
+from .._ingest.sources import PullSource
 from .._store.base import Store
 from .._store.mailbox import message_id
 from .._tasks import Bell
@@ -137,8 +138,8 @@ class Session:
             if call.state != "held" or asked in self._answered:
                 continue
             if self._approve is None:
-                if self._durable:
-                    return  # a daemon's API can answer it
+                if self._durable or self._listens_for(i):
+                    return  # a daemon's API can answer it, or a hook that waits for an event
                 error = HookError(
                     f"A hook holds the call to {call.name!r} ({call.reason}), and nobody can "
                     "approve it. Pass approve= to run()."
@@ -148,6 +149,12 @@ class Session:
             verdict = await verdict if inspect.isawaitable(verdict) else verdict
             self._answered.add(asked)
             await self._engine.mailbox.control(i, _as_control(call, verdict))
+
+    def _listens_for(self, i: Instance) -> bool:
+        """Whether it has a subscription that an event can reach with no server."""
+        wanted = {name for each in i.subscriptions.values() for name in each.sources}
+        sources = self._engine.agents[i.agent].sources
+        return any(isinstance(each, PullSource) and each.name in wanted for each in sources)
 
     async def _stop(self, why: str) -> None:
         """End the run in the log, so that no daemon goes on with it."""

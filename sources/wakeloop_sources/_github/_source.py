@@ -12,6 +12,7 @@ from .._replies.api import Api
 from .._signing import Authors, Secret, Secrets
 from .._tokens import TokenFunction
 from ._app import App
+from ._asking import GitHubAsking
 from ._delivery import Delivery
 from ._text import describe
 from ._tools import GitHubTools
@@ -61,6 +62,7 @@ class GitHub(CodeHost):
         else:
             raise SetupError("GitHub() takes either token=, or both app_id= and private_key=.")
         self._tools = GitHubTools(name, api, self._secrets, Authors(trusted))
+        self.asking = GitHubAsking(self._tools, bool(self._secrets))
 
     async def receive(self, request: Request) -> Sequence[Event] | Reply:
         """One event, or the answer to a ping. Raises `Rejected` for a bad signature or body."""
@@ -76,12 +78,15 @@ class GitHub(CodeHost):
             return PONG
 
         delivery = Delivery(name, payload)
+        id = request.headers.get("x-github-delivery") or content_id(name, payload.value)
+        if (events := self.asking.events_in(delivery, id)) is not None:
+            return events
         echo_of = await self._tools.signer_of(delivery)
         is_trusted = delivery.is_by_member or delivery.author in self._tools.trusted
         return [
             delivery.facts.event(
                 delivery.type,
-                id=request.headers.get("x-github-delivery") or content_id(name, payload.value),
+                id=id,
                 source=self.name,
                 key=delivery.key,
                 aliases=delivery.aliases,

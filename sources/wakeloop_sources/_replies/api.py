@@ -80,6 +80,10 @@ class Api:
         async with self._request("POST", path, body) as response:
             return await self._json(response)
 
+    async def patch(self, path: str, body: Mapping[str, Any]) -> Payload:
+        async with self._request("PATCH", path, body, repeatable=True) as response:
+            return await self._json(response)
+
     async def pages(self, path: str, field: str | None = None) -> list[Payload]:
         """Every item of a list, which is the answer itself or its `field`."""
         items: list[Payload] = []

@@ -106,7 +106,7 @@ class CodeHostTools(Tools, ABC):
                 f"No event from {self.source!r} about a pull request or an issue has reached this "
                 "instance, so there is nowhere to comment. Give your answer as text instead."
             )
-        target = await self._target_of(about)
+        target = await self.target_of(about)
         asked = request_of(events, context.state)
         if asked and asked.key == about.key and asked.facts.get("comment_id"):
             about = asked
@@ -259,9 +259,9 @@ class CodeHostTools(Tools, ABC):
                 f"This instance is not working on a pull request from {self.source!r}. "
                 "Go on without this tool."
             )
-        return await self._target_of(about)
+        return await self.target_of(about)
 
-    async def _target_of(self, about: Event) -> Target:
+    async def target_of(self, about: Event) -> Target:
         api, repo, sha = self._api_of(about), about.facts["repo"], about.facts.get("sha", "")
         if number := about.facts.get("number") or await self.pull_of_commit(api, repo, sha):
             return Target(api, repo, number)
