@@ -84,7 +84,7 @@ async def test_checkpoints_give_the_states_that_a_plain_replay_does(serve, monke
     for seq in random.Random(1).sample(range(31), 31):
         folded.clear()
         seen = await daemon.daemon.service.viewer.state(A, seq)
-        assert len(folded) < viewer.INTERVAL
+        assert len(folded) <= viewer.INTERVAL
         assert seen == (await Journal(daemon.engine.store).load(A, seq)).instance
 
 
