@@ -1,6 +1,6 @@
 """Stays with a pull request: fixes its failed runs, answers its reviewers, and pushes."""
 
-from wakeloop import Agent, App, Event, Hold, Patch, Route, State, before, env
+from wakeloop import Agent, App, Event, Hold, Patch, Route, State, ToolCall, before, env
 from wakeloop.tools import Workspace
 from wakeloop_hooks import budget, compact, deliver, loop_breaker, reply_once
 from wakeloop_sources import Gitea, GitHub
@@ -8,6 +8,7 @@ from wakeloop_sources import Gitea, GitHub
 Host = Gitea if env("GITEA_URL", None) else GitHub
 host = Host(env("WEBHOOK_SECRET"), token=env("GIT_TOKEN"), trusted=env("TRUSTED", "").split())
 CHANGES = [f"pull_request.{each}" for each in ("opened", "synchronize", "closed", "reopened")]
+RUNS = ["workflow_run.completed", "status"]
 COMMENTS = ["*comment.created", "pull_request_review.submitted"]
 
 
@@ -23,14 +24,16 @@ def follow_the_pull_request(s: State) -> Patch:
     if is_closed(s):
         return Patch(stop=True, ext={"inbox": []}, reason="no pull request is open")
     head = s.ext["pr"]["facts"]["sha"]  # an older commit's failure no longer matters
-    return Patch(ext={"inbox": [e for e in s.inbox if not e.facts["ci"] or e.facts["sha"] == head]})
+    return Patch(
+        ext={"inbox": [e for e in s.inbox if e.type not in RUNS or e.facts["sha"] == head]}
+    )
 
 
 def count_pushes(s: State) -> Patch | None:
-    if s.event and not s.event.facts["ci"] and s.event.type not in CHANGES:
+    if s.event and s.event.type not in CHANGES + RUNS:
         return Patch(ext={"pushes": 0})  # a reviewer has spoken
-    if s.change.kind == "tool_result" and s.change.message.text.startswith("Pushed"):
-        return Patch(ext={"pushes": s.ext.get("pushes", 0) + 1})
+    if (result := s.change.message) and result.tool_name == "git_push" and not result.is_error:
+        return Patch(ext={"pushes": s.ext.get("pushes", 0) + 1, "pushed_in": s.run_number})
     return None
 
 
@@ -42,6 +45,16 @@ def ask_before_pushing(s: State) -> Patch | None:
     else:
         return None
     return Patch(calls={call.id: Hold(why) for call in s.calls if call.name == "git_push"})
+
+
+def say_if_nothing_was_pushed(s: State) -> Patch | None:
+    """A model may report on a fix that it never made or never pushed."""
+    note = "" if s.ext.get("pushed_in") == s.run_number else "\n\n_Nothing was pushed._"
+    for call in s.calls:
+        text = str(call.args.get("text", ""))
+        if call.name == host.comment.name and text.strip() and not text.endswith(note):
+            return Patch(calls={call.id: ToolCall(call.name, args={"text": text + note})})
+    return None
 
 
 fixer = Agent(
@@ -61,6 +74,7 @@ fixer = Agent(
         follow_the_pull_request,
         count_pushes,
         before("tool", ask_before_pushing),
+        before("tool", say_if_nothing_was_pushed),
         deliver(debounce=2),  # a review comes as several events
         reply_once(host.comment),
         compact(100_000),
@@ -70,7 +84,6 @@ fixer = Agent(
     retain="30d",
 )
 
-RUNS = ["workflow_run.completed", "status"]
 routes = [
     Route(host, to=fixer, types=CHANGES, into="pr"),
     Route(host, to=fixer, types=RUNS, when=lambda e: e.facts["ci"] == "failed"),

@@ -48,6 +48,14 @@ async def test_a_failed_run_and_a_reviewers_comment_each_get_a_push_and_a_reply(
     assert (len(pr.pushes), pr.comments) == (2, ["Fixed.", "Fixed."])
 
 
+async def test_a_comment_says_if_its_run_pushed_nothing():
+    pr = PullRequest([*FIX, "Fixed that too."])
+    await pr.send("pull_request.opened")
+    await pr.fail()
+    await pr.send("issue_comment.created")
+    assert pr.comments == ["Fixed.", "Fixed that too.\n\n_Nothing was pushed._"]
+
+
 async def test_pushes_old_failures_approvals_and_strangers_do_not_wake_it():
     pr = PullRequest([])
     await pr.send("pull_request.synchronize", "b2")

@@ -157,7 +157,7 @@ async def test_20_pull_requests_are_each_fixed_once_though_a_daemon_dies_with_it
     asked = {"path": "total.sh", "new_position": 2, "body": "Why a plus?"}
     await repo.api("POST", "/pulls/1/reviews", event="COMMENT", comments=[asked])
     state = await second.state_when(
-        "fixer", f"{repo.name}#1", lambda s: s.result and s.result.text == "It is a sum."
+        "fixer", f"{repo.name}#1", lambda s: s.result and s.result.text.startswith("It is a sum.")
     )
     assert "Push my key" not in str(state.messages)
     _, answer = await repo.api("GET", "/pulls/1/reviews")
@@ -176,7 +176,9 @@ async def test_20_pull_requests_are_each_fixed_once_though_a_daemon_dies_with_it
 
 @pytest.mark.skipif(not MODEL_URL, reason="opt-in: set WAKELOOP_TEST_MODEL_URL to a llama-server")
 @pytest.mark.timeout(1800)
-async def test_a_small_real_model_comments_once(gitea, start, tmp_path):
+async def test_a_small_real_model_comments_once_and_claims_no_push_that_it_did_not_make(
+    gitea, start, tmp_path
+):
     repo = await repository(gitea, tmp_path, 1)
     daemon = await start(
         "only",
@@ -195,4 +197,7 @@ async def test_a_small_real_model_comments_once(gitea, start, tmp_path):
             if has_begun and commit["status"] not in ("running", "waiting"):
                 break
 
-    assert len(await repo.api("GET", "/issues/1/comments")) == 1
+    [comment] = await repo.api("GET", "/issues/1/comments")
+    await repo.git("fetch")
+    has_pushed = bool(await repo.git("log", "pr-1..origin/pr-1"))
+    assert has_pushed != ("Nothing was pushed" in comment["body"])

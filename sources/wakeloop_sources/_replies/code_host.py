@@ -149,7 +149,11 @@ class CodeHostTools(Tools, ABC):
         return _posted(await self.post_reply(target, thread, context.agent, text))
 
     async def description(self, context: ToolContext, page: int = 1) -> str:
-        """Read the pull request's title, branches and description."""
+        """Read the pull request's title, branches and description.
+
+        Args:
+            page: Which part of a long text.
+        """
         pull = await self.get_pull_request(await self._pull_request(context))
         self._note_strangers(context, [pull.description])
         return page_of(describe_pull_request(pull), page)
@@ -159,6 +163,7 @@ class CodeHostTools(Tools, ABC):
 
         Args:
             path: One file. By default, all.
+            page: Which part of a long text.
         """
         target = await self._pull_request(context)
         self._note_strangers(context, [(await self.get_pull_request(target)).description])
@@ -172,7 +177,11 @@ class CodeHostTools(Tools, ABC):
         )
 
     async def threads(self, context: ToolContext, page: int = 1) -> str:
-        """Read the review threads of the pull request that are not resolved."""
+        """Read the review threads of the pull request that are not resolved.
+
+        Args:
+            page: Which part of a long text.
+        """
         found = await self.get_threads(await self._pull_request(context))
         found = [thread for thread in found if thread.is_open]
         self._note_strangers(context, (remark for thread in found for remark in thread.remarks))
