@@ -3,7 +3,15 @@
 import { callText, duration, messageText } from "../lib/format.js";
 import { readEvents } from "./wording.js";
 
-const FOR_MACHINES = new Set(["usage", "reading", "shared", "context", "outbox", "sent", "definition"]);
+const FOR_MACHINES = new Set([
+  "usage",
+  "reading",
+  "shared",
+  "context",
+  "outbox",
+  "sent",
+  "definition",
+]);
 
 const joined = (separator, ...parts) => parts.flat().filter(Boolean).join(separator);
 

@@ -128,7 +128,10 @@ export function overviewView({ query }, signal) {
     const { agents, hours } = overview;
     await needs.show(overview);
     const outage = overview.archive_problem;
-    fill(trouble, outage && problem(new Error(`${outage} Archived instances wait until it is back.`)));
+    fill(
+      trouble,
+      outage && problem(new Error(`${outage} Archived instances wait until it is back.`)),
+    );
     redraw(body, null, () => sections);
     redraw(counts, agents, () => tiles(agents));
     sync(plots, [
