@@ -32,7 +32,7 @@ def parse():
     option("--faults", type=int, default=500, help="at least this many, over all phases")
     option("--rate", type=int, default=400, help="events a second, at most")
     option("--calm", type=int, default=200, help="events between two faults of a lane")
-    option("--minutes", type=float, default=30, help="give up after this long")
+    option("--minutes", type=float, default=16, help="begin no fault after this long")
     option("--on", nargs="+", choices=STORES, default=list(STORES), help="one phase on each")
     option("--only", nargs="+", metavar="FAULT", help="only these faults, one after another")
     options = parser.parse_args()
@@ -103,9 +103,9 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="wakeloop-chaos-"))
     print(f"Seed {options.seed}. Logs, ledgers and stores are in {folder}.", flush=True)
     events, faults = (ceil(n / len(options.on)) for n in (options.events, options.faults))
-    for topology in options.on:
+    for number, topology in enumerate(options.on):
         started = time.monotonic()
-        seconds = options.minutes * 60 - (started - began)
+        seconds = (options.minutes * 60 - (started - began)) / len(options.on[number:])
         plan = Plan(topology, options.seed, events, faults, options.rate, options.calm, seconds)
         lanes = options.only and [{name: faults_of(topology)[name] for name in options.only}]
         outcome = uvloop.run(run(plan, folder / topology, lanes))

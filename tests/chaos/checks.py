@@ -19,6 +19,7 @@ _OF_THE_NAMESPACE = {f"{NAMESPACE}:meta", "feed", "feed-meter", "feed-parts", "s
 _OF_THE_NAMESPACE |= {"formerly", "awake", "garbage", "removed"}
 _OF_AN_AGENT = {"instances", "idle", "usage"}
 _OF_AN_INSTANCE = {"log", "head", "ext", "guard", "snapshot"}
+_UNDER_A_NEW_NAME = re.compile(r"^\[This call was changed. What ran: [a-z]+_\d+\(.*\)\]\n")
 
 
 class Violation(NamedTuple):
@@ -105,6 +106,7 @@ def results_are_true(e):
     receipts = {(run["call"], run["receipt"]) for run in e.executions}
     for message in (record["message"] for record in _all(e, "tool_result")):
         text, tool = message["content"], first_name(message["tool_name"])
+        text = _UNDER_A_NEW_NAME.sub("", text)
         if message.get("is_error"):
             is_true = tool == "pay" and "outcome is unknown" in text
         elif tool == "auditor":
@@ -322,6 +324,11 @@ def work_goes_on(e):
     yield from e.stalls
 
 
+def every_fault_has_struck(e):
+    if e.missed_faults:
+        yield f"the time ran out before: {', '.join(e.missed_faults)}"
+
+
 def no_daemon_crashes(e):
     yield from e.crashes
 
@@ -353,6 +360,7 @@ CHECKS = (
     no_instance_is_stuck,
     every_key_has_an_owner,
     no_daemon_crashes,
+    every_fault_has_struck,
 )
 
 

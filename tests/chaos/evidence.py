@@ -63,6 +63,7 @@ class Evidence:
     stalls: list[str]
     pulled: dict[str, int]  # by source, the last number that it was told is stored
     unreadable: list[str] = field(default_factory=list)
+    missed_faults: list[str] = field(default_factory=list)
     archive: Archive | None = None
 
     def records(self, address, kind):

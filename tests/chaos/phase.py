@@ -19,6 +19,7 @@ from chaos.stalls import work_goes_on
 
 log = logging.getLogger("chaos")
 
+_WINDING_UP_SECONDS = 300
 _STUCK_SECONDS = 60  # without a commit, once nothing is wrong any more
 # How long work may be held up. Alone, less than the 30 s after which a hung send times out.
 _PATIENCE_ALONE, _PATIENCE_AMID_OTHER_FAULTS = 20, 90
@@ -33,7 +34,7 @@ class Plan(NamedTuple):
     faults: int = 0
     rate: int = 100  # events a second, at most
     calm: int = 100  # about how many events reach Redis between two faults of a lane
-    seconds: float = 450  # after which it is given up
+    seconds: float = 450  # after which no fault begins
 
 
 class Outcome(NamedTuple):
@@ -46,10 +47,12 @@ class Outcome(NamedTuple):
 
 async def run(plan, folder, lanes=None):
     lanes, struck = lanes or LANES[plan.topology], Counter()
+    deadline = time.monotonic() + plan.seconds
 
     def is_enough(lane):
         events, every_kind = rig.senders.accepted.total(), all(struck[name] for name in lane)
-        return every_kind and events >= plan.events and struck.total() >= plan.faults
+        has_all = every_kind and events >= plan.events and struck.total() >= plan.faults
+        return has_all or time.monotonic() > deadline
 
     async def strike(lane):
         random = Random(f"{plan.seed} {list(lane)}")
@@ -66,7 +69,7 @@ async def run(plan, folder, lanes=None):
     patience = _PATIENCE_ALONE if len(lanes) == 1 else _PATIENCE_AMID_OTHER_FAULTS
     options = {"patience": patience, "uses_mcp": any(HUNG_MCP in lane for lane in lanes)}
     async with running(folder, plan.topology, plan.seed, plan.rate, **options) as rig:
-        with anyio.fail_after(plan.seconds):
+        with anyio.fail_after(plan.seconds + _WINDING_UP_SECONDS):
             async with asyncio.TaskGroup() as traffic:
                 sending = traffic.create_task(rig.senders.run())
                 async with asyncio.TaskGroup() as strikers:
@@ -81,7 +84,8 @@ async def run(plan, folder, lanes=None):
             await _come_to_rest(rig)
         await asyncio.gather(*(daemon.stop(signal.SIGTERM) for daemon in rig.daemons))
         senders, archive = rig.senders, rig.archive and await survey_archive(rig)
-        evidence = replace(await gather(rig), archive=archive)
+        missed = [name for lane in lanes for name in lane if not struck[name]]
+        evidence = replace(await gather(rig), archive=archive, missed_faults=missed)
         return Outcome(evidence, struck, senders.accepted, senders.repeats, rig.model.requests)
 
 

@@ -6,7 +6,7 @@ from chaos.checks import violations
 from chaos.faults import DEPLOYS, LANES, OF_REDIS, STALLS, faults_of
 from chaos.phase import Plan, run
 
-pytestmark = pytest.mark.timeout(600)  # a loaded machine makes a run slow, not wrong
+pytestmark = pytest.mark.timeout(800)  # a loaded machine makes a run slow, not wrong
 
 
 async def test_every_promise_holds_through_every_fault_of_a_single_server(tmp_path):

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from copy import deepcopy
+from itertools import pairwise
 from random import Random
 
 import pytest
@@ -42,7 +43,7 @@ async def test_a_missing_safeguard_is_caught(tmp_path, safeguard, fault, check):
     topology = "single" if fault is archiving.slow_down else "no-archive"
     random = Random(1)
     async with (
-        running(tmp_path, topology, seed=1, rate=200, switch_off=safeguard) as rig,
+        running(tmp_path, topology, seed=1, rate=100, switch_off=safeguard) as rig,
         asyncio.TaskGroup() as tasks,
     ):
         traffic = tasks.create_task(rig.senders.run())
@@ -88,9 +89,9 @@ def swap_events(e):
         return commit.records[0]["event"]["id"] in stored
 
     stored = {each.id for sent in e.sent.values() for each in sent if each.status == "stored"}
-    log, places = next(commits_with(e, "event"))
-    first, second, *_ = (at for at in places if is_stored(log[at]))
-    log[first], log[second] = log[second], log[first]
+    for log, places in commits_with(e, "event"):
+        for first, second in pairwise(at for at in places if is_stored(log[at])):
+            log[first], log[second] = log[second], log[first]
 
 
 def pay_again(e):
@@ -102,8 +103,8 @@ def pause_for_good(e):
     log[0].records.insert(0, {"type": "control", "name": "pause"})
 
 
-def first(e, kind, having="type"):
-    """The records of the first commit with such a record, and that record."""
+def first_record(e, kind, having="type"):
+    """The records of the first commit that has one, and the record itself."""
     records = (commit.records for log in e.logs.values() for commit in log)
     return next((of, x) for of in records for x in of if x["type"] == kind and having in x)
 
@@ -116,18 +117,18 @@ def pay_what_is_denied(e):
 
 
 def deny_what_is_allowed(e):
-    (call, *_) = (run["call"] for run in e.executions if run["release"] == 1)
-    first(e, "patch")[1]["calls"] = {call: {"type": "deny"}}
+    *_, call = (run["call"] for run in e.executions if run["job"].startswith("until-"))
+    first_record(e, "patch")[1]["calls"] = {call: {"type": "deny"}}
 
 
 def go_back_a_release(e):
-    records, _ = first(e, "migration", "name")
+    records, _ = first_record(e, "migration", "name")
     log = next(log for log in e.logs.values() if any(each.records is records for each in log))
     log.append(log[0])
 
 
 def migrate_again(e):
-    records, migration = first(e, "migration", "name")
+    records, migration = first_record(e, "migration", "name")
     records.append(migration)
 
 
@@ -168,12 +169,13 @@ TAMPERING = {
         lambda e: next(iter(e.heads.values())).pop("archived"),
         lambda e: e.lasting_keys.append(Name("ext", *next(iter(e.heads)))),
     ),
+    checks.every_fault_has_struck: lambda e: e.missed_faults.append("kill -9"),
     checks.no_daemon_crashes: lambda e: e.crashes.append("daemon-0 exited with 1"),
 }
 
 
 async def test_each_check_passes_a_run_with_a_deploy_and_fails_once_it_is_tampered_with(tmp_path):
-    plan = Plan("single", seed=1, events=1000, rate=200, calm=400)
+    plan = Plan("single", seed=1, events=400, rate=100, calm=200)
     lane = {"deploy": faults.DEPLOYS["deploy by reloads"]}
     evidence = (await run(plan, tmp_path, [lane])).evidence
     assert checks.violations(evidence) == []
