@@ -1,7 +1,6 @@
 """A write as the keys and arguments of `lua/commit.lua`."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from itertools import chain
 
 from msgspec import to_builtins
@@ -12,7 +11,6 @@ from .keys import Keys
 from .link import Argument
 
 
-@lru_cache(2048)
 def keys(k: Keys, address: Address, status: str) -> Sequence[str]:
     """Those that every commit needs."""
     agent = address.agent
@@ -49,6 +47,8 @@ def of(
         add("holds" if write.holds else "holds_none", (), k.instances(agent, HELD))
     if write.aliases:
         add("aliases", write.aliases, k.aliases(agent), k.names(address))
+    if write.topics is not None:
+        add("topics", (" ".join(write.topics),), k.subscribers(agent))
     if write.dead_letters:
         add("dead_letters", _flat(write.dead_letters), k.dead)
     if write.snapshot:
