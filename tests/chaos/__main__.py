@@ -32,7 +32,7 @@ def parse():
     option("--faults", type=int, default=500, help="at least this many, over all phases")
     option("--rate", type=int, default=400, help="events a second, at most")
     option("--calm", type=int, default=200, help="events between two faults of a lane")
-    option("--minutes", type=float, default=16, help="begin no fault after this long")
+    option("--minutes", type=float, default=28, help="begin no fault after this long")
     option("--on", nargs="+", choices=STORES, default=list(STORES), help="one phase on each")
     option("--only", nargs="+", metavar="FAULT", help="only these faults, one after another")
     options = parser.parse_args()
