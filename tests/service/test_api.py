@@ -20,7 +20,7 @@ def app(script=None, *hooks, **options):
 async def test_every_v1_route_needs_the_token(serve):
     daemon = await serve(app())
     for each in ENDPOINTS:
-        path = each.path.format(agent="agent", key="k", source="s", id="i", seq=1)
+        path = each.path.format(agent="agent", key="k", source="s", id="i", seq=1, table="t")
         for headers in ({}, {"Authorization": "Bearer é"}):
             answer = await daemon.http(each.method, path, headers)
             assert (answer.status == 401) == path.startswith("/v1"), path

@@ -120,7 +120,7 @@ def _import(place: str) -> ModuleType:
 
 def _explain(place: str, error: BaseException) -> str:
     if not isinstance(error, SetupError):
-        return f"{place} could not be loaded. Mend this, and try again:\n{users_traceback(error)}"
+        return f"{place} could not be loaded. Fix this, and try again:\n{users_traceback(error)}"
     if _is_toml(place):
         return str(error)
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]

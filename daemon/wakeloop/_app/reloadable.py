@@ -102,7 +102,7 @@ class Reloadable:
                 return
 
     def _candidates(self) -> set[Path]:
-        """What might mend a broken app, besides the files that it got as far as reading."""
+        """What might fix a broken app, besides the files that it got as far as reading."""
         patterns = ("*.py", "*/__init__.py", "*.toml", ".env")
         root = self._current_root()
         return {file.relative_to(root) for each in patterns for file in root.glob(each)}

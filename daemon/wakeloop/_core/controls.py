@@ -13,7 +13,7 @@ from .state import Action, Failure, RunResult
 from .trim import repaired_for, transcript_diff, trim
 
 OPERATOR = "operator"
-MAX_MENDED_ERRORS = 5
+MAX_HANDLED_ERRORS = 5
 
 
 class Controls:
@@ -29,7 +29,7 @@ class Controls:
         self.stopped: str | None = None  # why, once the run is certain to rest as stopped
         self._asked: list[r.Patched] = []
         self._added = False  # whether a message was added that wakes an instance
-        self._unmended = False
+        self._has_error = False
         self._keep_open = False
         self._fresh: list[Message] = []  # the transcript, should a restart win
         self._prompt = r.Restarted(())  # what this change has set for the run
@@ -38,7 +38,7 @@ class Controls:
         """Take in what the draft's change asks for by itself."""
         change = self.draft.instance.change
         self._added = change.kind == "message"
-        self._unmended = change.kind == "error"
+        self._has_error = change.kind == "error"
         if change.kind == "control":
             asked = r.Patched(
                 OPERATOR,
@@ -85,7 +85,7 @@ class Controls:
     def resolve(self, gated: Action = "tool") -> None:
         """A `wait` holds back only the action whose gates have just run."""
         draft, asked = self.draft, self._asked
-        if not (asked or self._added or self._unmended):
+        if not (asked or self._added or self._has_error):
             return
 
         def first(wants: Callable[[r.Patched], object]) -> r.Patched | None:
@@ -111,7 +111,7 @@ class Controls:
 
         if pause:
             draft.add(r.Paused(pause.reason or f"paused by {pause.hook}"))
-        elif self._unmended and not (self.stopped or restart):
+        elif self._has_error and not (self.stopped or restart):
             self._fail_unless(bool(keep))
         if not self.stopped and not restart:
             self._hold_back(gated, max((patch.wait or 0 for patch in asked), default=0))
@@ -119,11 +119,11 @@ class Controls:
         i = draft.instance
         idle: dict[str, object] = {} if was_in_run else {"interrupt": False}
         if (stop and not (was_in_run or wakes)) or (
-            keep and was_in_run and not (stop or self._unmended or i.kept_open)
+            keep and was_in_run and not (stop or self._has_error or i.kept_open)
         ):
             idle["stop"] = None
         self._forget(asked, idle)
-        self._asked, self._added, self._unmended = [], False, False
+        self._asked, self._added, self._has_error = [], False, False
 
     def stop(self, why: str) -> None:
         self._cancel(why)
@@ -155,9 +155,9 @@ class Controls:
         if not news and (patch.hook == OPERATOR or not _unanswered(self.draft.instance.messages)):
             self.stopped = patch.reason or f"interrupted by {patch.hook}"
 
-    def _fail_unless(self, mended: bool) -> None:
+    def _fail_unless(self, handled: bool) -> None:
         i = self.draft.instance
-        if i.change.error and (not mended or i.attempts.errors > MAX_MENDED_ERRORS):
+        if i.change.error and (not handled or i.attempts.errors > MAX_HANDLED_ERRORS):
             if self._stops_on_error:
                 self.stopped, self.stopped_by = i.change.error.message, i.change.error
             else:

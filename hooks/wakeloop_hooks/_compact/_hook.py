@@ -88,7 +88,7 @@ def compact(
         reason = f"the context has {s.context_tokens} tokens, over {max_tokens}"
         return Patch(messages=await compacted(s.messages, room), reason=reason)
 
-    async def mend(s: State) -> Patch | None:
+    async def after_overflow(s: State) -> Patch | None:
         if not (s.change.error and s.change.error.kind == "context_overflow"):
             return None
         # The model's real limit is unknown, but it is below what was just sent.
@@ -100,7 +100,7 @@ def compact(
 
     timeout = _SUMMARY_SECONDS + 30
     return [
-        Hook(mend, name="compact", timeout=timeout),
+        Hook(after_overflow, name="compact", timeout=timeout),
         Hook(gate, name="compact", before="model", timeout=timeout),
     ]
 

@@ -1,4 +1,4 @@
-"""Mend an append-only file that a crash cut in the middle of a script's writes.
+"""Repair an append-only file that a crash cut in the middle of a script's writes.
 
 Redis 7.0 and Valkey 9.1 trim such a file only to its last whole command, which leaves a transaction
 open. At the start after that, the half transaction runs with the next one, and displaces writes
@@ -16,7 +16,7 @@ _END_OF_SCRIPT = b"*1\r\n$4\r\nEXEC\r\n"
 
 
 def mend_torn_tail(server: Path, folder: Path) -> None:
-    """Any other damage is left for the server to refuse, since mending it would lose data."""
+    """Any other damage is left for the server to refuse, since repairing it would lose data."""
     files = folder.glob("appendonlydir/*.incr.aof")
     last = max(files, key=lambda file: int(file.name.split(".")[-3]), default=None)
 
