@@ -66,7 +66,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket, agent: ci}
             exp_annotations:
-              summary: "Instances of ci have failed. Mend the cause, and resume them."
+              summary: "Instances of ci have failed. Fix the cause, and resume them."
 
   - interval: 1m
     input_series:
@@ -79,7 +79,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket}
             exp_annotations:
-              summary: "Sends were given up on. Mend their receiver, and send them again."
+              summary: "Sends were given up on. Fix their receiver, and send them again."
 
   - interval: 1m
     input_series:

@@ -35,14 +35,14 @@ groups:
         for: 5m
         labels: {severity: ticket}
         annotations:
-          summary: "Instances of {{ $labels.agent }} have failed. Mend the cause, and resume them."
+          summary: "Instances of {{ $labels.agent }} have failed. Fix the cause, and resume them."
 
       - alert: WakeloopDeadLetters
         expr: max by (job) (wakeloop_dead_letters) > 0
         for: 5m
         labels: {severity: ticket}
         annotations:
-          summary: "Sends were given up on. Mend their receiver, and send them again."
+          summary: "Sends were given up on. Fix their receiver, and send them again."
 
       - alert: WakeloopWakesSlowly
         expr: >-
