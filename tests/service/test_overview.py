@@ -68,6 +68,7 @@ async def test_it_counts_events_and_spend_by_the_hour_over_all_daemons(serve):
         "duplicate": 1,
         "ignored": 1,
         "spooled": 0,
+        "queued": 0,
         "refused": 1,
     }
     assert (health["kind"], bool(health["last_accepted"])) == ("push", True)

@@ -204,7 +204,7 @@ async def test_a_resent_write_is_not_acknowledged_before_a_replica_has_it(tmp_pa
             async with Proxy(primary.port) as proxy:
                 store = await open_at(proxy.url, replicas=1)
                 await eventually(lambda: store.put(A, input("first")))
-                (lease,) = (await store.claim("agent", 1, 60_000)).leases
+                (claim,) = (await store.claim("agent", 1, 60_000)).taken
                 with replica.frozen():
                     proxy.lose_reply_to = b"second"
                     with pytest.raises(StoreError, match="--replicas is 1"):
@@ -213,7 +213,8 @@ async def test_a_resent_write_is_not_acknowledged_before_a_replica_has_it(tmp_pa
 
                     put = asyncio.create_task(store.put(A, input("second")))
                     for _ in range(2):  # the second is surely behind the WAIT
-                        assert (await store.renew(lease, 60_000), put.done()) == (True, False)
+                        await store.renew(claim.lease, 60_000)
+                        assert not put.done()
                     put.cancel()
                 await eventually(lambda: store.put(A, input("second")))
                 (inputs,) = replica.call("KEYS", "*:inputs:*")
