@@ -287,3 +287,16 @@ async def test_what_was_removed_while_s3_was_down_is_deleted_when_it_is_back(
         await store.collector.empty_garbage()
         assert (await objects(store), await store.unremoved()) == (set(), 0)
         await store.close()
+
+
+async def test_the_draft_of_a_killed_write_is_collected_once_it_is_old(store, tmp_path):
+    objects = store.archive.reader().objects
+    await objects.put("instances/aa/bb/object", b"data")
+    drafts = [path.with_name("object#1") for path in tmp_path.rglob("instances/aa/bb/object")]
+    if not drafts:
+        pytest.skip("a write to S3 leaves no draft")
+    drafts[0].touch()
+    await store.collector.survey(store.now())
+    assert drafts[0].exists()
+    await store.collector.survey(store.now() + 2 * ORPHAN_AGE_MS)
+    assert not drafts[0].exists()

@@ -3,7 +3,7 @@
 import pytest
 
 from support import until
-from support.agents import event, on
+from support.agents import Slow, event, on
 from support.changing import archiving, calling, parent_of
 from support.daemons import SECRET
 from support.topologies import Cluster
@@ -264,3 +264,18 @@ async def test_run_goes_on_with_an_instance_of_a_former_name(redis_url, namespac
 def test_a_former_name_that_is_wrong_or_taken_is_refused(make, complaint):
     with pytest.raises(SetupError, match=complaint):
         App(make(), model=calling())
+
+
+async def test_an_idempotent_call_that_a_stop_cut_short_runs_again_under_its_new_name(serve):
+    def app_with(tool):
+        model = Scripted(lambda q: ToolCall(tool.name) if len(q.messages) == 1 else "ok")
+        return App([Agent("agent", model=model, tools=[tool])])
+
+    slow = Slow(idempotent=True)
+    old = await serve(app_with(slow.tool))
+    await old.client.send("agent", "k", "go")
+    await until(lambda: slow.started)
+    await old.engine.close()
+    new = await serve(app_with(Tool(lambda: "done", name="look", formerly="slow", idempotent=True)))
+    result = (await new.rested("agent", "k")).messages[2]
+    assert (result.is_error, result.text.endswith("done")) == (False, True)

@@ -29,7 +29,17 @@ async def _in_a_hung_tool(rig):
 async def end_a_hung_tool(control, body, outcome, rig, random):
     path = await _in_a_hung_tool(rig)
     await rig.api.request("POST", f"{path}/{control}", body)
-    await rig.api.state_when(path, f"to end as {outcome}", lambda s: s["outcome"] == outcome)
+
+    def has_ended(state):
+        return state["outcome"] == outcome
+
+    def has_started_anew(state):  # a failover lost the start that was seen, so no call was open
+        return state["running"] and state["running"][0]["since"] > 2
+
+    state = await rig.api.state_when(path, "to end", lambda s: has_ended(s) or has_started_anew(s))
+    if not has_ended(state):
+        await rig.api.request("POST", f"{path}/{control}", body)
+        await rig.api.state_when(path, f"to end as {outcome}", has_ended)
     await rig.api.request("DELETE", path)
 
 

@@ -140,4 +140,5 @@ class Jobs:
 
 
 def _is_idempotent(compiled: CompiledAgent, call: ToolCall) -> bool:
-    return call.name in compiled.tools and compiled.tools[call.name].idempotent
+    tool = compiled.tools.get(compiled.tool_name(call.name))
+    return bool(tool and tool.idempotent)

@@ -1,6 +1,7 @@
 """Compressed and checksummed objects, in a folder or on S3. Only this module imports obstore."""
 
 import logging
+import math
 import os
 import shutil
 import sys
@@ -217,6 +218,17 @@ class Objects:
         with self._noting("write"), self._trying("delete from"), suppress(FileNotFoundError):
             await self._store.delete_async(name)
 
+    async def delete_drafts(self, folder: str, written_before: int) -> None:
+        """A write to a folder that is killed leaves a file NAME#1, which no listing shows."""
+        if self._folder:
+            with self._trying("delete from", math.inf):
+                await run_sync(
+                    _delete_drafts,
+                    self._folder / folder,
+                    written_before / 1000,
+                    abandon_on_cancel=True,
+                )
+
     async def delete_folder(self, folder: str) -> None:
         if not self._folder:
             for name in [name async for name, _ in self.under(folder)]:
@@ -226,6 +238,14 @@ class Objects:
         # A listing leaves out the drafts of writes that were killed.
         with self._noting("write"), self._trying("delete from"), suppress(FileNotFoundError):
             await run_sync(shutil.rmtree, self._folder / folder, abandon_on_cancel=True)
+
+
+def _delete_drafts(folder: Path, written_before: float) -> None:
+    for parent, _, names in os.walk(folder):
+        for draft in (Path(parent, name) for name in names if "#" in name):
+            with suppress(FileNotFoundError):
+                if draft.stat().st_mtime < written_before:
+                    draft.unlink()
 
 
 def _sync(file: Path, top: Path) -> None:

@@ -89,6 +89,7 @@ class Collector:
                 if not ((address := owners.of(folder)) and await self._needs(address, name)):
                     await self._archive.reader().objects.delete(f"{folder}/{name}")
                     deleted += 1
+        await self._archive.reader().objects.delete_drafts(INSTANCES, now - ORPHAN_AGE_MS)
         if deleted:
             log.info("Deleted %d object(s) from the archive that no instance needs.", deleted)
 
