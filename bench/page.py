@@ -18,8 +18,9 @@ def write_page(page: Path, run: Run, size: Size, machine: str) -> None:
     picture = page.with_suffix(".svg")
     peers = re.findall(r"^(\S+)==(\S+)", PINS.with_suffix(".in").read_text(), re.MULTILINE)
     versions = ", ".join(f"`{name}` {version}" for name, version in peers)
+    table = report.table(report.lines_of(run, size), targets=False)
     parts = {
-        "table": f"Measured {machine}.\n\n{report.table(report.lines_of(run, size))}",
+        "table": f"Measured {machine}.\n\n{table}",
         "peers": f"![The cost of a turn against history]({picture.name})\n\n"
         f"{report.runtimes_table(run)}\n\nThe peers were {versions}.",
         "estimate": estimate(run),

@@ -21,13 +21,14 @@ def markdown(head: Sequence[str], body: Iterable[Sequence[object]]) -> str:
     return "\n".join([first, "|---" * len(head) + "|", *rest])
 
 
-def table(lines: Iterable[Line]) -> str:
+def table(lines: Iterable[Line], *, targets: bool = True) -> str:
     def cells(line: Line) -> Sequence[object]:
         ratio = line.ratio is not None and rounded(line.ratio) + TIMES + " as fast" * line.inverse
         verdict = f"**{line.verdict}**" if line.verdict.startswith("missed") else line.verdict
         return line.work, line.ours, line.other, ratio, line.target, verdict
 
-    return markdown(["work", OURS, "against", "ratio", "target", "result"], map(cells, lines))
+    head = ["work", OURS, "against", "ratio", *(["target", "result"] if targets else [])]
+    return markdown(head, (cells(line)[: len(head)] for line in lines))
 
 
 def runtimes_table(run: Run) -> str:
