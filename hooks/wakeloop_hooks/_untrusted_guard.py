@@ -13,7 +13,8 @@ def untrusted_guard(tools: Tools, action: Literal["hold", "deny"] = "hold") -> l
     """Hold or deny calls to these tools once an event that is not `trusted` has left the inbox.
 
     Likewise once a tool has set `ext["untrusted_read"]` to the instance's `seq`, as `recall` does
-    for an untrusted note. Sub-agents inherit that, and only a restart ends it.
+    for an untrusted note. It passes to sub-agents and back with their answers, and only a restart
+    ends it.
     """
     globs = name_globs("untrusted_guard()", tools)
     if action not in ("hold", "deny"):
@@ -59,7 +60,8 @@ def _taint(s: State, arriving: bool) -> dict[str, Any] | None:
     expected = counts.get(s.agent, 0) + arriving  # a parent's count is its own
     waiting = sum(not event.trusted for event in s.inbox) if expected else 0
     taint: dict[str, Any] = {"waiting": {s.agent: waiting}} if waiting else {}
-    if waiting < expected or (waiting and _was_shown(s)):
+    from_child = (s.change.ext or {}).get("untrusted_guard", {})
+    if waiting < expected or (waiting and _was_shown(s)) or "seq" in from_child:
         taint["seq"] = s.seq + 1
     elif (seq := max(saved.get("seq", -1), s.ext.get("untrusted_read", -1))) >= s.restart_seq:
         taint["seq"] = seq

@@ -1,5 +1,8 @@
 """What a sub-agent takes over from its parent, and when it may not go on."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from msgspec.structs import replace
 
 from .._core import records as r
@@ -24,15 +27,20 @@ def start_subagent(draft: Draft, compiled: CompiledAgent, call_id: str) -> None:
     id, child = draft.new_id(), compiled.family[tool.spec.agent]
     room = max(0, compiled.limits.key_bytes - len(id) - 1)
     key = f"{i.key.encode()[:room].decode(errors='ignore')}/{id}"
-    names = {hook.name for hook in compiled.passed_down(lineage)} - {INBOX}
     model = None if child.has_own_model else compiled.model_to_lend(i)
     parent = r.Parent(
         *i.address, i.incarnation, replace(call, args={}), lineage, compiled.version, model
     )
-    ext = {name: value for name, value in i.ext.items() if name in names}
+    ext = inherited_ext(i, compiled, lineage)
     first = r.MessageReceived(Message("user", content=task), id, ext, parent, i.trace)
     draft.add(r.Spawned(call.id, child.names[0], key))
     draft.add(r.Posted((r.Outgoing(input=first, id=id, agent=child.names[0], key=key),)))
+
+
+def inherited_ext(i: Instance, compiled: CompiledAgent, lineage: Sequence[str]) -> dict[str, Any]:
+    """The keys of `ext` that go down to a sub-agent with hooks, and come back with its answer."""
+    names = {hook.name for hook in compiled.passed_down(lineage)} - {INBOX}
+    return {name: value for name, value in i.ext.items() if name in names}
 
 
 def why_child_stops(draft: Draft, compiled: CompiledAgent) -> str | None:

@@ -45,7 +45,10 @@ def apply(i: Instance, record: r.Record) -> Instance:
         case r.ToolAnswered(message=message):
             call = i.open_call(message.tool_call_id)
             i = _with_checkpoint(i, record.checkpoint) if record.checkpoint else i
-            return _place(_changed(i, "tool_result", message=message, call=call), [message])
+            ext = record.ext and freeze(record.ext)
+            return _place(
+                _changed(i, "tool_result", message=message, call=call, ext=ext), [message]
+            )
         case r.ModelCalled():
             return replace(i, model_call=i.seq + 1, kept_open=False)
         case r.ToolStarted(rerun=False):

@@ -117,12 +117,13 @@ class Responded(_Record, frozen=True, tag="response"):
 
 
 class ToolAnswered(_Record, frozen=True, tag="tool_result"):
-    """Only a sub-agent's own answer has `usage`."""
+    """Only a sub-agent's own answer has `usage`, and the `ext` of the hooks that it inherited."""
 
     since: int
     message: Message
     usage: Usage | None = None
     checkpoint: Checkpoint | None = None
+    ext: dict[str, Any] | None = None
 
 
 class TimerFired(_Record, frozen=True, tag="timer"):

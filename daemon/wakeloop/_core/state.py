@@ -47,7 +47,8 @@ class Change(Frozen, kw_only=True):
     `message` comes with a message, a response or a tool result, `call` with a tool result or an
     approval, `name` with a timer or a control, and `error` with an error. A match has the
     `name` of a subscription, the `event` that it asked for, and when that `arrived`. If the agent
-    can subscribe, a message or an event has `arrived` too.
+    can subscribe, a message or an event has `arrived` too. A sub-agent's answer has `ext`: its
+    values of the keys that it inherited with hooks.
     """
 
     kind: Kind
@@ -57,6 +58,7 @@ class Change(Frozen, kw_only=True):
     error: Failure | None = None
     event: Event | None = None
     arrived: datetime | None = None
+    ext: Mapping[str, Any] | None = None
 
 
 class RunResult(Frozen, kw_only=True):

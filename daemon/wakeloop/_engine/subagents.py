@@ -4,9 +4,11 @@ All three go through the outbox, so each is part of the commit that causes it.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
+from .._agent.children import inherited_ext
 from .._agent.compiled import CompiledAgent
 from .._core import records as r
 from .._core.draft import Draft
@@ -30,7 +32,8 @@ def tell_family(draft: Draft, compiled: CompiledAgent) -> Iterator[r.Outgoing]:
     if i.parent and i.owes_parent and (answer := _answer(draft, compiled, i.parent.call)):
         is_shared = i.checkpoints and compiled.shares_with_parent(i)
         checkpoint = r.Checkpoint(i.checkpoints) if is_shared else None
-        yield _to_parent(i, i.parent, answer, draft.new_id(), checkpoint)
+        ext = inherited_ext(i, compiled, i.lineage) or None
+        yield _to_parent(i, i.parent, answer, draft.new_id(), checkpoint, ext)
     elif i.parent and not i.in_run and i.usage.tokens > i.reported.tokens:
         yield _to_parent(i, i.parent, None, draft.new_id())
 
@@ -57,11 +60,12 @@ def _to_parent(
     message: Message | None,
     id: str,
     checkpoint: r.Checkpoint | None = None,
+    ext: dict[str, Any] | None = None,
 ) -> r.Outgoing:
     # The parent counts this usage even if it has closed the call. Turns are each agent's own.
     usage = replace(i.usage - i.reported, turns=0)
     answer = (
-        r.ToolAnswered(parent.call.since, message, usage, checkpoint=checkpoint)
+        r.ToolAnswered(parent.call.since, message, usage, checkpoint, ext)
         if message
         else r.Spent(usage, child=True)
     )
