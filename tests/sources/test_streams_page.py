@@ -1,4 +1,4 @@
-"""The custom sources of docs/streams.md, run as they are printed."""
+"""The custom sources of docs/events.md, run as they are printed."""
 
 import hmac
 import re
@@ -11,7 +11,7 @@ from support.web import serving
 
 
 def from_the_page(name):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/streams.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/events.md").read_text(), re.DOTALL)
     (code,) = (block for block in blocks if f"class {name}:" in block)
     assert len(code.splitlines()) < 30
     defined = {}
