@@ -23,6 +23,7 @@ from ._core.patch import Approve, Deny, Hold, Patch, Send
 from ._core.state import Change, Failure, Relative, RunResult, State
 from ._core.subscriptions import Subscription
 from ._core.usage import Usage
+from ._core.variant import Variant
 from ._http import http_session
 from ._ingest.routes import Route
 from ._ingest.sources import PullSource, PushSource, Rejected, Reply, Request, Sender
@@ -74,6 +75,7 @@ __all__ = [
     "ToolError",
     "ToolSpec",
     "Usage",
+    "Variant",
     "WakeloopError",
     "agent_usage",
     "before",

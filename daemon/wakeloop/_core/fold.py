@@ -16,7 +16,8 @@ from .patch import Hold
 from .state import Change, Kind, Relative, moment
 from .transcript import Transcript, open_calls
 from .usage import NO_USAGE
-from .values import FrozenList, encode, freeze, merged
+from .values import FrozenList, encode, freeze, merged, same
+from .variant import variant_of
 
 MINUTE_MS = 60_000
 
@@ -50,7 +51,8 @@ def apply(i: Instance, record: r.Record) -> Instance:
                 _changed(i, "tool_result", message=message, call=call, ext=ext), [message]
             )
         case r.ModelCalled():
-            return replace(i, model_call=i.seq + 1, kept_open=False)
+            variant = variant_of(i.definition.system, record.model, record.version)
+            return replace(i, model_call=i.seq + 1, kept_open=False, variant=variant)
         case r.ToolStarted(rerun=False):
             call = next(call for call in i.calls if call.id == record.id)
             started = replace(call, state="started", reason=None, since=i.seq + 1)
@@ -311,7 +313,10 @@ def _controlled(i: Instance, record: r.Controlled) -> Instance:
     call = record.call
     if record.name == "restart" and i.failure:
         i = replace(i, failure=None, undo=None)
-    i = _from_outside(_changed(i, "control", name=record.name, call=call, message=record.message))
+    held = i.open_call(call.id) if call and record.name == "approve" else None
+    edited = bool(call and held and not same(held.args, call.args))
+    i = _changed(i, "control", name=record.name, call=call, message=record.message, edited=edited)
+    i = _from_outside(i)
     if record.name == "resume":
         attempts = Attempts() if i.failure else i.attempts
         return replace(i, paused=None, failure=None, attempts=attempts)

@@ -17,6 +17,7 @@ from .subscriptions import Subscription, id_of
 from .transcript import Transcript
 from .usage import Usage
 from .values import NO_KEYS, FrozenDict, encode, frozen_list
+from .variant import Variant
 
 
 class Address(NamedTuple):
@@ -63,6 +64,7 @@ class Instance(msgspec.Struct, frozen=True):
     running: tuple[ToolCall, ...] = ()
     deferred: dict[str, int | None] = {}  # call id -> its deadline
     model_call: int = 0  # the commit that began the call in flight
+    variant: Variant | None = None  # of the latest model call
     attempts: Attempts = Attempts()
 
     definition: Defined = Defined()
@@ -235,6 +237,7 @@ class Instance(msgspec.Struct, frozen=True):
             sections=self.sections,
             tools=frozen_list(self.tools),
             model=self.model,
+            variant=self.variant,
             ext=self.ext,
             timers=_moments(self.timers) if self.timers else NO_KEYS,
             aliases=frozen_list(self.aliases),

@@ -75,6 +75,8 @@ class Patch(Frozen, kw_only=True):
         subscriptions: By name, events to receive without a route; None ends one.
         remove: True removes the instance, with its log and timers, once it is at rest and has
             nothing left to take in or send. False takes that back.
+        totals: By group and name, amounts to add to sums that all instances of the agent share.
+            They are added with the commit, exactly once, and outlive the instance.
         reason: Why, for the log.
     """
 
@@ -98,3 +100,4 @@ class Patch(Frozen, kw_only=True):
     append: Mapping[str, Sequence[Any]] | None = None
     subscriptions: Mapping[str, Subscription | None] | None = None
     remove: bool | None = None
+    totals: Mapping[str, Mapping[str, float]] | None = None

@@ -218,6 +218,7 @@ class Patched(_Record, frozen=True, tag="patch"):
     append: dict[str, list[Any]] = {}  # to lists in `ext`, after `ext` is set
     subscriptions: dict[str, Subscription | None] = {}
     remove: bool | None = None
+    totals: dict[str, dict[str, float]] = {}
 
     @property
     def is_empty(self) -> bool:
@@ -355,6 +356,7 @@ class Restarted(_Record, frozen=True, tag="restart"):
 
 class ModelCalled(_Record, frozen=True, tag="model_call"):
     model: str
+    version: str = ""  # of the app
 
 
 class Retrying(_Record, frozen=True, tag="retry"):

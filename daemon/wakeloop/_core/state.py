@@ -13,6 +13,7 @@ from .messages import Message, ToolCall, ToolSpec
 from .subscriptions import Subscription
 from .usage import Usage
 from .values import NO_ITEMS, NO_KEYS, Frozen, freeze, frozen_list
+from .variant import Variant
 
 Status = Literal["running", "waiting", "idle", "paused", "failed"]
 Outcome = Literal["answered", "stopped", "finished"]
@@ -47,8 +48,9 @@ class Change(Frozen, kw_only=True):
     `message` comes with a message, a response or a tool result, `call` with a tool result or an
     approval, `name` with a timer or a control, and `error` with an error. A match has the
     `name` of a subscription, the `event` that it asked for, and when that `arrived`. If the agent
-    can subscribe, a message or an event has `arrived` too. A sub-agent's answer has `ext`: its
-    values of the keys that it inherited with hooks.
+    can subscribe, a message or an event has `arrived` too. An approval is `edited` if the person
+    changed the call's arguments. A sub-agent's answer has `ext`: its values of the keys that it
+    inherited with hooks.
     """
 
     kind: Kind
@@ -59,6 +61,7 @@ class Change(Frozen, kw_only=True):
     event: Event | None = None
     arrived: datetime | None = None
     ext: Mapping[str, Any] | None = None
+    edited: bool = False
 
 
 class RunResult(Frozen, kw_only=True):
@@ -101,6 +104,7 @@ class State(Frozen, kw_only=True):
     sections: Mapping[str, str] = NO_KEYS
     tools: Sequence[ToolSpec] = NO_ITEMS
     model: str = ""
+    variant: Variant | None = None  # of the latest model call
 
     ext: Mapping[str, Any] = NO_KEYS
     timers: Mapping[str, datetime] = NO_KEYS
