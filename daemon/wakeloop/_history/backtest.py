@@ -14,7 +14,6 @@ from .._agent.chain import Chain
 from .._agent.compiled import CompiledAgent
 from .._agent.scope import Recorded
 from .._core import records as r
-from .._core.diff import rebuild
 from .._core.draft import Draft
 from .._core.events import INBOX
 from .._core.inputs import fires_hooks
@@ -24,6 +23,7 @@ from .._core.values import merged, same
 from .._store.journal import Journal, Step
 from ..tools import Tool
 from .acts import Kind, acts_of
+from .runs import whole_patch
 
 _FROM_INPUT = (r.Rechecked, r.Finished, r.Defined, r.Renamed, r.Migrated)
 
@@ -105,7 +105,7 @@ async def _replay(
     changed = fires_hooks(records[0])
     of_tools = [x for x in records if isinstance(x, r.Patched) and x.hook.startswith("tool:")]
     chain = Chain(compiled, recorded, draft)
-    await chain.run(changed, [_whole(draft.instance, patch) for patch in of_tools], may_act)
+    await chain.run(changed, [whole_patch(draft.instance, patch) for patch in of_tools], may_act)
     return draft, recorded
 
 
@@ -131,16 +131,6 @@ def _input_of(records: Sequence[r.Record]) -> Iterator[r.Record]:
         of_tool = isinstance(record, r.Completed) and record.hook.startswith("tool:")
         if of_tool or isinstance(record, _FROM_INPUT):
             yield record
-
-
-def _whole(i: Instance, patch: r.Patched) -> r.Patched:
-    """A logged patch with its differences spelled out again."""
-    events = [each.event for each in i.inbox]
-    return replace(
-        patch,
-        rewrite=None if patch.rewrite is None else tuple(rebuild(i.messages, patch.rewrite)),
-        inbox=None if patch.inbox is None else tuple(rebuild(events, patch.inbox)),
-    )
 
 
 def _compare(
