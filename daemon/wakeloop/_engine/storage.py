@@ -29,6 +29,7 @@ log = logging.getLogger("wakeloop")
 Persist = Callable[..., Awaitable[Any]]
 
 _SWEEP_SECONDS = 600  # word of a departure can be lost
+_SCRATCH_FOLDERS = 4
 
 
 def _owner(i: Instance) -> Owner:
@@ -92,6 +93,20 @@ class Storages:
             await storage.move_to_archive()
             yield storage
 
+    @asynccontextmanager
+    async def read(self, i: Instance) -> AsyncIterator[tuple["HeldStorage", Path]]:
+        """Its blobs with an empty folder, and the path of its own, which a call may be using.
+
+        This waits for no call, and raises while the archive is down.
+        """
+        sharers = await self._sharers(i)
+        owner = _owner(sharers[-1])
+        own = self._folder(owner)
+        storage = HeldStorage(self._store.blobs, _once, owner, sharers, own, self.data_dir)
+        storage.folder = self._folders / f"scratch-{int(own.name, 16) % _SCRATCH_FOLDERS}"
+        async with _emptied(storage.folder):
+            yield storage, own
+
     async def _sharers(self, i: Instance) -> list[Instance]:
         sharers = [i]
         while i.parent and (agent := self._agents.get(i.agent)) and agent.shares_with_parent(i):
@@ -144,6 +159,10 @@ class Storages:
                 if self._data_dir and anyio.current_time() >= sweep_at:
                     sweep_at = anyio.current_time() + _SWEEP_SECONDS
                     folders |= {label.parent for label in self._folders.glob("*/owner.json")}
+                    for scratch in self._folders.glob("scratch-*"):  # a kill may have left files
+                        with suppress(OSError):
+                            async with _emptied(scratch):
+                                pass
                 for folder in folders:
                     try:
                         with suppress(FileNotFoundError):
@@ -214,6 +233,21 @@ class HeldStorage:
             for file in self._local.glob("[!.]*"):
                 await self.put(file.name, await anyio.Path(file).read_bytes())
             await remove_folder(self._local)
+
+
+async def _once(operation: Callable[..., Awaitable[Any]], *args: object) -> Any:
+    return await operation(*args)
+
+
+@asynccontextmanager
+async def _emptied(folder: Path) -> AsyncIterator[None]:
+    """Have the folder to oneself, and remove it afterwards."""
+    async with locked(folder):
+        try:
+            yield
+        finally:
+            with anyio.CancelScope(shield=True):
+                await remove_folder(folder)
 
 
 def _hashed(value: object) -> str:
