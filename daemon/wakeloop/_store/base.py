@@ -11,6 +11,7 @@ from .._core.errors import StoreError, WakeloopError
 from .._core.instance import Address
 from .._core.records import Commit, decode
 from .._core.usage import Usage
+from .search import Where
 from .shared import Tables
 
 Window = Literal["hour", "day", "lifetime"]
@@ -285,10 +286,13 @@ class Queries(Protocol):
         count: int,
         *,
         results: bool = True,
+        prefix: str = "",
+        where: Where = (),
     ) -> list[Listed]:
         """Newest first, starting after the `(updated, key)` of an earlier page.
 
         Without `results`, a head's is null if it would have to be read from the archive.
+        Their keys start with `prefix`. `where` raises `IndexBuilding` until its keys are indexed.
         """
 
     async def usage(self, agent: str, window: Window) -> Usage: ...

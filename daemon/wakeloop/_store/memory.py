@@ -16,6 +16,7 @@ from .._core.usage import NO_USAGE, Usage
 from . import base
 from .base import Claims, Entry, Front, Input, Lane, Lease, LeaseLost, Listed, Window
 from .memory_audiences import MemoryAudiences
+from .search import Where, texts_of
 from .shared import MemoryTables
 
 
@@ -28,6 +29,7 @@ class _Stored:
     incarnation: str = field(default_factory=lambda: secrets.token_hex(8))
     log: list[Entry] = field(default_factory=list)
     lanes: list[dict[str, base.Pending]] = field(default_factory=lambda: [{} for _ in Lane])
+    ext: dict[str, bytes | None] = field(default_factory=dict)
     pending_bytes: int = 0
     write_id: str = ""
     snapshot: tuple[int, bytes] = (0, b"")
@@ -181,6 +183,7 @@ class MemoryStore:
             raise base.Overtaken
 
         stored.log += write.entries
+        stored.ext.update(write.ext)
         stored.write_id, stored.version = write.id, write.version or stored.version
         for input in applied:
             stored.pending_bytes -= len(stored.lanes[input.lane].pop(input.id).body)
@@ -266,11 +269,15 @@ class MemoryStore:
         count: int,
         *,
         results: bool = True,
+        prefix: str = "",
+        where: Where = (),
     ) -> list[Listed]:
         listed = (
             Listed(stored.log[-1].time, address.key, {})
             for address, stored in self._instances.items()
             if address.agent == agent and stored.log and status in (None, stored.log[-1].status)
+            if address.key.startswith(prefix)
+            if all(text in texts_of(stored.ext.get(name) or b"null") for name, text in where)
         )
         return sorted((e for e in listed if not before or e[:2] < before), reverse=True)[:count]
 

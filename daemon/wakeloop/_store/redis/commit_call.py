@@ -42,7 +42,10 @@ def of(
     if write.old_status != last.status:
         add("old_status", (), k.instances(agent, write.old_status))
     if write.entries[0].seq == 1:
-        add("first", (), k.uncommitted(agent))
+        add("first", (), k.uncommitted(agent), k.sorted_keys(agent))
+    wakes = has_archive and (write.wakes or write.entries[0].seq == 1)
+    if write.ext or wakes:
+        names.append(k.indexed(agent))
     if write.holds is not None:
         add("holds" if write.holds else "holds_none", (), k.instances(agent, HELD))
     if write.aliases:
@@ -55,7 +58,7 @@ def of(
         add("snapshot", (write.snapshot, write.log_start), k.snapshot(address))
         if write.log_start:
             names.append(k.bases(address))
-    if has_archive and (write.wakes or write.entries[0].seq == 1):
+    if wakes:
         add("wakes", (), k.awake)
     if write.snapshot or write.version:
         guard: dict[str, Argument] = {

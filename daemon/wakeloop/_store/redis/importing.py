@@ -213,7 +213,7 @@ class _Instance:
         own = (k.guard, k.log, k.pending, k.inputs, k.head, k.ext, k.snapshot, k.names)
         keys = [*(of(address) for of in own), k.aliases(agent), k.due(agent)]
         keys += [k.instances(agent, index) for index in (None, line.head.get("status"), HELD)]
-        keys += [k.bases(address), k.subscribers(agent)]
+        keys += [k.bases(address), k.subscribers(agent), k.indexed(agent)]
         args: list[Argument] = [line.key, line.incarnation, int(self._is_first), int(is_last)]
         args += [self._snapshot, *_counted(self._bases), *_counted(self._commits)]
         args += [*_counted(self._scores), *_counted(self._bodies)]

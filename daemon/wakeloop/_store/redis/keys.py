@@ -103,6 +103,25 @@ class Keys:
         """Sorted set: keys by their last commit, or under `HELD` by their held calls' last."""
         return f"{self._prefix}:{status or 'instances'}:{agent}"
 
+    def sorted_keys(self, agent: str) -> str:
+        """Sorted set, in lexical order: the same keys, once there has been a search by prefix."""
+        return f"{self._prefix}:sorted-keys:{agent}"
+
+    def indexed(self, agent: str) -> str:
+        """Hash: each indexed key of `ext` -> "built", or the "TIME KEY" that its build has reached.
+
+        Each has `index_entries`, and beside those a hash `terms`: key -> its terms.
+        """
+        return f"{self._prefix}:indexed:{agent}"
+
+    def index_entries(self, agent: str, name: str) -> str:
+        """Sorted set, in lexical order: a term, which is a value's digest, followed by a key."""
+        return f"{self.indexed(agent)}:entries:{name}"
+
+    def declared(self, agent: str) -> str:
+        """Sorted set: the indexed keys of `ext`, by when a daemon's app last had them."""
+        return f"{self._prefix}:declared:{agent}"
+
     def uncommitted(self, agent: str) -> str:
         """Set: the keys whose first input is still pending, which `max_instances` counts too."""
         return f"{self._prefix}:uncommitted:{agent}"

@@ -30,6 +30,7 @@ from ..base import (
     Listed,
     Window,
 )
+from ..search import Where
 from . import commit_call, surveys
 from .agents import AgentRegister
 from .attachment import Attachment
@@ -39,12 +40,14 @@ from .dead_letters import DeadLetters
 from .deliveries import Deliveries
 from .feed import Feed, as_dict
 from .format import Format
+from .indexing import Indexing
 from .keys import Keys, seq_number
 from .link import Argument, Link
 from .logs import Logs
 from .mover import Mover
 from .namespace import Namespace
 from .preflight import Server, inspect, require_namespace
+from .search import Search
 from .shared import RedisTables
 
 _PENDING_PAGE_BYTES = 4 * MIB
@@ -88,6 +91,8 @@ class RedisStore:
         self.mover = Mover(space, archive, self.logs)
         self.collector = Collector(space, archive, self.logs)
         self.audiences = RedisAudiences(space, limits)
+        self.indexing = Indexing(space, self.logs, self.lead)
+        self._search = Search(link, self._keys)
         self._turn = 0
         self.deliveries = Deliveries(link, self._keys[0])
         self.agents = AgentRegister(link, namespace, self._keys)
@@ -288,7 +293,9 @@ class RedisStore:
         keys += [
             k.due(agent),
             *(k.instances(agent, s) for s in (None, base.HELD, *get_args(Status))),
+            k.sorted_keys(agent),
             k.subscribers(agent),
+            k.indexed(agent),
         ]
         args: list[Argument] = [*address, k.hints, records, self.feed.cap]
         args += [commit_call.optional(only_at), int(self.blobs is not None), token]
@@ -311,10 +318,16 @@ class RedisStore:
         containing: str = "",
         *,
         results: bool = True,
+        prefix: str = "",
+        where: Where = (),
     ) -> list[Listed]:
         """Only keys `containing` a text are listed, whatever the case of its ASCII letters."""
-        indexes = [k.instances(agent, status) for k in self._keys]
-        page = await surveys.newest(self._link, indexes, before, count, containing)
+        if prefix or where:
+            conditions = containing, prefix, where
+            page = await self._search.newest(agent, status, before, count, *conditions)
+        else:
+            indexes = [k.instances(agent, status) for k in self._keys]
+            page = await surveys.newest(self._link, indexes, before, count, containing)
         reads = (self.logs.head(Address(agent, key), results) for _, key in page)
         heads = await asyncio.gather(*reads)
         return [Listed(*each, head) for each, head in zip(page, heads, strict=True) if head]
@@ -324,7 +337,11 @@ class RedisStore:
             return [await self._link.call(*command(self._keys[0]))]
         return await asyncio.gather(*(self._link.call(*command(k)) for k in self._keys))
 
-    async def count(self, agent: str, status: str) -> int:
+    async def count(
+        self, agent: str, status: str | None, *, prefix: str = "", where: Where = ()
+    ) -> int:
+        if prefix or where:
+            return await self._search.count(agent, status, prefix, where)
         return sum(await self._on_each_shard(lambda k: ["ZCARD", k.instances(agent, status)]))
 
     async def owner(self, agent: str, aliases: Sequence[str]) -> str | None:

@@ -15,6 +15,7 @@ from importlib.resources import files
 
 _TAKE_BARRIER = "local barrier = table.remove(KEYS)"
 _WRITE_BARRIER = "redis.call('SET', barrier, '') redis.call('DEL', barrier)"
+_INDEXING = {"commit", "delete", "import", "index_archived", "index_build", "index_declare"}
 
 
 @lru_cache(2048)
@@ -38,6 +39,7 @@ def assemble(name: str, grows: bool, replicated: bool) -> tuple[str, str]:
         "#!lua" if grows else "#!lua flags=allow-oom",
         f"do {_TAKE_BARRIER} {_WRITE_BARRIER if replicated else ''} end",
         _sources()["_shared.lua"],
+        _sources()["_index.lua"] if name in _INDEXING else "",
         _sources()[f"{name}.lua"],
     )
     source = "\n".join(parts)

@@ -1,6 +1,7 @@
 -- Put in front of every script.
 --
--- Lua cannot roll back, so each script checks before it writes. Payloads are never decoded.
+-- Lua cannot roll back, so each script checks before it writes. Payloads are never decoded, but for
+-- the indexed values of `ext`.
 -- Every reply starts with an outcome and the server's time in ms.
 
 -- An input's score is its lane, then the time it was stored, in ticks of 10 microseconds.

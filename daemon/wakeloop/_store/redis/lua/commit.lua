@@ -78,7 +78,14 @@ if ext then
   call_with('HDEL', ext, part.ext_removed)
 end
 if part.old_status then redis.call('ZREM', next_key(), key) end
-if part.first then redis.call('SREM', next_key(), key) end
+if part.first then
+  redis.call('SREM', next_key(), key)
+  local sorted_keys = next_key()
+  if redis.call('EXISTS', sorted_keys) == 1 then redis.call('ZADD', sorted_keys, 0, key) end
+end
+if ext or part.wakes then
+  index_ext(next_key(), key, part.ext or {}, not part.wakes and part.ext_removed)
+end
 if part.holds then redis.call('ZADD', next_key(), time, key) end
 if part.holds_none then redis.call('ZREM', next_key(), key) end
 if part.aliases then take_aliases(next_key(), next_key(), key, part.aliases) end

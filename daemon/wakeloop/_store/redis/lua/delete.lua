@@ -1,11 +1,12 @@
 -- delete: remove an instance, its lease and its aliases. Remembered ids expire by themselves.
 -- KEYS after the named ones: seven of the instance's own, then the sorted sets that list it,
--- then the index of subscribers.
+-- then the indexes of subscribers and of `ext`.
 -- Returns: "ok" and the digest that names its folder in the archive, or "gone";
 --          or "busy", if `only_at` is set and the instance has moved on or is due. For the
 --          holder of its lease, only a pending input counts as that.
 -- Emits: a feed entry, a hint so that the lease's holder stops, and a departure.
 
+local indexed = table.remove(KEYS)
 local subscribers = table.remove(KEYS)
 local guard, names, aliases, leases, uncommitted, feed, meter, parts, awake, removed = unpack(KEYS)
 local agent, key, channel, records, feed_cap = arg(), arg(), arg(), arg(), tonumber(arg())
@@ -29,6 +30,7 @@ for _, alias in ipairs(redis.call('SMEMBERS', names)) do
   end
 end
 index_topics(subscribers, key, redis.call('HGET', guard, 'topics'), false)
+index_ext(indexed, key, {})
 redis.call('UNLINK', guard, names, unpack(KEYS, first_own, first_index - 1))
 for i = first_index, #KEYS do redis.call('ZREM', KEYS[i], key) end
 redis.call('HDEL', leases, key)

@@ -4,7 +4,7 @@
 --          "taken" if the key belongs to another incarnation.
 
 local guard, log, pending, inputs, head, ext, snapshot, names, aliases, due, instances,
-  status_index, held_index, bases, subscribers = unpack(KEYS)
+  status_index, held_index, bases, subscribers, indexed = unpack(KEYS)
 local key, incarnation, is_first, is_last = arg(), arg(), arg() == '1', arg() == '1'
 local new_snapshot, new_bases, commits, scores, bodies = arg(), args(), args(), args(), args()
 
@@ -29,6 +29,7 @@ local guard_fields, head_fields, ext_fields, taken = args(), args(), args(), arg
 
 call_with('HSET', head, head_fields)
 call_with('HSET', ext, ext_fields)
+index_ext(indexed, key, ext_fields)
 -- Instances from two shards may both have an alias. It goes to the one that took it last.
 for i = 1, #taken, 2 do
   local rival = string.match(redis.call('HGET', aliases, taken[i]) or '', '^%d+')
