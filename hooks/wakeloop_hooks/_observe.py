@@ -20,7 +20,8 @@ def observe(
     """Call these, sync or async, when the model asks for a call and when one returns.
 
     The first two are for tools and the others for sub-agents. A call that is denied or cancelled
-    does not return. A callback that raises is logged, and the agent goes on.
+    does not return. A callback that raises is logged, and the agent goes on. None is called
+    for a dry copy.
     """
     check_function("observe(on_tool_call=)", on_tool_call, of="the call")
     check_function("observe(on_tool_result=)", on_tool_result, of="the call and its result")
@@ -28,6 +29,8 @@ def observe(
     check_function("observe(on_agent_result=)", on_agent_result, of="the call and its result")
 
     async def watch(s: State) -> None:
+        if s.dry:
+            return
         change, sub_agents = s.change, {tool.name for tool in s.tools if tool.agent}
         if change.kind == "response" and change.message:
             for call in change.message.tool_calls:

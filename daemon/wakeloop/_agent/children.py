@@ -34,7 +34,8 @@ def start_subagent(draft: Draft, compiled: CompiledAgent, call_id: str) -> None:
     ext = inherited_ext(i, compiled, lineage)
     first = r.MessageReceived(Message("user", content=task), id, ext, parent, i.trace)
     draft.add(r.Spawned(call.id, child.names[0], key))
-    draft.add(r.Posted((r.Outgoing(input=first, id=id, agent=child.names[0], key=key),)))
+    send = r.Outgoing(input=first, id=id, agent=child.names[0], key=key, dry=i.dry)
+    draft.add(r.Posted((send,)))
 
 
 def inherited_ext(i: Instance, compiled: CompiledAgent, lineage: Sequence[str]) -> dict[str, Any]:

@@ -95,6 +95,12 @@ def _line(record: Json) -> tuple[str, str, str] | None:
         case {"type": "renamed"}:
             tools = (f"{old} → {new}" for old, new in record.get("tools", {}).items())
             return "renamed", "dim", ", ".join(tools) or f"the model is {record['model']}"
+        case {"type": "dry"}:
+            return "dry", "bold", "no tool will run, and nothing will be sent"
+        case {"type": "replayed", "key": key, "seq": seq}:
+            return "dry", "dim", f"no tool ran: the result is from {key}, commit {seq}"
+        case {"type": "withheld"}:
+            return "dry", "dim", "a send was withheld"
         case {"type": "run", "number": number}:
             return "run", "dim", f"{number} begins"
         case {"type": "cancelled"}:

@@ -91,6 +91,8 @@ def apply(i: Instance, record: r.Record) -> Instance:
             return replace(_with_ext(i, record.ext), migrations=record.number)
         case r.Forked() if i.seq == 0:
             return _forked(i, record)
+        case r.Dry():
+            return replace(i, dry=record)
         case r.Introduced():
             return replace(i, messages=Transcript([record.message, *i.messages]), introduced=True)
         case r.Finished() if i.messages[-1].role == "tool":
@@ -154,7 +156,7 @@ def apply(i: Instance, record: r.Record) -> Instance:
             return replace(i, failure=None, own_runs=(), corrections=0)
         case r.Skipped():
             return _place(_undone(i), record.inject)
-        case r.Sent(id=sent) | r.DeadLetter(send=r.Outgoing(id=sent)):
+        case r.Sent(id=sent) | r.Withheld(id=sent) | r.DeadLetter(send=r.Outgoing(id=sent)):
             return replace(i, outbox=tuple(send for send in i.outbox if send.id != sent))
         case r.SendFailed():
             outbox = (

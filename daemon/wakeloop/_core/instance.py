@@ -11,7 +11,7 @@ from msgspec import field
 
 from .events import INBOX, Event, StoredEvent
 from .messages import Message, ToolCall, ToolSpec, text_tokens
-from .records import Defined, Outgoing, Parent, Patched, Setup
+from .records import Defined, Dry, Outgoing, Parent, Patched, Setup
 from .state import Action, Change, Failure, Outcome, Relative, RunResult, State, Status, moment
 from .subscriptions import Subscription, id_of
 from .transcript import Transcript
@@ -87,6 +87,7 @@ class Instance(msgspec.Struct, frozen=True):
     checkpoints: tuple[str, ...] = ()  # those that no later one has replaced
 
     forked_from: tuple[str, ...] = ()  # the key that it is a copy of, last, after that one's own
+    dry: Dry | None = None
     parent: Parent | None = None
     copied_lineage: tuple[str, ...] = ()
     children: dict[str, Relative] = {}  # by call id, until the commit that closes the call
@@ -244,6 +245,7 @@ class Instance(msgspec.Struct, frozen=True):
             subscriptions=self.subscriptions,
             parent=Relative(agent=self.parent.agent, key=self.parent.key) if self.parent else None,
             children=FrozenDict(self.active_children) if self.children else NO_KEYS,
+            dry=self.dry is not None,
             change=self.change,
             event=self.event,
             now=moment(self.now),

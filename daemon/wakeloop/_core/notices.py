@@ -46,7 +46,19 @@ def with_what_ran(instance: Instance, call: ToolCall, result: Message) -> Messag
     asked = instance.messages.call(call.id)
     if asked is None or (asked.name, asked.args) == (call.name, call.args):
         return result
-    note = f"[This call was changed. What ran: {call.name}({encode(call.args).decode()})]"
+    note = _what_ran(call)
     if isinstance(result.content, str):
         return replace(result, content=f"{note}\n{result.content}")
     return replace(result, content=[{"type": "text", "text": note}, *result.content])
+
+
+def without_what_ran(call: ToolCall, result: Message) -> Message:
+    """A logged result as the tool gave it."""
+    note, content = _what_ran(call), result.content
+    if isinstance(content, str):
+        return replace(result, content=content.removeprefix(f"{note}\n"))
+    return replace(result, content=content[1:]) if result.text.startswith(note) else result
+
+
+def _what_ran(call: ToolCall) -> str:
+    return f"[This call was changed. What ran: {call.name}({encode(call.args).decode()})]"

@@ -62,6 +62,24 @@ class Setup(_Record, frozen=True):
     secrets: tuple[str, ...] = ()  # the variables that were masked in `notify`
 
 
+class Original(_Record, frozen=True):
+    """An instance, and the commit of it that was copied."""
+
+    agent: str
+    key: str
+    incarnation: str
+    seq: int
+
+
+class Dry(_Record, frozen=True, tag="dry"):
+    """From now on it runs no tool and sends nothing. The `originals`' logs answer its calls.
+
+    It is a record, not a field, so that a release which would ignore it cannot read the input.
+    """
+
+    originals: tuple[Original, ...]
+
+
 class Checkpoint(_Record, frozen=True):
     """State outside the log, as a tool call left it. What the ids mean is up to that tool."""
 
@@ -176,6 +194,7 @@ class Outgoing(_Record, frozen=True):
     until: int = 0
     tool: str | None = None
     look_back: tuple[str, Subscription] | None = None
+    dry: Dry | None = None  # for the child that its `input` starts
 
 
 class Rewrite(_Record, frozen=True, tag="rewrite"):
@@ -387,6 +406,13 @@ class ToolDeferred(_Record, frozen=True, tag="deferred"):
     checkpoint: Checkpoint | None = None
 
 
+class Replayed(_Record, frozen=True, tag="replayed"):
+    """No tool ran: the result in this commit is the one that `key` got in its commit `seq`."""
+
+    key: str
+    seq: int
+
+
 class Cancelled(_Record, frozen=True, tag="cancelled"):
     inject: tuple[Message, ...] = ()
 
@@ -455,6 +481,12 @@ class Sent(_Record, frozen=True, tag="sent"):
     id: str
 
 
+class Withheld(_Record, frozen=True, tag="withheld"):
+    """A dry instance has dropped this from its outbox, unsent."""
+
+    id: str
+
+
 class SendFailed(_Record, frozen=True, tag="send_failed"):
     id: str
     why: str
@@ -492,6 +524,7 @@ Record = (
     | Read
     | SharedUse
     | Forked
+    | Dry
     | Kept
     | Introduced
     | Finished
@@ -505,6 +538,7 @@ Record = (
     | Postponed
     | ToolStarted
     | ToolDeferred
+    | Replayed
     | Cancelled
     | Spent
     | KeptOpen
@@ -518,6 +552,7 @@ Record = (
     | Rechecked
     | Ignored
     | Sent
+    | Withheld
     | SendFailed
     | DeadLetter
     | Deleted

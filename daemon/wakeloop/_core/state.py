@@ -112,6 +112,7 @@ class State(Frozen, kw_only=True):
     subscriptions: Mapping[str, Subscription] = NO_KEYS
     parent: Relative | None = None
     children: Mapping[str, Relative] = NO_KEYS
+    dry: bool = False  # made by `fork --dry`, or descended from one that was
 
     change: Change = msgspec.field(default_factory=lambda: Change(kind="control"))
     event: Event | None = None

@@ -36,7 +36,8 @@ def waits_of(i: Instance) -> Iterator[Wait]:
             yield Wait("sub-agent", f"the sub-agent {child.agent} {child.key!r}", call=call.id)
         elif call.id in i.deferred and call.id not in listening:
             until = moment(due) if (due := i.deferred[call.id]) else None
-            yield Wait("result", f"the result of {call.name}", until, call.id)
+            why = f": it is a dry copy, and the record has none. Answer the call {call.id}"
+            yield Wait("result", f"the result of {call.name}{why if i.dry else ''}", until, call.id)
     if i.in_run and not i.model_call and i.attempts.until > i.now:
         if gate := i.attempts.gate:
             text = f"the gate {gate!r}" + f": {i.attempts.why}" * bool(i.attempts.why)

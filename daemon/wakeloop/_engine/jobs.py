@@ -112,7 +112,9 @@ class Jobs:
 
     async def _send(self, job: _Job, sender: Instance, send: r.Outgoing) -> None:
         with job.scope:
-            if send.tool:
+            if sender.dry and not send.input:  # only its parent and children hear from it
+                outcome: list[r.Record] = [r.Withheld(send.id)]
+            elif send.tool:
                 outcome = await send_to_tool(self.compiled, self._services, sender, send)
             else:
                 outcome = [await self._services.courier.deliver(sender.address, send)]
@@ -133,7 +135,7 @@ class Jobs:
             return r.Retrying(i.model_call, NO_USAGE, lost)
         for call in i.in_flight:
             if (call.id, call.since) not in self._jobs:
-                if _is_idempotent(self.compiled, call) and not self._guard.is_poison:
+                if (i.dry or _is_idempotent(self.compiled, call)) and not self._guard.is_poison:
                     return r.ToolStarted(call.id, call.name, rerun=True)
                 return r.ToolAnswered(call.since, notices.lost(call))
         return None

@@ -25,6 +25,7 @@ from .._store.journal import Journal
 from .._tasks import in_thread
 from ..tools import Deferred, Tool, ToolContext, ToolError
 from ..tools._results import as_result
+from . import dry
 from .past_events import newest_first
 from .services import Services
 
@@ -50,12 +51,15 @@ async def run_tool(
     compiled: CompiledAgent, services: Services, i: Instance, call: ToolCall, is_sent: bool = False
 ) -> list[r.Record]:
     """A call that a hook has sent may be to a tool that the model is not offered."""
+    if i.dry and dry.would_act(compiled, i, call):
+        return await services.persist(dry.answer, compiled, services.journal, i, call)
     tool = compiled.tools.get(call.name) if is_sent else compiled.tool_for(i, call)
     name = f"tool:{call.name}"
     scope = Scope(name, compiled, services.store, i, NO_USAGE)
     patches: list[r.Patched] = []
     redaction = services.redactions.of(i.agent, i.parent)
-    resource = None if is_sent else compiled.agent.workspace  # no record keeps its checkpoint
+    # No record would keep the checkpoint of a call that was sent.
+    resource = None if is_sent or i.dry else compiled.agent.workspace
     use = resource and resource._use(services.storages.hold, i, call)
 
     def add_patch(patch: object) -> None:
