@@ -131,6 +131,7 @@ class Call:
             "last": spelled_out(state.last),
             "pending": origin.pending if origin else 0,
             "waiting": [*waits_of(instance), *self._wait_for_daemon(instance, origin)],
+            "has_files": bool(instance.checkpoints),
             "skipped": spelled_out(skipped),
             "message_count": count,
             "message_offset": start,

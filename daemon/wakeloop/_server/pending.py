@@ -28,6 +28,7 @@ def _described(pending: Pending) -> PendingInput:
         record = r.decode(pending.body)[0]
     except ValueError:
         return PendingInput(pending.id, moment(pending.time), "unreadable", "", True)
+    answers = None
     match record:
         case r.MessageReceived(message=message):
             text = message.text
@@ -37,8 +38,10 @@ def _described(pending: Pending) -> PendingInput:
             text = ", ".join(ext)
         case r.Controlled(name=name, call=call):
             text = f"{name} {call.name}" if call else name
+            answers = call.id if call else None
         case r.ToolAnswered(message=message):
             text = f"{message.tool_name}: {message.text}"
+            answers = message.tool_call_id
         case _:
             text = ""
     # A result says what has happened, and the first answer to a held call stands.
@@ -49,7 +52,8 @@ def _described(pending: Pending) -> PendingInput:
     )
     can_go |= isinstance(record, r.ExtChanged) or (is_plain_control and pending.lane != Lane.HOLD)
     kind = str(record.__struct_config__.tag)
-    return PendingInput(pending.id, moment(pending.time), kind, text[:_TEXT_CHARACTERS], can_go)
+    text = text[:_TEXT_CHARACTERS]
+    return PendingInput(pending.id, moment(pending.time), kind, text, can_go, answers)
 
 
 async def withdraw(call: Call) -> web.Response:

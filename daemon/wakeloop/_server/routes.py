@@ -7,6 +7,7 @@ from aiohttp import web
 
 from .._history.event_trace import Whereabouts
 from .._store.shared import SharedEntry
+from ..tools._workspace.changes import Changes
 from . import (
     answering,
     dead_letters,
@@ -22,6 +23,7 @@ from . import (
 )
 from . import schemas as s
 from .call import Call
+from .changes import ChangesQuery, show_changes
 from .markdown import ParsedAnswers, show_markdown
 from .overview import Overview, OverviewQuery, show_overview
 from .telemetry.http import metrics
@@ -153,6 +155,7 @@ ENDPOINTS = [
         {200: s.Differences},
         refusals=(410,),
     ),
+    Endpoint("GET", f"{_I}/changes", show_changes, {200: Changes}, ChangesQuery, refusals=(410,)),
     Endpoint("POST", f"{_I}/fork", history.fork, _STATE, body=s.ForkBody, refusals=(409, 410)),
     Endpoint(
         "POST",

@@ -245,6 +245,7 @@ class StateReply(State, kw_only=True):
     inbox: list[Event]
     pending: int
     waiting: list[Wait]
+    has_files: bool  # in a workspace
     skipped: Change | None
     message_count: int
     message_offset: int
@@ -257,6 +258,7 @@ class PendingInput(Struct):
     type: str
     text: str
     can_be_withdrawn: bool
+    call: str | None = None  # the id of the call that it answers
 
 
 class PendingInputs(Struct):
