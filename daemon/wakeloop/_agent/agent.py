@@ -52,6 +52,13 @@ class Agent:
             older than it, in order, before any hook. Only ever add to the end of this list.
         workspace: Gives each instance a folder of its own, and tools that work in it. A sub-agent
             that has the same object as its parent shares its parent's files.
+        chat_ext: The keys of `ext` that a `chat` token may see. They are AG-UI's state.
+        chat_approves: Tools whose held calls a `chat` token may approve or deny, in its sub-agents
+            too. A name may be a glob.
+        chat_streams: Whether a `chat` token gets an answer as it is written, which is before any
+            hook has seen it.
+        mcp_approves: Tools whose held calls an MCP client may approve or deny, if its token is
+            `review` or `full`. It takes what `chat_approves` takes.
     """
 
     def __init__(
@@ -80,6 +87,10 @@ class Agent:
         formerly: str | Sequence[str] = (),
         migrations: Sequence[Migration] = (),
         workspace: Workspace | None = None,
+        chat_ext: Sequence[str] = (),
+        chat_approves: Sequence[str | ToolLike] = (),
+        chat_streams: bool = True,
+        mcp_approves: Sequence[str | ToolLike] = (),
     ) -> None:
         self.formerly = former_names(formerly, name)
         for each in (name, *self.formerly):
@@ -128,6 +139,10 @@ class Agent:
         if output is None and (guards or fallback):
             raise SetupError(f"Agent {name!r} has guards= or fallback=, which need output=.")
         self._output = None if output is None else Output(output, guards, retries, fallback)
+        self.chat_ext = _names(f"chat_ext= of agent {name!r}", chat_ext)
+        self.chat_approves = _names(f"chat_approves= of agent {name!r}", chat_approves)
+        self.chat_streams = chat_streams
+        self.mcp_approves = _names(f"mcp_approves= of agent {name!r}", mcp_approves)
         self.models = tuple(map(resolve, models))
         self.model: Model | None = None
         self._model_name = ""
@@ -147,6 +162,12 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
+
+
+def _names(option: str, given: Sequence[str | ToolLike]) -> tuple[str, ...]:
+    if not isinstance(given, list | tuple):
+        raise SetupError(f"The {option} is a list, not {given!r}.")
+    return tuple(each if isinstance(each, str) else as_tools([each])[0].name for each in given)
 
 
 def as_duration(option: str, value: str | float | timedelta) -> timedelta:
