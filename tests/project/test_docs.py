@@ -1,5 +1,6 @@
 """The manual's samples run, its commands parse, and what it points at exists."""
 
+import ast
 import builtins
 import re
 import shlex
@@ -12,6 +13,7 @@ from itertools import takewhile
 import pytest
 
 from support import ROOT
+from surface import python, reference
 from wakeloop._app.loader import load_app
 from wakeloop._cli.commands import command_line
 from wakeloop._config import Limits, collecting_unset
@@ -71,7 +73,7 @@ def folder(tmp_path, monkeypatch):
 def test_only_known_languages_are_fenced():
     """A block marked `py` or `bash` would be passed over by the tests below."""
     languages = {each for page in PAGES for each, _ in FENCE.findall(page.read_text())}
-    assert languages <= {"python", "toml", "sh", "yaml", "nginx", "caddyfile", ""}
+    assert languages <= {"python", "pyi", "toml", "sh", "yaml", "nginx", "caddyfile", ""}
 
 
 @pytest.mark.parametrize("code", samples(blocks("python")))
@@ -134,3 +136,14 @@ def test_the_readme_lists_every_page_and_the_manual_every_limit():
     settings = (ROOT / "docs" / "service.md").read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in table] == []
     assert [name for name in Limits.__struct_fields__ if f"`{name.upper()}`" not in settings] == []
+
+
+def test_the_reference_is_current():
+    if reference.PAGE.read_text() != reference.page():
+        pytest.fail("A public signature or docstring has changed. Run: ./dev reference")
+
+
+def test_the_reference_has_every_public_name_in_valid_stubs():
+    stubs = [ast.parse(code) for name, code in blocks("pyi") if name.startswith("reference")]
+    defined = {node.name for stub in stubs for node in stub.body if hasattr(node, "name")}
+    assert defined == {name.rpartition(".")[2] for name, _ in python.exported()}
