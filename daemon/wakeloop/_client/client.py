@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from datetime import timedelta
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 from urllib.parse import quote
 
 import msgspec
@@ -16,6 +17,8 @@ from .._core.messages import Content, ToolCall
 from .._core.state import State, Status
 from .._core.values import thaw
 from .transport import Json, Transport, call_action, instance_path, segment
+
+Role = Literal["read", "chat", "review", "full"]
 
 
 class Client:
@@ -55,10 +58,53 @@ class Client:
         """Events and spend by the hour, each source's health, and what needs a person."""
         return await self._transport.json("GET", "/v1/overview", query={"hours": hours})
 
-    async def role(self) -> Literal["full", "review"]:
-        """Which of the daemon's tokens this client has."""
-        reply = await self._transport.json("GET", "/v1/token")
-        return "full" if reply["role"] == "full" else "review"
+    async def role(self) -> Role:
+        """The role of this client's token."""
+        return cast(Role, (await self._transport.json("GET", "/v1/token"))["role"])
+
+    async def mint_token(
+        self,
+        agent: str | Sequence[str],
+        *,
+        role: Role,
+        prefix: str | None = None,
+        all_keys: bool = False,
+        ttl: str | float | timedelta = "1h",
+        name: str | None = None,
+        approve: bool = False,
+    ) -> str:
+        """Make a token that reaches only some instances and their sub-agents, and expires.
+
+        Args:
+            agent: The agent whose instances it reaches, or several.
+            role: "read" sees all of them, "review" also approves, and "full" also steers. "chat"
+                sends messages, and sees only the visible conversation.
+            prefix: What their keys start with. End it with a separator, as in "acme:".
+            all_keys: In place of a prefix.
+            ttl: How long it lasts: seconds, or a time such as "15m".
+            name: Who the log says has acted.
+            approve: Let a "chat" token approve and deny held calls.
+        """
+        body = {
+            "agents": [agent] if isinstance(agent, str) else agent,
+            "ttl": ttl.total_seconds() if isinstance(ttl, timedelta) else ttl,
+            "role": role,
+            "prefix": prefix,
+            "all_keys": all_keys,
+            "name": name,
+            "approve": approve,
+        }
+        return str((await self._transport.json("POST", "/v1/tokens", body=body))["token"])
+
+    async def revoke_tokens(
+        self, token: str | None = None, *, name: str | None = None, prefix: str | None = None
+    ) -> int:
+        """Revoke the scoped tokens that match all that is given, and return how many there were.
+
+        `token` is a token or its id. `prefix` matches each token whose prefix starts with it.
+        """
+        body = {"token": token, "name": name, "prefix": prefix}
+        return int((await self._transport.json("POST", "/v1/tokens/revoke", body=body))["revoked"])
 
     async def instances(
         self, agent: str, *, status: Status | Literal["held"] | None = None, search: str = ""

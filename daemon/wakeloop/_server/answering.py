@@ -14,6 +14,7 @@ from .._core.instance import Instance
 from .._core.messages import ToolCall, result_of
 from .._ingest.sources import Rejected
 from ..tools._results import as_result
+from .access import FULL, REVIEWERS
 from .call import Call
 from .schemas import AnswerBody
 
@@ -26,12 +27,14 @@ async def answer_call(call: Call) -> web.Response:
     Arguments that the tool's schema or a gate refuses get 422, and the call stays held.
     """
     body = await call.body(AnswerBody)
+    if not call.caller.may_approve or body.args is not None:
+        call.require(REVIEWERS)
     if (body.approve is None) == (body.result is UNSET):
         raise Rejected(400, 'Send either {"approve": true or false} or {"result": ...}.')
     instance, mailbox = await call.instance(), call.engine.mailbox
     answer: r.Controlled | r.ToolAnswered
     if body.approve is None:
-        call.refuse_reviewer()
+        call.require(FULL)
         found = _find(instance, call.request.match_info["id"], "started", body.since)
         result = body.result
         if redaction := mailbox.redactions.of(instance.agent, instance.parent):
@@ -44,9 +47,8 @@ async def answer_call(call: Call) -> web.Response:
         edited = (
             _edited(call, found, body.args) if body.approve and body.args is not None else found
         )
-        answer = r.Controlled(
-            "approve" if body.approve else "deny", body.reason, body.by, call=edited
-        )
+        by = call.caller.by(body.by)
+        answer = r.Controlled("approve" if body.approve else "deny", body.reason, by, call=edited)
         first = await mailbox.control(instance, answer)
     if not first:
         raise Rejected(409, f"The call {found.id} has already been answered.")

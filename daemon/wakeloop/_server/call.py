@@ -1,6 +1,6 @@
 """One authorised request to the API, and the things that most handlers need from it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 import anyio
@@ -10,13 +10,15 @@ from msgspec.structs import replace
 
 from .._core import records as r
 from .._core.instance import Address, Instance
-from .._core.state import Change, spelled_out
+from .._core.state import Change, State, spelled_out
 from .._core.waiting import Wait, waits_of
 from .._engine.watch import POLL_SECONDS
 from .._ingest.sources import Rejected
 from .._store.base import Origin
 from .._store.journal import Trimmed, Unreadable
+from .access import Caller, TokenRole
 from .bodies import read_request
+from .chat_view import vetted, visible_state
 from .replies import json_reply
 from .schemas import WindowQuery
 from .service import SERVICE
@@ -27,51 +29,96 @@ _SETTLE_SECONDS = 2
 
 
 class Call:
-    def __init__(self, request: web.Request) -> None:
-        self.request = request
+    """`address` is within the caller's scope, and `state_reply` has only what its role may see."""
+
+    def __init__(self, request: web.Request, caller: Caller) -> None:
+        self.request, self.caller = request, caller
         self.service = request.app[SERVICE]
         self.engine = self.service.engine
-        self.is_reviewer = False
+        self._agent = request.match_info.get("agent")
+        self._is_in_scope = caller.scope is None
         self._stored_as: str | None = None  # the agent's name in the instance's address
         # A browser folds the path segments . and .., so the key may come in the query instead.
         self._key = request.match_info.get("key")
         if self._key is not None:
             self._key = request.query.get("key", self._key)
 
-    def about(self, key: str) -> "Call":
-        """The same request, for another instance of its agent."""
-        other = Call(self.request)
-        other._key = key
+    async def about(self, key: str, agent: str | None = None) -> "Call":
+        """The same request, for another instance. It is refused if that is out of scope."""
+        other = Call(self.request, self.caller)
+        other._agent, other._key = self._agent if agent is None else agent, key
+        await other.locate()
         return other
 
     async def locate(self) -> None:
-        """Find under which of a renamed agent's names the instance is stored."""
-        agent = self.request.match_info.get("agent")
-        if agent and self._key is not None and len(self.engine.names.stored(agent)) > 1:
-            found = await self.engine.names.locate(self.engine.store, self.address)
-            self._stored_as = found.agent
+        """Find under which of a renamed agent's names the instance is stored, if it is in scope."""
+        if self._agent is None or self._key is None:
+            return
+        names, store = self.engine.names, self.engine.store
+        if self.caller.scope is None and len(names.stored(self._agent)) == 1:
+            return
+        found = await names.locate(store, self._unchecked_address())
+        if not await self.reaches(found):
+            raise self.out_of_scope()
+        self._stored_as, self._is_in_scope = found.agent, True
 
-    def refuse_reviewer(self) -> None:
-        if self.is_reviewer:
+    async def reaches(self, address: Address) -> bool:
+        """Whether the instance that is stored there, if any, is within the caller's scope."""
+        scope = self.caller.scope
+        return scope is None or await self.service.reach.includes(scope, address)
+
+    def out_of_scope(self) -> Rejected:
+        return Rejected(403, f"This token is only for {self.caller.scope}, and their sub-agents.")
+
+    def require(self, roles: Collection[TokenRole]) -> None:
+        if (role := self.caller.role) in roles:
+            return
+        if self.caller.scope is None:
             raise Rejected(403, "The review token can only read and approve. Use WAKELOOP_TOKEN.")
+        needed = f"the role {' or '.join(sorted(roles))}" if roles else "WAKELOOP_TOKEN"
+        raise Rejected(403, f"This takes {needed}, and this scoped token has the role {role}.")
 
     @property
     def agent(self) -> str:
-        return self.known_agent(self.request.match_info["agent"])
+        return self.known_agent(self._agent or "")
 
     def known_agent(self, name: str) -> str:
+        scope = self.caller.scope
+        if scope and self.engine.names.present(name) not in self.service.reach.agents(scope):
+            raise self.out_of_scope()
         if name not in self.engine.agents:
+            if scope and name not in self.service.census.seen:  # with no hint of the others
+                raise Rejected(404, f"There is no agent {name!r} any more.")
             self.service.census.require_removed(name, self.request.method)
         return name
 
     @property
     def address(self) -> Address:
+        if not self._is_in_scope:
+            raise self.out_of_scope()
+        return self._unchecked_address()
+
+    @property
+    def own_address(self) -> Address:
+        """The address, for an input that may create the instance. So it is not a sub-agent's."""
+        address, scope = self.address, self.caller.scope
+        if scope and not self.service.reach.names(scope, address.agent):
+            raise Rejected(403, "A scoped token cannot do this to a sub-agent. Use its parent.")
+        return address
+
+    def _unchecked_address(self) -> Address:
         agent = self._stored_as or self.engine.names.first(self.agent)
         self.query(WindowQuery)  # a bad one must be refused before the request has any effect
         try:
             return Address(agent, self.engine.limits.check_key(self._key))
         except ValueError as error:
             raise Rejected(400, str(error)) from None
+
+    def view(self, instance: Instance) -> State:
+        """As much of its state as the caller may see."""
+        if self.caller.sees_only_chat:
+            return visible_state(self.service.census.view(vetted(instance)))
+        return self.service.census.view(instance)
 
     def query(self, kind: type[T]) -> T:
         given = dict(self.request.query)
@@ -118,7 +165,7 @@ class Call:
         before: int | None = None,
         skipped: Change | None = None,
     ) -> web.Response:
-        state, wanted = self.service.census.view(instance), self.query(WindowQuery).messages
+        state, wanted = self.view(instance), self.query(WindowQuery).messages
         count = len(state.messages)
         end = count if before is None else min(before, count)
         start = 0 if wanted is None else max(0, end - wanted)
@@ -126,11 +173,15 @@ class Call:
         calls = {call.id for message in window for call in message.tool_calls}
         calls.update(message.tool_call_id for message in window if message.tool_call_id)
         origin = await self.engine.store.origin(self.address)
+        waits = [*waits_of(instance), *self._wait_for_daemon(instance, origin)]
+        if self.caller.sees_only_chat:
+            held = {call.id for call in state.calls}
+            waits = [each for each in waits if each.kind == "approval" and each.call in held]
         reply = {
             **spelled_out(replace(state, messages=window)),
             "last": spelled_out(state.last),
             "pending": origin.pending if origin else 0,
-            "waiting": [*waits_of(instance), *self._wait_for_daemon(instance, origin)],
+            "waiting": waits,
             "has_files": bool(instance.checkpoints),
             "skipped": spelled_out(skipped),
             "message_count": count,

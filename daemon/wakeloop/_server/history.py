@@ -72,9 +72,8 @@ async def show_differences(call: Call) -> web.Response:
 async def fork(call: Call) -> web.Response:
     """Make a paused copy of the state after commit `at`, under the new key `to`."""
     body = await call.body(s.ForkBody)
-    original, copy = await call.instance(body.at), call.about(body.to)
-    await copy.locate()
-    address, forking = copy.address, call.service.forking
+    original, copy = await call.instance(body.at), await call.about(body.to)
+    address, forking = copy.own_address, call.service.forking
     taken = Rejected(409, f"{address} exists already. Choose another key, or remove it first.")
     if address in forking:
         raise taken

@@ -1,11 +1,13 @@
 """The aiohttp application: the routes, behind the token, and the console."""
 
-import hmac
 from functools import partial
 
+import anyio
 from aiohttp import web
 
-from .answering import answer_call
+from .._ingest.sources import Rejected
+from .._tasks import background
+from .access import Caller, Scope
 from .call import Call
 from .connections import CONNECTION
 from .console import add_console
@@ -15,6 +17,11 @@ from .routes import ENDPOINTS, Endpoint
 from .service import SERVICE, Service
 from .telemetry import Telemetry
 from .telemetry.http import TELEMETRY, observed
+from .tokens import ENDED
+
+_STRANGER = Caller("chat", Scope((), ""))  # reaches nothing
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
+_RESPONSE = web.RequestKey("response", web.StreamResponse)
 
 
 def make_http_app(service: Service) -> web.Application:
@@ -26,33 +33,42 @@ def make_http_app(service: Service) -> web.Application:
         app.router.add_route(endpoint.method, path, partial(_handle, endpoint))
     app.router.add_get("/openapi.json", _describe)
     add_console(app)
+    app.on_response_prepare.append(_note_response)
     return app
 
 
 async def _handle(endpoint: Endpoint, request: web.Request) -> web.StreamResponse:
-    call = Call(request)
-    if endpoint.needs_token and not _has_token(request, call.service.token):
-        if not _has_token(request, call.service.review_token):
-            return problem(
-                401,
-                "The token is missing or wrong. Send `Authorization: Bearer TOKEN`, with the "
-                "daemon's WAKELOOP_TOKEN or what is in the file `token` in its data directory.",
-                {"WWW-Authenticate": "Bearer"},
-            )
-        call.is_reviewer = True
-        if endpoint.method != "GET" and endpoint.handler is not answer_call:
-            call.refuse_reviewer()
-    if endpoint.needs_token:
-        request[CONNECTION].vouch()
+    if not endpoint.needs_token:
+        return await endpoint.handler(Call(request, _STRANGER))
+    try:
+        caller = await request.app[SERVICE].tokens.caller(request.headers.get("Authorization", ""))
+    except Rejected as refusal:
+        return problem(401, str(refusal), _CHALLENGE)
+    call = Call(request, caller)
+    if caller.scope or (caller.role == "review" and endpoint.method != "GET"):
+        call.require(endpoint.roles)
+    request[CONNECTION].vouch()
     await call.locate()
-    return await endpoint.handler(call)
+    return await (_while_valid(endpoint, call) if caller.scope else endpoint.handler(call))
 
 
-def _has_token(request: web.Request, token: str | None) -> bool:
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    if not token or scheme.lower() != "bearer":
-        return False
-    return hmac.compare_digest(given.strip().encode(errors="replace"), token.encode())
+async def _while_valid(endpoint: Endpoint, call: Call) -> web.StreamResponse:
+    """A stream or a wait ends when its token does."""
+
+    async def watch() -> None:
+        await call.service.tokens.until_ended(call.caller)
+        handling.cancel()
+
+    with anyio.CancelScope() as handling:
+        async with background(watch):
+            return await endpoint.handler(call)
+    if (begun := call.request.get(_RESPONSE)) is None:
+        return problem(401, ENDED, _CHALLENGE)
+    return begun
+
+
+async def _note_response(request: web.Request, response: web.StreamResponse) -> None:
+    request[_RESPONSE] = response
 
 
 async def _describe(request: web.Request) -> web.Response:

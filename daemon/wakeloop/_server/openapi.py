@@ -20,7 +20,7 @@ _MEANINGS = {
     204: "Done.",
     400: "The request is malformed.",
     401: "The token or the signature is missing or wrong.",
-    403: "The review token may not do this.",
+    403: "The token's role or scope does not allow it.",
     404: "What it names does not exist.",
     408: "The upload was too slow.",
     409: "Another request came first.",
@@ -76,7 +76,7 @@ def _parameters(endpoint: Endpoint, schemas: _Schemas) -> Iterator[Json]:
 def _refusals(endpoint: Endpoint) -> list[int]:
     statuses = {400, 503, *endpoint.refusals}
     if endpoint.needs_token:
-        statuses |= {401} if endpoint.method == "GET" else {401, 403}
+        statuses |= {401, 403}
     if "{" in endpoint.path:
         statuses.add(404)
     if endpoint.body:
@@ -100,6 +100,8 @@ def _operation(endpoint: Endpoint, schemas: _Schemas) -> Json:
             for status, content in contents.items()
         },
     }
+    if endpoint.needs_token:
+        operation["x-scoped-roles"] = sorted(endpoint.roles)
     if body := endpoint.body:
         fields = msgspec.structs.fields(body) if hasattr(body, "__struct_fields__") else ()
         required = body is AnswerBody or any(field.required for field in fields)

@@ -12,13 +12,9 @@ from .._core.values import clean
 from .._ingest.sources import Rejected
 from .._store.base import Listed
 from . import schemas as s
+from .access import READERS
 from .call import Call
 from .replies import json_reply
-
-
-async def show_token(call: Call) -> web.Response:
-    """Which token this is."""
-    return json_reply(s.Token("review" if call.is_reviewer else "full"))
 
 
 async def list_agents(call: Call) -> web.Response:
@@ -58,6 +54,8 @@ def head_of(agent: str, listed: Listed) -> s.Head:
 async def show_state(call: Call) -> web.Response:
     """An instance's state, now or after commit `at`, with all of its messages or a window."""
     query = call.query(s.StateQuery)
+    if query.at is not None:
+        call.require(READERS)
     instance = await call.instance(query.at)
     if query.at is None and instance.seq == 0:  # its first input is stored, and not yet applied
         return await call.reply_once(0, lambda _: True)

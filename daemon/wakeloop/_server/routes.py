@@ -14,6 +14,7 @@ from . import (
     erasing,
     health,
     history,
+    minting,
     pending,
     reading,
     shared,
@@ -22,6 +23,7 @@ from . import (
     webhooks,
 )
 from . import schemas as s
+from .access import EVERYONE, FULL, READERS, SENDERS, TokenRole
 from .call import Call
 from .changes import ChangesQuery, show_changes
 from .markdown import ParsedAnswers, show_markdown
@@ -31,7 +33,10 @@ from .unrouted import Unrouted, list_unrouted
 
 
 class Endpoint(NamedTuple):
-    """`refusals` are the statuses beyond those that follow from its token, path and body."""
+    """`refusals` are the statuses beyond those that follow from its token, path and body.
+
+    It is open only to scoped tokens with these `roles`, and its handler keeps to their scope.
+    """
 
     method: str
     path: str
@@ -41,10 +46,11 @@ class Endpoint(NamedTuple):
     body: Any = None
     header: str | None = None
     refusals: tuple[int, ...] = ()
+    roles: frozenset[TokenRole] = frozenset()
 
     @property
     def needs_token(self) -> bool:
-        return self.path.startswith("/v1/")
+        return self.path.startswith(("/v1/", "/mcp"))
 
 
 _I = "/v1/agents/{agent}/{key}"
@@ -58,7 +64,22 @@ ENDPOINTS = [
     Endpoint(
         "POST", "/webhooks/{source}", webhooks.receive, {200: s.Accepted}, body=Any, refusals=(401,)
     ),
-    Endpoint("GET", "/v1/token", reading.show_token, {200: s.Token}),
+    Endpoint("GET", "/v1/token", minting.show_token, {200: minting.Token}, roles=EVERYONE),
+    Endpoint(
+        "POST",
+        "/v1/tokens",
+        minting.mint_token,
+        {200: minting.Minted},
+        body=minting.MintBody,
+        refusals=(404,),
+    ),
+    Endpoint(
+        "POST",
+        "/v1/tokens/revoke",
+        minting.revoke_tokens,
+        {200: minting.Revoked},
+        body=minting.RevokeBody,
+    ),
     Endpoint("GET", "/v1/overview", show_overview, {200: Overview}, OverviewQuery),
     Endpoint(
         "GET",
@@ -71,10 +92,10 @@ ENDPOINTS = [
     Endpoint("GET", "/v1/events/unrouted", list_unrouted, {200: Unrouted}),
     Endpoint("GET", "/v1/agents", reading.list_agents, {200: s.Definitions}),
     Endpoint("GET", "/v1/agents/{agent}", reading.list_instances, {200: s.Heads}, s.ListQuery),
-    Endpoint("GET", _I, reading.show_state, _STATE, s.StateQuery, refusals=(410,)),
+    Endpoint("GET", _I, reading.show_state, _STATE, s.StateQuery, refusals=(410,), roles=EVERYONE),
     Endpoint("PUT", _I, steering.start, _STATE, body=s.SetupBody),
     Endpoint("DELETE", _I, steering.delete, {204: None}),
-    Endpoint("GET", f"{_I}/log", reading.show_log, {200: s.Log}, s.LogQuery),
+    Endpoint("GET", f"{_I}/log", reading.show_log, {200: s.Log}, s.LogQuery, roles=READERS),
     Endpoint(
         "GET", f"{_I}/markdown", show_markdown, {200: ParsedAnswers}, s.StateQuery, refusals=(410,)
     ),
@@ -86,6 +107,7 @@ ENDPOINTS = [
         s.WaitQuery,
         s.MessageBody,
         _ONCE,
+        roles=SENDERS,
     ),
     Endpoint(
         "POST",
@@ -100,10 +122,12 @@ ENDPOINTS = [
     Endpoint(
         "DELETE", f"{_I}/pending/{{id}}", pending.withdraw, _STATE, s.WithdrawQuery, refusals=(409,)
     ),
-    Endpoint("POST", f"{_I}/pause", steering.pause, _STATE, body=s.ControlBody),
+    Endpoint("POST", f"{_I}/pause", steering.pause, _STATE, body=s.ControlBody, roles=FULL),
     Endpoint("POST", f"{_I}/resume", steering.resume, _STATE, s.ResumeQuery, s.ResumeBody),
     Endpoint("POST", f"{_I}/restart", steering.restart, _STATE, body=s.RestartBody),
-    Endpoint("POST", f"{_I}/interrupt", steering.interrupt, _STATE, body=s.ControlBody),
+    Endpoint(
+        "POST", f"{_I}/interrupt", steering.interrupt, _STATE, body=s.ControlBody, roles=SENDERS
+    ),
     Endpoint("POST", f"{_I}/cancel-tools", steering.cancel_tools, _STATE, body=s.ControlBody),
     Endpoint(
         "POST",
@@ -112,6 +136,7 @@ ENDPOINTS = [
         _STATE,
         body=s.AnswerBody,
         refusals=(409, 422),
+        roles=EVERYONE - {"read"},
     ),
     Endpoint(
         "GET",

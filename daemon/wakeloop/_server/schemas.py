@@ -291,10 +291,6 @@ class DeadLetters(Struct):
     total: int
 
 
-class Token(Struct):
-    role: Literal["full", "review"]
-
-
 class Health(Struct):
     status: Literal["ok", "spooling"]
     sources: dict[str, str] = {}

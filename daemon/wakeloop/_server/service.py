@@ -17,8 +17,10 @@ from .._ingest.listeners import Listener
 from .._ingest.rationed_log import RationedLog
 from .._ingest.router import Router
 from .._store.redis.store import RedisStore
+from .access import Reach
 from .census import Census
 from .feed import Feed
+from .tokens import Tokens
 
 Role = Literal["ingest", "worker", "all"]
 
@@ -43,6 +45,14 @@ class Service:
     @cached_property
     def census(self) -> Census:
         return Census(self.engine)
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        return Tokens(self.engine.store, self.token, self.review_token)
+
+    @cached_property
+    def reach(self) -> Reach:
+        return Reach(self.engine)
 
     @cached_property
     def viewer(self) -> Viewer:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import anyio
 import msgspec
 from aiohttp import web
+from msgspec.structs import replace
 
 from .._agent.agent import as_context, as_url
 from .._config import mask, secrets_in
@@ -49,7 +50,7 @@ async def send_message(call: Call) -> web.Response:
     With `wait`, the reply is the state when the run that took the message ends: 202 if that takes
     longer. A repeated `Idempotency-Key` header is not applied again.
     """
-    address, wait = call.address, call.query(s.WaitQuery).wait
+    address, wait = call.own_address, call.query(s.WaitQuery).wait
     message = _message((await call.body(s.MessageBody)).content)
     once = call.request.headers.get("Idempotency-Key")
     id, after = message_id(address, once), await call.seq() if wait else 0
@@ -111,7 +112,7 @@ async def set_ext(call: Call) -> web.Response:
 
 
 async def apply_control(call: Call, control: r.Controlled) -> web.Response:
-    instance = await call.instance()
+    instance, control = await call.instance(), replace(control, by=call.caller.by(control.by))
     if not await controlling.send_control(
         call.engine.store, call.engine.mailbox, instance, control
     ):
@@ -139,7 +140,7 @@ async def resume(call: Call) -> web.Response:
     `wait`, the reply also waits that long for the model call that follows, which may fail again.
     """
     body, query = await call.body(s.ResumeBody), call.query(s.ResumeQuery)
-    control = r.Controlled("resume", body.reason, body.by, body.skip or query.skip)
+    control = r.Controlled("resume", body.reason, call.caller.by(body.by), body.skip or query.skip)
     before = await call.instance()
     await call.engine.mailbox.control(before, control)
     control = call.engine.mailbox.redactions.record(before, control)
