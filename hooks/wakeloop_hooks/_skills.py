@@ -34,12 +34,12 @@ class Skill:
                 raise SetupError(f"The skill {self.name!r} needs a {field}: give it some text.")
 
 
-Source = str | os.PathLike[str] | Skill | Mapping[str, str]
+SkillSource = str | os.PathLike[str] | Skill | Mapping[str, str]
 Chosen = Iterable[str | Skill]
 
 
 def skills(
-    source: Source | Sequence[Source],
+    source: SkillSource | Sequence[SkillSource],
     *,
     select: Callable[[State], Chosen | Awaitable[Chosen]] | None = None,
 ) -> Hook:

@@ -78,6 +78,8 @@ class Message(_Spoken, kw_only=True):
 
     `content` is text, or a list of text, image and PDF parts. A `hidden` message goes to the model
     but is left out of chat views. `native` is a provider's own data, such as signed thinking.
+
+    It is read-only. For a changed copy, use `msgspec.structs.replace(message, content=...)`.
     """
 
     content: Content = ""

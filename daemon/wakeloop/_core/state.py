@@ -83,7 +83,11 @@ class Relative(Frozen, kw_only=True):
 
 
 class State(Frozen, kw_only=True):
-    """One instance of an agent. It is read-only: a hook changes it by returning a `Patch`."""
+    """One instance of an agent. It is read-only: a hook changes it by returning a `Patch`.
+
+    `now` is the time of the change, as a `datetime` in UTC. Use it in place of the system's clock,
+    so that tests and backtests can replay the hook. docs/hooks.md explains every field.
+    """
 
     agent: str
     key: str
