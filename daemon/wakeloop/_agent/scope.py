@@ -23,6 +23,7 @@ from .._store.base import WINDOW_MS, Logs, Queries, Window
 from .._store.journal import Journal
 from .._tasks import backoff
 from ..models import Model, ModelRequest, ModelStream
+from ..models._interception import ask
 from ..models._names import resolve
 from .compiled import CompiledAgent
 from .keys import model_for
@@ -151,7 +152,7 @@ async def _ask(model: Model, system: str, messages: list[Message], scope: Scope 
         request = ModelRequest(system=system, messages=messages, max_tokens=room, timeout=timeout)
         stream, text = ModelStream(), None
         try:
-            text = (await model.respond(request, stream)).message.text
+            text = (await ask(model, request, stream)).message.text
             break
         except ModelError as error:
             wait, room = error.retry_after or backoff(attempt), error.max_tokens or room

@@ -21,6 +21,7 @@ from .._core.values import clean, encode
 from .._store.base import Store
 from .._tasks import backoff, is_out_of_files
 from ..models import Model, ModelReply, ModelRequest, ModelStream
+from ..models._interception import ask
 from .services import Services
 from .throttle import Throttle
 
@@ -71,7 +72,7 @@ class ModelCall:
             return r.Retrying(self._instance.model_call, NO_USAGE, why, throttle.closed_until)
 
         async def respond() -> r.Responded:
-            return self._responded(await model.respond(request, self.stream))
+            return self._responded(await ask(model, request, self.stream))
 
         limits = self._compiled.limits
         try:
