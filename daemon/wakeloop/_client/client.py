@@ -71,7 +71,6 @@ class Client:
         all_keys: bool = False,
         ttl: str | float | timedelta = "1h",
         name: str | None = None,
-        approve: bool = False,
     ) -> str:
         """Make a token that reaches only some instances and their sub-agents, and expires.
 
@@ -83,7 +82,6 @@ class Client:
             all_keys: In place of a prefix.
             ttl: How long it lasts: seconds, or a time such as "15m".
             name: Who the log says has acted.
-            approve: Let a "chat" token approve and deny held calls.
         """
         body = {
             "agents": [agent] if isinstance(agent, str) else agent,
@@ -92,7 +90,6 @@ class Client:
             "prefix": prefix,
             "all_keys": all_keys,
             "name": name,
-            "approve": approve,
         }
         return str((await self._transport.json("POST", "/v1/tokens", body=body))["token"])
 

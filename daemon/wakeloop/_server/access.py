@@ -41,11 +41,6 @@ class Caller(NamedTuple):
     name: str | None = None
     id: str = ""
     expires: int = 0
-    approves: bool = False  # a chat token that may answer held calls too
-
-    @property
-    def may_approve(self) -> bool:
-        return self.approves or self.role in REVIEWERS
 
     @property
     def sees_only_chat(self) -> bool:

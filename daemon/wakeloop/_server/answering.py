@@ -26,16 +26,18 @@ async def answer_call(call: Call) -> web.Response:
     not been rewritten since it was shown. The first answer wins; a later or stale one gets 409.
     Arguments that the tool's schema or a gate refuses get 422, and the call stays held.
     """
-    body = await call.body(AnswerBody)
-    if not call.caller.may_approve or body.args is not None:
-        call.require(REVIEWERS)
+    return await give_answer(call, call.request.match_info["id"], await call.body(AnswerBody))
+
+
+async def give_answer(call: Call, call_id: str, body: AnswerBody) -> web.Response:
+    call.require(REVIEWERS)
     if (body.approve is None) == (body.result is UNSET):
         raise Rejected(400, 'Send either {"approve": true or false} or {"result": ...}.')
     instance, mailbox = await call.instance(), call.engine.mailbox
     answer: r.Controlled | r.ToolAnswered
     if body.approve is None:
         call.require(FULL)
-        found = _find(instance, call.request.match_info["id"], "started", body.since)
+        found = _find(instance, call_id, "started", body.since)
         result = body.result
         if redaction := mailbox.redactions.of(instance.agent, instance.parent):
             result = redaction.content(as_result(result, sys.maxsize))  # before it is cut
@@ -43,7 +45,7 @@ async def answer_call(call: Call) -> web.Response:
         answer = r.ToolAnswered(found.since, result_of(found, content, is_error=body.is_error))
         first = await mailbox.result(instance, answer)
     else:
-        found = _find(instance, call.request.match_info["id"], "held", body.since)
+        found = _find(instance, call_id, "held", body.since)
         edited = (
             _edited(call, found, body.args) if body.approve and body.args is not None else found
         )

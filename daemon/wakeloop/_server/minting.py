@@ -36,7 +36,6 @@ class Token(Struct):
     name: str | UnsetType = UNSET
     id: str | UnsetType = UNSET
     expires: datetime | UnsetType = UNSET
-    approve: bool | UnsetType = UNSET
 
 
 class Minted(Token, kw_only=True):
@@ -50,7 +49,6 @@ class MintBody(Struct, forbid_unknown_fields=True):
     all_keys: Annotated[bool, Meta(description="In place of a prefix.")] = False
     ttl: Annotated[str | float, Meta(description='Seconds, or a time such as "1h".')] = "1h"
     name: Annotated[Holder, Meta(description="Who the log says has acted.")] | None = None
-    approve: Annotated[bool, Meta(description="A chat token may answer held calls.")] = False
 
 
 class RevokeBody(Struct, forbid_unknown_fields=True):
@@ -68,7 +66,7 @@ def _described(call: Call, caller: Caller) -> Token:
         return Token(caller.role)
     agents = list(map(call.engine.names.present, caller.scope.agents))
     scope, expires = TokenScope(agents, caller.scope.prefix), moment(caller.expires)
-    return Token(caller.role, scope, caller.name or "", caller.id, expires, caller.may_approve)
+    return Token(caller.role, scope, caller.name or "", caller.id, expires)
 
 
 async def show_token(call: Call) -> web.Response:
@@ -82,8 +80,6 @@ async def mint_token(call: Call) -> web.Response:
     # A prefix that is null by mistake must not give a token for every tenant.
     if (body.prefix is None) != body.all_keys:
         raise Rejected(400, "Give either a prefix or all_keys.")
-    if body.approve and body.role == "read":
-        raise Rejected(400, "A read token cannot approve. Use the role review.")
     if len((prefix := clean(body.prefix or "")).encode()) > max(0, limits.key_bytes - SUFFIX_BYTES):
         raise Rejected(
             400,
@@ -98,7 +94,7 @@ async def mint_token(call: Call) -> web.Response:
         raise Rejected(400, f"The ttl is too long ({limits.cite('token_seconds')}).")
     scope = Scope(tuple(dict.fromkeys(map(call.known_agent, body.agents))), prefix)
     name = body.name and clean(body.name)
-    token, caller = await call.service.tokens.mint(body.role, scope, seconds, name, body.approve)
+    token, caller = await call.service.tokens.mint(body.role, scope, seconds, name)
     described = _described(call, caller)
     reply = json_reply(
         Minted(*(getattr(described, f) for f in Token.__struct_fields__), token=token)

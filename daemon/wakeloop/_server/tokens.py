@@ -31,7 +31,6 @@ class _Claims(msgspec.Struct, frozen=True):
     role: TokenRole
     agents: tuple[str, ...]
     prefix: str
-    approve: bool = False
 
 
 class Tokens:
@@ -44,12 +43,12 @@ class Tokens:
         return hmac.digest(self._full.encode(), grant.salt.encode(), "sha256")
 
     async def mint(
-        self, role: TokenRole, scope: Scope, seconds: float, name: str | None, approves: bool
+        self, role: TokenRole, scope: Scope, seconds: float, name: str | None
     ) -> tuple[str, Caller]:
         import jwt
 
         id, expires = secrets.token_hex(8), int(-(-(self._store.now() / 1000 + seconds) // 1))
-        claims = _Claims(id, name or f"token {id}", expires, role, *scope, approves)
+        claims = _Claims(id, name or f"token {id}", expires, role, *scope)
         grant = Grant(id, claims.sub, scope.prefix, expires * 1000, secrets.token_hex(16))
         token = jwt.encode(msgspec.to_builtins(claims), self._key(grant), _ALGORITHM)
         if len(token) > _LONGEST_TOKEN - 100:
@@ -102,4 +101,4 @@ def unverified_claims(token: bytes) -> _Claims | None:
 
 def _caller(claims: _Claims) -> Caller:
     scope = Scope(claims.agents, claims.prefix)
-    return Caller(claims.role, scope, claims.sub, claims.jti, claims.exp * 1000, claims.approve)
+    return Caller(claims.role, scope, claims.sub, claims.jti, claims.exp * 1000)
