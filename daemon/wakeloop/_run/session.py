@@ -37,8 +37,8 @@ from .._store.base import Store
 from .._store.mailbox import message_id
 from .._tasks import Bell
 
-Verdict = bool | Deny | Mapping[str, Any]
-Approver = Callable[[ToolCall], Verdict | Awaitable[Verdict]]
+Decision = bool | Deny | Mapping[str, Any]
+Approver = Callable[[ToolCall], Decision | Awaitable[Decision]]
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
@@ -192,7 +192,7 @@ def _sending(i: Instance) -> bool:
     return any(send.attempts == 0 for send in next_sends(i))
 
 
-def _as_control(call: ToolCall, verdict: Verdict) -> r.Controlled:
+def _as_control(call: ToolCall, verdict: Decision) -> r.Controlled:
     if isinstance(verdict, Mapping):
         return r.Controlled("approve", call=replace(call, args=verdict))
     if isinstance(verdict, Deny):
