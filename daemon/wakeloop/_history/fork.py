@@ -33,3 +33,10 @@ def copy_of(i: Instance) -> r.Forked:
         ancestors=i.forked_from,
         lineage=i.lineage,
     )
+
+
+def dry_copy_of(i: Instance) -> tuple[r.Forked, r.Dry]:
+    """Here a running call is proposed again too, so that it gets the result which it went on to."""
+    copy = copy_of(replace(i, calls=(*i.running, *i.calls), running=(), checkpoints=()))
+    earlier = i.dry.originals if i.dry else ()
+    return copy, r.Dry((r.Original(*i.address, i.incarnation, i.seq), *earlier))
