@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from .._core.errors import SetupError
+from .._core.events import INBOX
 from .._core.values import as_text, clean
 from ..models import Model
 from ..models._names import resolve
@@ -52,6 +53,7 @@ class Agent:
             older than it, in order, before any hook. Only ever add to the end of this list.
         workspace: Gives each instance a folder of its own, and tools that work in it. A sub-agent
             that has the same object as its parent shares its parent's files.
+        index: Top-level keys of `ext` by which its instances can be found, archived ones too.
         chat_ext: The keys of `ext` that a `chat` token may see. They are AG-UI's state.
         chat_approves: Tools whose held calls a `chat` token may approve or deny, in its sub-agents
             too. A name may be a glob.
@@ -87,6 +89,7 @@ class Agent:
         formerly: str | Sequence[str] = (),
         migrations: Sequence[Migration] = (),
         workspace: Workspace | None = None,
+        index: Sequence[str] = (),
         chat_ext: Sequence[str] = (),
         chat_approves: Sequence[str | ToolLike] = (),
         chat_streams: bool = True,
@@ -139,6 +142,7 @@ class Agent:
         if output is None and (guards or fallback):
             raise SetupError(f"Agent {name!r} has guards= or fallback=, which need output=.")
         self._output = None if output is None else Output(output, guards, retries, fallback)
+        self.index = _indexed(f"The index= of agent {name!r}", index)
         self.chat_ext = _names(f"chat_ext= of agent {name!r}", chat_ext)
         self.chat_approves = _names(f"chat_approves= of agent {name!r}", chat_approves)
         self.chat_streams = chat_streams
@@ -168,6 +172,18 @@ def _names(option: str, given: Sequence[str | ToolLike]) -> tuple[str, ...]:
     if not isinstance(given, list | tuple):
         raise SetupError(f"The {option} is a list, not {given!r}.")
     return tuple(each if isinstance(each, str) else as_tools([each])[0].name for each in given)
+
+
+def _indexed(option: str, names: Sequence[str]) -> tuple[str, ...]:
+    if not isinstance(names, list | tuple):
+        raise SetupError(f'{option} is a list of keys of ext, such as ["customer"], not {names!r}.')
+    for name in names:
+        if not isinstance(name, str) or name == INBOX or not re.fullmatch(r"[^.=]+", name):
+            raise SetupError(
+                f"{option} cannot have {name!r}. It takes top-level keys of ext, with no . or =, "
+                "other than the inbox. Have a hook copy the value to such a key."
+            )
+    return tuple(dict.fromkeys(names))
 
 
 def as_duration(option: str, value: str | float | timedelta) -> timedelta:

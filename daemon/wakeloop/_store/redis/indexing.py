@@ -36,6 +36,7 @@ class Indexing:
         self, space: Namespace, logs: Logs, lead: Callable[[str, str, int], Awaitable[None]]
     ) -> None:
         self._space, self._link, self._logs, self._lead = space, space.link, logs, lead
+        self._token = secrets.token_hex(8)
 
     async def declare(self, agent: str, names: Sequence[str]) -> None:
         """Do so at least daily, or a daemon that does not declare them drops their entries."""
@@ -52,7 +53,7 @@ class Indexing:
         """Go on from where any daemon has got to. False means that another is at it."""
         if await self.is_built(agent, name):
             return True
-        lead = partial(self._lead, f"index:{agent}:{name}", secrets.token_hex(8))
+        lead = partial(self._lead, f"index:{agent}:{name}", self._token)
         with suppress(LeaseLost):
             for k in self._space.shards:
                 await self._build_shard(k, agent, name, partial(lead, _LEAD_MS))

@@ -1,0 +1,58 @@
+"""Search by `ext`: the parameters that ask for it, and the task that keeps its indexes."""
+
+import anyio
+
+from .._core.errors import StoreError
+from .._core.spelling import suggest
+from .._core.values import clean
+from .._engine.scheduler import Engine
+from .._ingest.sources import Rejected
+from .._store.redis.store import RedisStore
+from .._store.search import Where
+from .call import Call
+
+EXT = "ext."
+
+_PATIENCE_SECONDS = 2  # for a new index of a few instances
+_RETRY_SECONDS = 1
+_DECLARE_SECONDS = 60
+
+
+async def where_of(call: Call) -> Where:
+    """The request's `ext.KEY=VALUE` parameters. It waits a moment for an index that is new."""
+    where = [
+        (clean(name).removeprefix(EXT), clean(text))
+        for name, text in call.request.query.items()
+        if name.startswith(EXT)
+    ]
+    compiled, is_built = call.engine.agents.get(call.agent), call.engine.store.indexing.is_built
+    indexed, names = compiled.agent.index if compiled else (), dict(where)
+    for name in names:
+        if name not in indexed:
+            raise Rejected(
+                400,
+                f"Agent {call.agent!r} cannot be searched by ext.{name}, which is not indexed. "
+                f"Add it to the agent's index=. {suggest(name, indexed) if indexed else ''}".strip(),
+            )
+    with anyio.move_on_after(_PATIENCE_SECONDS):
+        for name in names:
+            for agent in call.engine.names.stored(call.agent):
+                while not await is_built(agent, name):
+                    await anyio.sleep(0.05)
+    return list(dict.fromkeys(where))
+
+
+async def keep_indexing(engine: Engine[RedisStore]) -> None:
+    """For the engine's present agents, under each of their names."""
+    indexing = engine.store.indexing
+    wanted = {agent: compiled.agent.index for agent, compiled in engine.agents.items()}
+    while True:
+        is_done = False
+        try:
+            if await engine.store.format.upgrade():  # the commits of format 1 keep no index
+                for agent, names in wanted.items():
+                    await indexing.declare(agent, names)
+                is_done = all([await indexing.build(a, n) for a in wanted for n in wanted[a]])
+        except StoreError as error:
+            engine.services.report(error)
+        await anyio.sleep(_DECLARE_SECONDS if is_done else _RETRY_SECONDS)
