@@ -22,6 +22,7 @@ from . import (
     once,
     serve,
     shared,
+    stats,
     steering,
 )
 
@@ -38,7 +39,7 @@ def command_line() -> cyclopts.App:
     store.command(serve.url)
     groups: dict[str, list[Callable[..., object]]] = {
         "Run": [demo.demo, init.init, check.check, serve.serve, once.run],
-        "Watch": [inspecting.ls, inspecting.show, inspecting.log, inspecting.tail],
+        "Watch": [inspecting.ls, inspecting.show, inspecting.log, inspecting.tail, stats.stats],
         "The past": [history.why, backtesting.backtest, history.fork, erasing.erase],
         "Steer": [chat.chat, *steering.COMMANDS, dead_letters.dead_letters, shared.shared],
         "Answer calls": [answering.approve, answering.deny, answering.answer],
