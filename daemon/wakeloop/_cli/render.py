@@ -132,7 +132,12 @@ def commit_lines(commit: Json, width: int | None) -> Iterator[list[Piece]]:
     time = datetime.fromisoformat(commit["time"]).astimezone().strftime("%H:%M:%S")
     who = f" {commit['agent']} {one_line(commit['key'])}" if "agent" in commit else ""
     margin = f"{time}{who} {commit['seq']:>3}  "
-    for label, style, text in filter(None, map(_line, commit["records"])):
+    for record in commit["records"]:
+        if (line := _line(record)) is None:
+            continue
+        label, style, text = line
+        if by := record.get("by"):
+            text = f"(by {by}) {text}"
         room = width and max(40, width - len(margin) - _LABEL_WIDTH)
         yield [(margin, "dim"), (label.ljust(_LABEL_WIDTH - 1) + " ", style), one_line(text, room)]
         margin = " " * len(margin)

@@ -97,6 +97,7 @@ class MessageReceived(_Record, frozen=True, tag="message"):
     parent: Parent | None = None
     trace: str = ""
     arrived: int = 0  # noted only for an agent that can subscribe
+    by: str | None = None  # the name of the scoped token that sent it, here and in other inputs
 
 
 class EventReceived(_Record, frozen=True, tag="event"):
@@ -106,6 +107,7 @@ class EventReceived(_Record, frozen=True, tag="event"):
     trace: str = ""
     sender: tuple[str, str, int] | None = None  # the agent, key and commit that emitted it
     arrived: int = 0
+    by: str | None = None
 
     @property
     def fills_inbox(self) -> bool:
@@ -122,6 +124,7 @@ class Matched(_Record, frozen=True, tag="match"):
 
 class ExtChanged(_Record, frozen=True, tag="ext"):
     ext: dict[str, Any]
+    by: str | None = None
 
 
 class Responded(_Record, frozen=True, tag="response"):
@@ -142,6 +145,7 @@ class ToolAnswered(_Record, frozen=True, tag="tool_result"):
     usage: Usage | None = None
     checkpoint: Checkpoint | None = None
     ext: dict[str, Any] | None = None
+    by: str | None = None
 
 
 class TimerFired(_Record, frozen=True, tag="timer"):
@@ -326,6 +330,7 @@ class Forked(_Record, frozen=True, tag="fork"):
     checkpoints: tuple[str, ...] = ()
     ancestors: tuple[str, ...] = ()  # if `key` was itself a copy: the keys that it came from
     lineage: tuple[str, ...] = ()  # if it was a sub-agent: the agents whose hooks it inherited
+    by: str | None = None
 
 
 class Kept(_Record, frozen=True, tag="kept"):
@@ -452,6 +457,7 @@ class Repaired(_Record, frozen=True, tag="repair"):
     """Keys of a failed instance's `ext` are set. No hook fires, and a skip does not undo it."""
 
     ext: dict[str, Any]
+    by: str | None = None
 
 
 class Withdrawn(_Record, frozen=True, tag="withdrawn"):

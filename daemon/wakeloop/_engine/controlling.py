@@ -33,7 +33,12 @@ async def send_control(store: Store, mailbox: Mailbox, i: Instance, control: r.C
 
 
 async def set_ext(
-    store: Store, mailbox: Mailbox, i: Instance, changes: Mapping[str, Any], now: bool
+    store: Store,
+    mailbox: Mailbox,
+    i: Instance,
+    changes: Mapping[str, Any],
+    now: bool,
+    by: str | None = None,
 ) -> bool:
     """Says whether a failed instance is repaired with it.
 
@@ -44,7 +49,7 @@ async def set_ext(
     repairs = bool(origin and (now or (not origin.pending and await _takes_new_inputs(store))))
     if repairs:
         change = mailbox.redactions.record(i, r.ExtChanged(mailbox.checked_ext(changes)))
-        repair = r.Repaired(change.ext)
+        repair = r.Repaired(change.ext, by)
         await put_first(store, i.address, i.incarnation, repair)
     if not (repairs and now):
         await mailbox.ext(i.address, changes)
