@@ -85,7 +85,7 @@ def before(action: Gate, hook: HookFunction) -> Hook: ...
 @overload
 def before(action: Gate, hook: Sequence[Hooks]) -> list[Hook]: ...
 def before(action: Gate, hook: Hooks) -> Hook | list[Hook]:
-    """The hook as a gate on "model" calls, "tool" calls or coming to "rest"."""
+    """The hook as a gate: on "model" calls, "tool" calls, a call's "hold", or coming to "rest"."""
     return _with(hook, before=_action(action))
 
 

@@ -39,8 +39,10 @@ class ToolError(Exception):
 
 
 class Deferred(Frozen, kw_only=True):
-    """Return this from a tool whose result will come later, through the API.
+    """Return this from a tool whose result will come later.
 
+    Give the result through the API, or from a hook, by injecting
+    `Message("tool", content=..., tool_call_id=call.id)` for a call in `state.running`.
     If none has come after `timeout` seconds, the model gets an error.
     """
 
@@ -206,9 +208,10 @@ class Toolset(ABC):
 
     @abstractmethod
     def connect(self) -> AbstractAsyncContextManager[Sequence[Tool]]:
-        """Entered at start-up and left at shutdown, perhaps by another task.
+        """An async context manager that yields a list of `Tool` objects.
 
-        Raise `SetupError` if the tools cannot be had.
+        It is entered at start-up and left at shutdown, perhaps by another task. Raise `SetupError`
+        if the tools cannot be had.
         """
 
 
