@@ -191,7 +191,7 @@ class Chain:
     def _begin(self, action: Action) -> None:
         draft = self._draft
         if action == "model":
-            draft.add(r.ModelCalled(draft.instance.model))
+            draft.add(r.ModelCalled(draft.instance.model, self._compiled.version_name))
         elif action == "rest":
             draft.add(self._ending())
         else:

@@ -25,6 +25,7 @@ T = TypeVar("T")
 _LONGEST_WAIT_SECONDS = 100 * 365 * 86400
 _MOST_SUBSCRIPTIONS, _MOST_TERMS = 100, 20
 _LARGE_KEY_BYTES, _MOST_REWRITES = 8192, 20
+_LARGEST_AMOUNT = 1e12
 
 
 class InvalidPatch(ValueError):
@@ -131,6 +132,16 @@ def _by_name(value: object, read: Callable[[Any], T]) -> dict[str, T | None]:
     return {_text(name): None if item is None else read(item) for name, item in value.items()}
 
 
+def _amount(value: object) -> float:
+    if not (isinstance(value, int | float) and abs(value) <= _LARGEST_AMOUNT):
+        raise TypeError(f"expected a number within {_LARGEST_AMOUNT:g} of zero, not {value!r}")
+    return float(value)
+
+
+def _amounts(value: object) -> dict[str, float]:
+    return {name: amount for name, amount in _by_name(value, _amount).items() if amount}
+
+
 def _flag(name: str) -> Callable[[object, object], dict[str, Any]]:
     return lambda _, value: {name: _expect(value, bool, "True or False")}
 
@@ -235,6 +246,10 @@ class _Reader:
         if INBOX in lists:
             raise ValueError("the inbox takes only events that are sent. Use emit=Send(event)")
         return {"append": {name: items for name, items in lists.items() if items}}
+
+    def totals(self, value: object) -> dict[str, Any]:
+        groups = _by_name(value, _amounts)
+        return {"totals": {group: amounts for group, amounts in groups.items() if amounts}}
 
     def _inbox_event(self, value: object) -> Event:
         return value.event if isinstance(value, StoredEvent) else as_event(value)

@@ -117,6 +117,7 @@ class Write(msgspec.Struct):
     ext: Mapping[str, bytes | None] = {}
     aliases: Sequence[str] = ()
     usage: Usage | None = None
+    totals: Sequence[tuple[str, Mapping[str, float]]] = ()  # a group, and what to add to its sums
     unless: Literal["", "pause", "input"] = ""  # what must not be pending, `input_ids` aside
     has_effects: bool = False  # a tool or a send follows, so a failover must not lose this
     snapshot: bytes = b""

@@ -256,6 +256,8 @@ def _note(write: Write, record: r.Record, i: Instance) -> None:
         write.has_effects = True
     if isinstance(record, r.Patched):
         write.aliases = [*write.aliases, *record.aliases]
+        if record.totals:
+            write.totals = [*write.totals, *record.totals.items()]
     elif isinstance(record, r.DeadLetter):
         letter = encode(StoredDeadLetter(i.agent, i.key, i.now, record.send, record.why))
         write.dead_letters = {**write.dead_letters, record.send.id: letter}

@@ -109,6 +109,15 @@ class Usage(_Line, tag="usage"):
     amounts: dict[str, float]
 
 
+class Total(_Line, tag="total"):
+    """One group of the sums that an agent's hooks have added to."""
+
+    agent: AgentName
+    group: str
+    updated: Count
+    sums: dict[str, float]
+
+
 class DeadLetter(_Line, tag="dead_letter"):
     id: Name
     letter: Raw
@@ -141,7 +150,7 @@ class End(_Line, tag="end"):
 
 
 Part = Snapshot | Base | Commit | Input | Blob
-Shared = Cursor | Fanout | Remembered | Link | Usage | DeadLetter
+Shared = Cursor | Fanout | Remembered | Link | Usage | Total | DeadLetter
 Line = Header | Instance | Part | Shared | TableEntry | End
 
 

@@ -6,9 +6,11 @@ from itertools import chain
 from msgspec import to_builtins
 
 from ..._core.instance import Address
+from ..._core.values import encode
 from ..base import FRONT_LENGTH, HELD, HOURS_KEPT, WINDOW_MS, Lease, Write
 from .keys import Keys
 from .link import Argument
+from .totals import MOST_GROUPS, OVERFLOW
 
 
 def keys(k: Keys, address: Address, status: str) -> Sequence[str]:
@@ -68,6 +70,8 @@ def of(
         add("guard", _flat({name: value for name, value in guard.items() if value}))
     if write.usage and (amounts := _flat(to_builtins(write.usage))):
         add("usage", (last.time // WINDOW_MS["hour"], HOURS_KEPT, *amounts), k.usage(agent))
+    if write.totals:
+        add("totals", (encode(write.totals), MOST_GROUPS, OVERFLOW), k.totals(agent))
     if write.release:
         add("release", [*map(optional, write.release)], k.due(agent))
     return names, args

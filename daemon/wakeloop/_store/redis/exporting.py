@@ -28,6 +28,7 @@ from .link import Link, public_url
 from .namespace import Namespace, pages
 from .preflight import Server
 from .store import RedisStore
+from .totals import read_totals
 
 Progress = Callable[[int, int], None]
 """Told how much is done, and of how much."""
@@ -79,7 +80,7 @@ async def export(
             await _copy(store, address, output)
             progress(done, len(roster))
 
-    for read in (_usage, _dead_letters):
+    for read in (_usage, _totals, _dead_letters):
         async for line in read(space):
             output.write(line)
     for table in await store.tables.tables():
@@ -250,6 +251,12 @@ async def _usage(space: Namespace) -> AsyncIterator[lines.Line]:
                         amounts[field.partition(":")[2]] += float(amount)
             if number >= 0:
                 yield lines.Usage(agent, window, number, amounts)
+
+
+async def _totals(space: Namespace) -> AsyncIterator[lines.Line]:
+    for agent in sorted({agent async for _, agent, _ in space.find("totals")}):
+        for group, total in sorted((await read_totals(space, [agent])).items()):
+            yield lines.Total(agent, group, total.updated, dict(sorted(total.sums.items())))
 
 
 async def _dead_letters(space: Namespace) -> AsyncIterator[lines.Line]:

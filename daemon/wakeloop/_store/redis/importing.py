@@ -23,6 +23,7 @@ from .link import Argument, Link
 from .namespace import Namespace
 from .preflight import inspect
 from .store import RedisStore
+from .totals import Total
 
 _BATCH_WRITES = 250
 _BATCH_BYTES = MIB
@@ -132,6 +133,9 @@ def _command(space: Namespace, line: lines.Shared) -> list[Argument]:
             for name, amount in line.amounts.items():
                 command += [f"{line.window}:{name}", amount]
             return command
+        case lines.Total():  # likewise
+            total = msgspec.json.encode(Total(line.updated, line.sums))
+            return ["HSET", first.totals(line.agent), line.group, total]
         case lines.Fanout():
             return ["HSET", first.fanouts, line.id, bytes(line.fanout)]
         case lines.DeadLetter():

@@ -161,6 +161,10 @@ class Keys:
         """
         return f"{self._prefix}:usage:{agent}"
 
+    def totals(self, agent: str) -> str:
+        """Hash: a group of `Patch(totals=)` -> its `sums` and when it was `updated`, as JSON."""
+        return f"{self._prefix}:totals:{agent}"
+
     def shared(self, table: str) -> str:
         """Hash: key -> entry. A table's id is NAME:AGENT: or NAME::SCOPE."""
         return f"{self._prefix}:shared:{table}"

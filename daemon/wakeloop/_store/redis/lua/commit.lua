@@ -158,6 +158,18 @@ if part.usage then
   redis.call('HSET', usage, unpack(sums))
 end
 
+if part.totals then
+  local totals, additions, most_groups, overflow = next_key(), unpack(part.totals)
+  for _, addition in ipairs(cjson.decode(additions)) do
+    local group, amounts = unpack(addition)
+    local is_new = redis.call('HEXISTS', totals, group) == 0
+    if is_new and redis.call('HLEN', totals) >= tonumber(most_groups) then group = overflow end
+    local sums = cjson.decode(redis.call('HGET', totals, group) or '{"sums":{}}').sums
+    for name, amount in pairs(amounts) do sums[name] = (sums[name] or 0) + amount end
+    redis.call('HSET', totals, group, cjson.encode({updated = tonumber(time), sums = sums}))
+  end
+end
+
 if part.release and release(next_key(), leases, pending, key, unpack(part.release)) then
   return {'released', now}
 end
