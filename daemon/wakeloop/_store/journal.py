@@ -269,6 +269,8 @@ def _head(old: Instance, new: Instance) -> dict[str, str | bytes | int]:
     is_new = old.seq == 0
     if is_new:  # even if it is none, so that `erase` need not look in the log
         head["forked_from"] = encode(new.forked_from)
+    if is_new and new.parent:
+        head["lineage"] = encode(new.lineage)
     if new.status == "waiting":
         head["gate"] = (new.attempts.gate or "a hook") if new.waits_at_gate else ""
     if is_new or new.outcome != old.outcome or new.status_reason != old.status_reason:

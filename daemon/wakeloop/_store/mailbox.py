@@ -25,6 +25,7 @@ from .redaction import Redactions
 # An input with no id of its sender's is remembered only for as long as we might resend it.
 _RESEND_MS = 60_000
 _trace: ContextVar[str] = ContextVar("trace", default="")
+_actor: ContextVar[str | None] = ContextVar("actor", default=None)
 
 
 class BacklogFull(WakeloopError):
@@ -43,6 +44,16 @@ def traced(traceparent: str) -> Iterator[None]:
         yield
     finally:
         _trace.reset(token)
+
+
+@contextmanager
+def acting(name: str | None) -> Iterator[None]:
+    """Store this name as `by` with the messages, events and `ext` that are posted inside."""
+    token = _actor.set(name)
+    try:
+        yield
+    finally:
+        _actor.reset(token)
 
 
 def _digest(address: Address, *parts: object) -> str:
@@ -173,6 +184,8 @@ class Mailbox:
 
     def _readable(self, record: r.Record) -> bytes:
         """The record as an input. One that no worker could read would block its instance."""
+        if (by := _actor.get()) and "by" in record.__struct_fields__:
+            record = replace(record, by=by)
         try:
             body = encode([record])
             # `replace` finds a byte several times faster than `count` does.

@@ -164,7 +164,7 @@ class Redaction:
             case r.ToolAnswered():
                 return replace(record, message=self.message(record.message))
             case r.ExtChanged():
-                return r.ExtChanged(self.ext(record.ext))
+                return replace(record, ext=self.ext(record.ext))
             case r.Controlled(message=message, setup=setup, call=call):
                 if setup and setup.context:
                     setup = replace(setup, context=self.text(setup.context))

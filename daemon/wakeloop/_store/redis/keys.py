@@ -45,6 +45,8 @@ class Keys:
         self.deliveries = f"{prefix}:deliveries"  # list, capped: notes of verified deliveries
         self.sources = f"{prefix}:sources"  # hash: "SOURCE FACT" -> the latest value
         self.revisions = f"{prefix}:revisions"  # hash: a shared table's id -> its revision
+        self.grants = f"{prefix}:grants"  # hash, expiring: a scoped token's id -> its grant
+        self.grants_expiry = f"{prefix}:grants-expiry"  # sorted set, expiring: those ids by time
         # With an archive. The first three are sorted sets, by time.
         self.awake = f"{prefix}:awake"  # AGENT:KEY of those that are yet to move out
         self.garbage = f"{prefix}:garbage"  # objects that have been replaced
