@@ -1,12 +1,13 @@
 """Commands that look at a running daemon."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Sequence, Set
 from datetime import datetime
 from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
 from .._client import instance_path
+from .._core.errors import SetupError
 from .._core.state import Status
 from .options import REMOTE, AgentName, Key, Remote
 from .render import STATUS_STYLES, Json, call_text, compact, message_text, say_commit, usage_text
@@ -25,6 +26,13 @@ async def ls(
         Parameter(help="Only instances with this status, or with a call that is held."),
     ] = None,
     search: Annotated[str, Parameter(help="Only instances with this in their key.")] = "",
+    where: Annotated[
+        tuple[str, ...],
+        Parameter(
+            help="KEY=VALUE: only instances with this in an indexed key of ext. It may be repeated.",
+            negative=(),
+        ),
+    ] = (),
     limit: Annotated[
         int,
         Parameter(
@@ -37,11 +45,12 @@ async def ls(
 
     Example: `wakeloop ls triage --status failed`
     """
+    wanted = _conditions(where)
     async with remote.client() as client:
-        if agent is None and status is None and not search:
+        if agent is None and status is None and not (search or wanted):
             return _list_agents(await client.agents(), remote.json)
-        names = [agent] if agent else [each["name"] for each in await client.agents()]
-        lists = [client.instances(name, status=status, search=search) for name in names]
+        names = [agent] if agent else _searchable(await client.agents(), wanted.keys())
+        lists = [client.instances(n, status=status, search=search, where=wanted) for n in names]
         heads = [head for each in lists for head in await _heads(each, limit)]
     heads.sort(key=lambda head: datetime.fromisoformat(head["updated"]), reverse=True)
     shown = heads[: limit or None]
@@ -62,6 +71,23 @@ async def ls(
         for head in shown
     ]
     say_table(["AGENT", "KEY", "STATUS", "SEQ", "USD", "UPDATED (UTC)", "LAST"], rows)
+
+
+def _conditions(where: Sequence[str]) -> dict[str, list[str]]:
+    wanted: dict[str, list[str]] = {}
+    for each in where:
+        name, equals, text = each.partition("=")
+        if not (name and equals):
+            raise SetupError(f"--where takes KEY=VALUE, such as customer=c3, not {each!r}.")
+        wanted.setdefault(name.removeprefix("ext."), []).append(text)
+    return wanted
+
+
+def _searchable(agents: Sequence[Json], keys: Set[str]) -> list[str]:
+    names = [each["name"] for each in agents if keys <= set(each.get("index", ()))]
+    if keys and not names:
+        raise SetupError(f"No agent has index={sorted(keys)}. Add that to the one to be searched.")
+    return names
 
 
 async def _heads(instances: AsyncIterator[Json], limit: int) -> list[Json]:
