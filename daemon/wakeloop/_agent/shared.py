@@ -24,7 +24,8 @@ class SharedTable:
     """JSON values by key, as `shared()` gives them. Use it only within that hook or tool.
 
     A write is stored at once, not with the instance's commit, and the last one wins. A hook that
-    runs again after a crash writes again. What a hook is told is logged, for `backtest`.
+    runs again after a crash writes again. What a hook is told is logged, for `backtest`. A dry
+    copy reads the real table, and its writes are dropped.
 
     Attributes:
         name: The table's name.
@@ -65,6 +66,8 @@ class SharedTable:
         now = caller.instance.now if caller.is_hook else cast(Store, caller.store).now()
         entry = SharedEntry(key, _redacted(caller, value), moment(now), _writer(caller), untrusted)
         check_entry(entry)
+        if caller.instance.dry:
+            return True
         is_stored = await self._use(
             "put", key, bool, lambda s: s.tables.put(self._id, entry, min(room, MAX_ENTRIES))
         )
@@ -75,7 +78,8 @@ class SharedTable:
     async def delete(self, key: str) -> None:
         """Remove a key. It need not exist."""
         check_key(key)
-        await self._use("delete", key, None, lambda s: s.tables.delete(self._id, key))
+        if not _caller().instance.dry:
+            await self._use("delete", key, None, lambda s: s.tables.delete(self._id, key))
 
     async def _use(
         self, method: str, key: str, kind: Any, ask: Callable[[Store], Awaitable[T]]

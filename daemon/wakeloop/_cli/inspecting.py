@@ -61,7 +61,7 @@ async def ls(
     rows: list[list[Piece]] = [
         [
             head["agent"],
-            head["key"],
+            head["key"] + (" (dry)" if head.get("dry") else ""),
             (head["status"], STATUS_STYLES.get(head["status"], "")),
             str(head["seq"]),
             f"{head['usage']['usd']:.4f}",
@@ -158,7 +158,8 @@ def say_status(state: Json) -> None:
     status = (state["status"], STATUS_STYLES.get(state["status"], "bold"))
     outcome = f" ({state['outcome']})" if state["status"] == "idle" and state["outcome"] else ""
     reason = f": {state['reason']}" if state["reason"] else ""
-    say(f"{state['agent']} {one_line(state['key'])} is ", status, outcome, reason)
+    dry = " (dry)" if state.get("dry") else ""
+    say(f"{state['agent']} {one_line(state['key'])}{dry} is ", status, outcome, reason)
     for wait in state.get("waiting", ()):
         until = f", until {wait['until'][:19].replace('T', ' ')} UTC" if wait["until"] else ""
         say(("  waits for ", "dim"), one_line(wait["text"], 300).rstrip("."), until)

@@ -44,6 +44,7 @@ class Input(NamedTuple):
     incarnation: str = ""  # if set, the input is for that incarnation or for nobody
     max_instances: int | None = None  # of its agent, if not the general limit
     version: str = ""  # if it creates the instance, no older app may run that
+    dry: bool = False  # from now on the instance takes no alias, and nothing for ANY_INCARNATION
 
 
 class Receipt(NamedTuple):

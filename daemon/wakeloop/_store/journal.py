@@ -226,7 +226,7 @@ def prepare(
         size += len(entries[-1].records)
         for record in commit.records:
             _note(write, record, after)
-    if old.subscriptions is not instance.subscriptions:
+    if old.subscriptions is not instance.subscriptions and not instance.dry:
         write.topics = topics_of(instance.subscriptions)
     if "held" in write.head:
         write.holds = bool(write.head["held"])
@@ -254,7 +254,7 @@ def _note(write: Write, record: r.Record, i: Instance) -> None:
         write.usage = (write.usage or NO_USAGE) + usage
     if isinstance(record, r.ToolStarted) or getattr(record, "emit", None):
         write.has_effects = True
-    if isinstance(record, r.Patched):
+    if isinstance(record, r.Patched) and not i.dry:
         write.aliases = [*write.aliases, *record.aliases]
         if record.totals:
             write.totals = [*write.totals, *record.totals.items()]
@@ -271,6 +271,8 @@ def _head(old: Instance, new: Instance) -> dict[str, str | bytes | int]:
         head["forked_from"] = encode(new.forked_from)
     if is_new and new.parent:
         head["lineage"] = encode(new.lineage)
+    if new.dry and not old.dry:
+        head["dry"] = 1
     if new.status == "waiting":
         head["gate"] = (new.attempts.gate or "a hook") if new.waits_at_gate else ""
     if is_new or new.outcome != old.outcome or new.status_reason != old.status_reason:

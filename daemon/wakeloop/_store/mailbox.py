@@ -221,8 +221,12 @@ class Mailbox:
         body = encode([self._redacted(address, control)])
         return await self._put(address, Input(random_id(), Lane.OTHER, body, _RESEND_MS))
 
-    async def fork(self, address: Address, copy: r.Forked) -> bool:
-        return await self._put(address, Input(random_id(), Lane.OTHER, encode([copy]), _RESEND_MS))
+    async def fork(self, address: Address, copy: r.Forked, dry: r.Dry | None = None) -> bool:
+        if dry:
+            await self.store.require_current_format()
+        body = encode([copy, dry] if dry else [copy])
+        input = Input(random_id(), Lane.OTHER, body, _RESEND_MS, dry=bool(dry))
+        return await self._put(address, input)
 
     async def result(self, instance: Instance, result: r.ToolAnswered) -> bool:
         input = Input("", Lane.RESULT, encode([self.redactions.record(instance, result)]))
@@ -236,8 +240,9 @@ class Mailbox:
         record, redaction = send.input, self.redactions.of(address.agent)
         if redaction and isinstance(record, r.MessageReceived | r.ToolAnswered):
             record = replace(record, message=redaction.or_withheld(record.message))
-        id, body = _digest(address, "relay", send.id), encode([record])
-        input = Input(id, lane, body, REMEMBER_IDS_MS, (), send.incarnation)
+        id = _digest(address, "relay", send.id)
+        body = encode([record, send.dry] if send.dry else [record])
+        input = Input(id, lane, body, REMEMBER_IDS_MS, (), send.incarnation, dry=bool(send.dry))
         if isinstance(send.input, r.MessageReceived) and send.input.parent:
             input = input._replace(version=send.input.parent.version)
         return await self._put(address, input)

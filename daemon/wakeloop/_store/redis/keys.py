@@ -70,7 +70,7 @@ class Keys:
 
     def guard(self, address: Address) -> str:
         """Hash: `incarnation`, `seq`, the last `commit`'s id, pending `bytes`, the seq of the
-        `snapshot`, the app's `version`, `retries` since a holder died, `unreadable`, and the
+        `snapshot`, the app's `version`, `retries` since a holder died, `unreadable`, `dry`, and the
         `topics` of its subscriptions.
 
         With `max_log`, the log begins after the commit `start`, and will next be trimmed to `mark`.

@@ -165,7 +165,7 @@ class RedisStore:
         args: list[Argument] = [*address, k.hints, input.id, int(input.lane), input.body]
         args += (input.remember_ms, input.incarnation, os.urandom(8).hex())
         args += (limits.pending_inputs, limits.pending_bytes, room)
-        args += (len(input.aliases), *input.aliases, input.version)
+        args += (len(input.aliases), *input.aliases, input.version, int(input.dry))
         grows = input.lane == Lane.OTHER
         outcome, (pending,) = await self._run("put", keys, args, grows, durable=True)
         return base.Receipt(outcome, pending)

@@ -8,10 +8,10 @@ local id, lane, body, remember_ms = arg(), tonumber(arg()), arg(), tonumber(arg(
 local only_for = arg()
 local attempt = arg() -- random: tells a resent call from a duplicate, and names a new incarnation
 local max_inputs, max_bytes, max_instances = tonumber(arg()), tonumber(arg()), tonumber(arg())
-local new_aliases, version = args(), arg()
+local new_aliases, version, makes_dry = args(), arg(), arg() == '1'
 
-local incarnation, bytes = unpack(redis.call('HMGET', guard, 'incarnation', 'bytes'))
-if only_for == '*' and incarnation then only_for = '' end
+local incarnation, bytes, is_dry = unpack(redis.call('HMGET', guard, 'incarnation', 'bytes', 'dry'))
+if only_for == '*' and incarnation and not is_dry then only_for = '' end
 if only_for ~= '' and only_for ~= incarnation then return {'gone', now, 0} end
 
 local stored_by = redis.call('GET', seen)
@@ -50,7 +50,8 @@ redis.call('ZADD', pending, digits(score), id)
 redis.call('HSET', inputs, id, body)
 redis.call('HINCRBY', guard, 'bytes', digits(#body))
 if remember_ms > 0 then redis.call('SET', seen, attempt, 'PX', digits(remember_ms)) end
-take_aliases(aliases, names, key, new_aliases)
+if makes_dry then redis.call('HSET', guard, 'dry', 1) end
+if not is_dry then take_aliases(aliases, names, key, new_aliases) end
 
 -- A lease's holder cannot let go without seeing the input: see release.lua.
 if redis.call('HEXISTS', leases, key) == 0 then redis.call('ZADD', due, 'LT', digits(now), key) end
