@@ -19,12 +19,14 @@ from ..models import Model
 from ..tools import Tool, ToolError
 from .agent import Agent, refuse_repeats
 from .hooks import Gate, Hook
+from .lifespan import Lifespan
 from .model_names import LISTED, ModelNames
 from .output import FINISH, finish_tool
 
 log = logging.getLogger("wakeloop")
 
 NO_SETUP = Setup()
+NO_LIFESPAN = Lifespan()
 
 
 class CompiledAgent:
@@ -43,6 +45,7 @@ class CompiledAgent:
         self.migrations = len(agent.migrations)
         self.family = family
         self.limits = settings.limits
+        self.lifespan = settings.lifespan
         self.private = settings.private
         self.peers = family if settings.closed else None
         self.version = ".".join(f"{number:020}" for number in settings.version)  # sorts as text
@@ -239,6 +242,7 @@ class AppSettings(NamedTuple):
     private: bool = False
     closed: bool = True
     version: tuple[int, ...] = ()
+    lifespan: Lifespan = NO_LIFESPAN
 
 
 def _tool_for(child: Agent, limits: Limits) -> Tool:

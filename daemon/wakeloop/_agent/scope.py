@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from itertools import count
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import anyio
 import msgspec
@@ -48,6 +48,9 @@ class Recorded:
             if isinstance(record, kind) and wanted(record):
                 del self._records[position]
                 return record
+        self.refuse(question)
+
+    def refuse(self, question: str) -> NoReturn:
         self.unanswered = question
         raise ModelError("A backtest calls no model and reads no store.", kind="backtest")
 
@@ -107,6 +110,16 @@ async def agent_usage(window: Window = "lifetime") -> Usage:
         reading = Read(window, sum(totals, scope.uncommitted))
     scope.noted.append(reading)
     return reading.total
+
+
+def deps() -> Any:
+    """In a hook or tool: what the app's `lifespan=` has yielded. Do not keep it past that call."""
+    if (scope := _scope.get()) is None:
+        raise SetupError("deps() can be called only from a hook or a tool.")
+    lifespan = scope.compiled.lifespan
+    if isinstance(scope.store, Recorded) and lifespan.factory and not lifespan.is_open:
+        scope.store.refuse("use deps() (pass --deps to allow that)")
+    return lifespan.value()
 
 
 async def complete(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from .._agent.agent import Agent, refuse_repeats
 from .._agent.compiled import AppSettings, CompiledAgent, compile_agents
 from .._agent.hooks import ToolLike, as_tools
+from .._agent.lifespan import Lifespan, LifespanLike, as_factory
 from .._config import Limits
 from .._core.errors import SetupError
 from .._core.events import INBOX
@@ -28,6 +29,8 @@ class App:
         model: The model of agents that name none.
         version: A whole number, or numbers with dots such as "1.4.2". A daemon does not take an
             instance that a daemon with a higher version has run.
+        lifespan: A function that gives an async context manager, or such a manager. It is open
+            while the agents run, and its value is `ctx.deps` in tools and `deps()` in hooks.
     """
 
     def __init__(
@@ -38,12 +41,14 @@ class App:
         tools: Sequence[ToolLike] = (),
         model: str | Model | None = None,
         version: int | str | None = None,
+        lifespan: LifespanLike | None = None,
     ) -> None:
         self.agents = tuple([agents] if isinstance(agents, Agent) else agents)
         self.routes = tuple([routes] if isinstance(routes, Route) else routes)
         self.tools = as_tools(tools)
         self.model = model
         self.version = parse_version(version)
+        self.lifespan = None if lifespan is None else as_factory(lifespan, self)
         if model is not None:
             resolve(model)
         for kind, items in ((Agent, self.agents), (Route, self.routes)):
@@ -78,9 +83,9 @@ def parse_version(version: object) -> tuple[int, ...]:
 
 
 def compile_app(app: App, limits: Limits) -> list[CompiledAgent]:
-    return compile_agents(
-        app.agents, AppSettings(limits, app.model, app.tools, version=app.version)
-    )
+    """They share a lifespan, which is not open yet."""
+    settings = AppSettings(limits, app.model, app.tools, version=app.version)
+    return compile_agents(app.agents, settings._replace(lifespan=Lifespan(app.lifespan)))
 
 
 def warnings_of(app: App) -> list[str]:

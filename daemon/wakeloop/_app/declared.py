@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._agent.agent import Agent
+from .._agent.lifespan import as_factory
 from .._core.errors import SetupError
 from .._core.events import Event
 from .._core.spelling import suggest
@@ -45,7 +46,7 @@ def _parsed(text: str) -> dict[str, Any]:
 class _Reader:
     def __init__(self, document: Place) -> None:
         keys = ["version", "model", "tools", "agents", "sources", "routes", "workspaces"]
-        self._top = document.table(keys)
+        self._top = document.table([*keys, "lifespan"])
         if "agents" not in self._top:
             raise SetupError(f"{document.file} declares no agent. Add a table [agents.NAME].")
         self._declared = self._top["agents"].table()
@@ -65,7 +66,9 @@ class _Reader:
         model = {"model": _stripped(top["model"])} if "model" in top else {}
         version = _version(top["version"]) if "version" in top else None
         blamed = top.get("model", top["agents"])
-        app: App = call(App, model, blamed, agents, routes=routes, tools=tools, version=version)
+        ready = {"routes": routes, "tools": tools, "version": version}
+        ready |= {"lifespan": _lifespan(top["lifespan"])} if "lifespan" in top else {}
+        app: App = call(App, model, blamed, agents, **ready)
         return app
 
     def _agent(self, named: Place) -> Agent:
@@ -163,6 +166,13 @@ def _version(place: Place) -> Any:
     with place.blamed():
         parse_version(version)
     return version
+
+
+def _lifespan(place: Place) -> Any:
+    lifespan = imported(place)
+    with place.blamed():
+        as_factory(lifespan, None)
+    return lifespan
 
 
 def _path(place: Place, dotted: str) -> list[str]:

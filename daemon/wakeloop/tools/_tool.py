@@ -67,6 +67,7 @@ class ToolContext:
         patch: Callable[[Patch | Mapping[str, Any]], None],
         recent_events: Callable[[], AsyncIterator[Event]] | None = None,
         workspace: "Callable[[], Awaitable[WorkspaceFiles]] | None" = None,
+        deps: Callable[[], Any] = lambda: None,
     ) -> None:
         self.agent = state.agent
         self.key = state.key
@@ -76,6 +77,12 @@ class ToolContext:
         self._recent_events = recent_events
         self._patch = patch
         self._workspace = workspace
+        self._deps = deps
+
+    @property
+    def deps(self) -> Any:
+        """What the app's `lifespan=` has yielded. It stays open until this call has ended."""
+        return self._deps()
 
     async def events(self, last: int | None = None) -> list[Event]:
         """The events that this instance has taken, oldest first: all, or only the `last` ones.
