@@ -25,7 +25,7 @@ from ..tools import Tool
 from .acts import Kind, acts_of
 from .runs import whole_patch
 
-_FROM_INPUT = (r.Rechecked, r.Finished, r.Defined, r.Renamed, r.Migrated)
+_FROM_INPUT = (r.Rechecked, r.Finished, r.Defined, r.Renamed, r.Migrated, r.Dry)
 
 
 class Difference(msgspec.Struct):
@@ -119,7 +119,7 @@ def _input_of(records: Sequence[r.Record]) -> Iterator[r.Record]:
     is_input = isinstance(
         first,
         r.ChangeRecord | r.Resumed | r.Skipped | r.Retrying | r.ToolDeferred | r.Ignored | r.Spent
-        | r.Sent | r.SendFailed | r.DeadLetter | r.Forked | r.Repaired | r.Withdrawn,
+        | r.Sent | r.Withheld | r.SendFailed | r.DeadLetter | r.Forked | r.Repaired | r.Withdrawn,
     )  # fmt: skip
     if is_input or (isinstance(first, r.ToolStarted) and first.rerun):
         yield first
