@@ -337,6 +337,17 @@ class Client:
         query = {"id": id, "source": source, "agent": agent, "key": key}
         return await self._transport.json("GET", "/v1/events/why", query=query)
 
+    async def stats(
+        self,
+        agent: str | None = None,
+        *,
+        by: str | Sequence[str] = ("prompt", "model", "version"),
+        limit: int = 100,
+    ) -> Json:
+        """Each score with its count and cost, as `rows` that are split `by` what did the work."""
+        query = {"agent": agent, "by": by if isinstance(by, str) else ",".join(by), "limit": limit}
+        return await self._transport.json("GET", "/v1/stats", query=query)
+
     async def differences(self, agent: str, key: str, seq: int) -> list[Json]:
         """What each hook's patch changed in a commit."""
         path = instance_path(agent, key, f"differences/{seq}")

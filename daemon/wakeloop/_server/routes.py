@@ -28,6 +28,7 @@ from .call import Call
 from .changes import ChangesQuery, show_changes
 from .markdown import ParsedAnswers, show_markdown
 from .overview import Overview, OverviewQuery, show_overview
+from .stats import Stats, StatsQuery, show_stats
 from .telemetry.http import metrics
 from .unrouted import Unrouted, list_unrouted
 
@@ -81,6 +82,7 @@ ENDPOINTS = [
         body=minting.RevokeBody,
     ),
     Endpoint("GET", "/v1/overview", show_overview, {200: Overview}, OverviewQuery),
+    Endpoint("GET", "/v1/stats", show_stats, {200: Stats}, StatsQuery, refusals=(404,)),
     Endpoint(
         "GET",
         "/v1/events/why",
