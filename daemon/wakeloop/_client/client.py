@@ -353,9 +353,15 @@ class Client:
         path = instance_path(agent, key, f"differences/{seq}")
         return list((await self._transport.json("GET", path))["patches"])
 
-    async def fork(self, agent: str, key: str, to: str, *, at: int | None = None) -> State:
-        """Make a paused copy of the state after commit `at`, under the key `to`."""
-        return await self._post(agent, key, "fork", to=to, at=at)
+    async def fork(
+        self, agent: str, key: str, to: str, *, at: int | None = None, dry: bool = False
+    ) -> State:
+        """Make a paused copy of the state after commit `at`, under the key `to`.
+
+        A `dry` one runs no tool and sends nothing.
+        """
+        only_if_set = {"dry": True} if dry else {}  # an earlier release refuses the field
+        return await self._post(agent, key, "fork", to=to, at=at, **only_if_set)
 
     async def dead_letters(self) -> list[Json]:
         """The sends that were given up on, oldest first."""

@@ -9,7 +9,7 @@ from .._core.instance import Address
 from .._core.values import clean
 from .._history.differences import differences
 from .._history.event_trace import Search
-from .._history.fork import copy_of
+from .._history.fork import copy_of, dry_copy_of
 from .._history.why import why
 from .._ingest.sources import Rejected
 from . import schemas as s
@@ -70,7 +70,11 @@ async def show_differences(call: Call) -> web.Response:
 
 
 async def fork(call: Call) -> web.Response:
-    """Make a paused copy of the state after commit `at`, under the new key `to`."""
+    """Make a paused copy of the state after commit `at`, under the new key `to`.
+
+    A `dry` copy runs no tool and sends nothing. Its calls get the original's recorded results, or
+    wait for a `result`. Its model calls are real, and are paid for. A copy of a dry one is dry.
+    """
     body = await call.body(s.ForkBody)
     original, copy = await call.instance(body.at), await call.about(body.to)
     address, forking = copy.own_address, call.service.forking
@@ -81,10 +85,13 @@ async def fork(call: Call) -> web.Response:
     try:
         if await call.engine.store.origin(address):
             raise taken
-        await call.engine.mailbox.fork(address, copy_of(original))
-        services = call.engine.services
-        with anyio.CancelScope(shield=True):  # the fork exists, whether or not its client waits
-            await services.persist(services.storages.copy, original, address)
+        if body.dry or original.dry:
+            await call.engine.mailbox.fork(address, *dry_copy_of(original))
+        else:
+            await call.engine.mailbox.fork(address, copy_of(original))
+            services = call.engine.services
+            with anyio.CancelScope(shield=True):  # the fork exists, whether or not its client waits
+                await services.persist(services.storages.copy, original, address)
     finally:
         forking.remove(address)
     return await copy.reply_once(0, lambda _: True)

@@ -141,6 +141,7 @@ class AnswerBody(ControlBody):
 class ForkBody(_Strict):
     to: str
     at: Seq | None = None
+    dry: bool = False
 
 
 class Receipt(Struct):
@@ -194,6 +195,7 @@ class Head(Struct):
     updated: datetime
     held: list[ToolCall]
     archived: int = 0  # the last commit that is in the archive
+    dry: bool = False
 
 
 class Heads(Struct):
