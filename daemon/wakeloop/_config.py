@@ -27,6 +27,7 @@ _SHORTEST_SECRET = 8  # masking anything shorter would garble ordinary text
 _secrets: dict[str, str] = {}
 _missing: ContextVar[list[str] | None] = ContextVar("missing", default=None)
 _provided: ContextVar[dict[str, str] | None] = ContextVar("provided", default=None)
+_asked: ContextVar[set[str] | None] = ContextVar("asked", default=None)
 
 
 class _Required:
@@ -47,9 +48,11 @@ def env(name: str, default: object = _REQUIRED) -> object:
     A value whose name has KEY, TOKEN, SECRET, PASSW, CREDENTIAL, WEBHOOK or DSN in it is masked in
     logs, tracebacks and tool results.
     """
+    if (asked := _asked.get()) is not None:
+        asked.add(name)
     provided = _provided.get()
     if value := (provided and provided.get(name)) or os.environ.get(name, "").strip():
-        if _SECRET_NAME.search(name):
+        if is_secret(name):
             keep_secret(name, value)
         return value
     if default is not _REQUIRED:
@@ -58,6 +61,10 @@ def env(name: str, default: object = _REQUIRED) -> object:
         raise SetupError(unset(name))
     missing.append(name)
     return "unset"
+
+
+def is_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
 
 
 def unset(name: str) -> str:
@@ -73,6 +80,17 @@ def collecting_unset() -> Iterator[list[str]]:
         yield names
     finally:
         _missing.reset(token)
+
+
+@contextmanager
+def collecting_asked() -> Iterator[set[str]]:
+    """The names that `env` is asked for."""
+    names: set[str] = set()
+    token = _asked.set(names)
+    try:
+        yield names
+    finally:
+        _asked.reset(token)
 
 
 @contextmanager
