@@ -92,6 +92,13 @@ class Serving:
             help="ingest runs no agent; worker takes no webhook and runs no pull source.",
         ),
     ] = "all"
+    allow_origin: Annotated[
+        tuple[str, ...],
+        Parameter(
+            env_var="WAKELOOP_ALLOW_ORIGIN",
+            help="A web origin whose pages may call the API. Repeat it for more.",
+        ),
+    ] = ()
     reload: Annotated[bool, Parameter(help="Load the app again when its files change.")] = False
     log_format: Annotated[
         Literal["text", "json"],

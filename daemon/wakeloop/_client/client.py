@@ -60,7 +60,11 @@ class Client:
 
     async def role(self) -> Role:
         """The role of this client's token."""
-        return cast(Role, (await self._transport.json("GET", "/v1/token"))["role"])
+        return cast(Role, (await self.token_info())["role"])
+
+    async def token_info(self) -> Json:
+        """Its token's `role` and, for a scoped one, `scope`, `name`, `id` and when it `expires`."""
+        return await self._transport.json("GET", "/v1/token")
 
     async def mint_token(
         self,

@@ -4,6 +4,8 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from .._core.instance import Address
 from .._engine.scheduler import Engine
 from .._store.journal import Trimmed, Unreadable
@@ -27,6 +29,13 @@ class Scope(NamedTuple):
 
     agents: tuple[str, ...]
     prefix: str
+
+    def owns(self, name: str) -> bool:
+        """Whether a table's or a budget's scope is its own. "acme:" owns "acme" and "acme:eu"."""
+        if not self.prefix:
+            return False
+        is_separated = not self.prefix[-1].isalnum()
+        return name.startswith(self.prefix) or (is_separated and name == self.prefix[:-1])
 
     def __str__(self) -> str:
         keys = f" whose keys start with {self.prefix!r}" if self.prefix else ""
@@ -90,14 +99,16 @@ class Reach:
             agent in self._below(each) for each in self._engine.agents
         )
 
-    async def includes(self, scope: Scope, address: Address) -> bool:
-        """`address` has the name of the agent that the instance is stored under."""
+    async def includes(self, scope: Scope, address: Address, listed: str | None = None) -> bool:
+        """Of the instance that is stored there. `listed` is the lineage in its head, if known."""
         agent, key = address
         if not key.startswith(scope.prefix):
             return False
         if self.has_every_key(scope, agent):
             return True
-        lineage = await self._lineage(address) if "/" in key else ()
+        if self._engine.names.present(agent) not in self.agents(scope):
+            return False
+        lineage = msgspec.json.decode(listed) if listed else await self._lineage(address)
         # Each level adds a slash and an id, but first cuts a key that would get too long.
         is_cut = len(key.encode()) > self._engine.limits.key_bytes - SUFFIX_BYTES
         if not (is_cut or key.count("/", len(scope.prefix)) >= len(lineage)):
@@ -105,11 +116,11 @@ class Reach:
         return any(self.names(scope, each) for each in (*lineage, agent))
 
     async def _lineage(self, address: Address) -> tuple[str, ...]:
-        if address not in self._lineages:
+        if "/" in address.key and address not in self._lineages:
             with suppress(Unreadable, Trimmed):
                 loaded = await self._engine.journal.load(address)
-                if loaded and loaded.instance.parent:
-                    self._lineages[address] = loaded.instance.lineage
+                if loaded and (i := loaded.instance).seq:
+                    self._lineages[address] = i.parent.lineage if i.parent else ()
             if len(self._lineages) > _REMEMBERED:
                 self._lineages.popitem(last=False)
         return self._lineages.get(address, ())

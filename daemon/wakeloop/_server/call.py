@@ -1,6 +1,8 @@
 """One authorised request to the API, and the things that most handlers need from it."""
 
+import logging
 from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
 from typing import TypeVar
 
 import anyio
@@ -16,14 +18,17 @@ from .._engine.watch import POLL_SECONDS
 from .._ingest.sources import Rejected
 from .._store.base import Origin
 from .._store.journal import Trimmed, Unreadable
-from .access import Caller, TokenRole
+from .access import READERS, Caller, TokenRole
 from .bodies import read_request
+from .census import Census
 from .chat_view import vetted, visible_state
 from .replies import json_reply
 from .schemas import WindowQuery
+from .scoped_census import ScopedCensus
 from .service import SERVICE
 
 T = TypeVar("T")
+log = logging.getLogger("wakeloop")
 
 _SETTLE_SECONDS = 2
 
@@ -43,7 +48,7 @@ class Call:
         if self._key is not None:
             self._key = request.query.get("key", self._key)
 
-    async def about(self, key: str, agent: str | None = None) -> "Call":
+    async def about(self, key: str | None, agent: str | None = None) -> "Call":
         """The same request, for another instance. It is refused if that is out of scope."""
         other = Call(self.request, self.caller)
         other._agent, other._key = self._agent if agent is None else agent, key
@@ -66,6 +71,21 @@ class Call:
         """Whether the instance that is stored there, if any, is within the caller's scope."""
         scope = self.caller.scope
         return scope is None or await self.service.reach.includes(scope, address)
+
+    async def may_stream(self, address: Address) -> bool:
+        """Whether the caller may see an answer as it is written, which is before any hook has."""
+        if (scope := self.caller.scope) and self.caller.sees_only_chat:
+            above = () if self.service.reach.names(scope, address.agent) else scope.agents
+            agents = filter(None, map(self.engine.agents.get, (address.agent, *above)))
+            if not all(each.agent.chat_streams for each in agents):
+                return False
+        return await self.reaches(address)
+
+    @cached_property
+    def census(self) -> Census:
+        """Agents, counts and lists, within the caller's scope."""
+        whole, scope = self.service.census, self.caller.scope
+        return whole if scope is None else ScopedCensus(whole, self.service.reach, scope)
 
     def out_of_scope(self) -> Rejected:
         return Rejected(403, f"This token is only for {self.caller.scope}, and their sub-agents.")
@@ -116,9 +136,11 @@ class Call:
 
     def view(self, instance: Instance) -> State:
         """As much of its state as the caller may see."""
-        if self.caller.sees_only_chat:
-            return visible_state(self.service.census.view(vetted(instance)))
-        return self.service.census.view(instance)
+        if not self.caller.sees_only_chat:
+            return self.service.census.view(instance)
+        compiled = self.engine.agents.get(instance.agent)
+        state = self.service.census.view(vetted(instance))
+        return visible_state(state, compiled.agent.chat_ext if compiled else ())
 
     def query(self, kind: type[T]) -> T:
         given = dict(self.request.query)
@@ -133,6 +155,8 @@ class Call:
         return _convert(request.json() if request.body.strip() else {}, kind, "body", strict=True)
 
     async def instance(self, at: int | None = None) -> Instance:
+        if at is not None:  # an earlier state has what hooks have since taken out
+            self.require(READERS)
         try:
             instance = await self.service.viewer.state(self.address, at)
         except Trimmed as error:
@@ -146,6 +170,11 @@ class Call:
         if at is not None and at > instance.seq:
             raise Rejected(404, f"There is no commit {at}: the last is {instance.seq}.")
         return instance
+
+    def note(self, did: str, what: object) -> None:
+        """Name a scoped token in the daemon's log, for an act that no instance's log will show."""
+        if self.caller.name:
+            log.info("%r %s %s.", self.caller.name, did, what)
 
     def no_instance(self) -> Rejected:
         return Rejected(

@@ -12,9 +12,11 @@ from .._core.spelling import suggest
 from .._core.state import State, Status, spelled_out
 from .._engine.scheduler import Engine
 from .._ingest.sources import Rejected
-from .._store.base import Listed
+from .._store.base import Listed, Where
 from .._store.redis.store import RedisStore
 from .schemas import Definition
+
+Position = tuple[int, str]
 
 
 class Census:
@@ -22,6 +24,7 @@ class Census:
         self.engine = engine
         self.seen: set[str] = set()  # names that the store has had instances under, or may have
         self._store, self._names = engine.store, engine.names
+        self._prefix = ""
 
     @property
     def agents(self) -> dict[str, CompiledAgent]:
@@ -59,12 +62,16 @@ class Census:
         return found
 
     async def _counts(self, agent: str) -> dict[Status, int]:
-        statuses = get_args(Status)
-        counts = await asyncio.gather(*(self.count(agent, each) for each in statuses))
+        first, *others = statuses = get_args(Status)  # the first may do the work for all
+        counts = [await self.count(agent, first)]
+        counts += await asyncio.gather(*(self.count(agent, each) for each in others))
         return dict(zip(statuses, counts, strict=True))
 
     async def count(self, agent: str, status: str) -> int:
-        return sum([await self._store.count(name, status) for name in self._names.stored(agent)])
+        return sum([await self._count(name, status) for name in self._names.stored(agent)])
+
+    async def _count(self, name: str, status: str) -> int:
+        return await self._store.count(name, status, prefix=self._prefix)
 
     async def backlog(self, agent: str) -> tuple[int, int]:
         backlogs = [await self._store.backlog(name) for name in self._names.stored(agent)]
@@ -74,15 +81,27 @@ class Census:
         self,
         agent: str,
         status: str | None,
-        before: tuple[int, str] | None,
+        before: Position | None,
         count: int,
         containing: str = "",
+        where: Where = (),
     ) -> list[Listed]:
         pages = [
-            await self._store.instances(name, status, before, count, containing)
+            await self._page(name, status, before, count, containing, where)
             for name in self._names.stored(agent)
         ]
         return sorted(chain(*pages), key=lambda each: each[:2], reverse=True)[:count]
+
+    async def _page(
+        self,
+        name: str,
+        status: str | None,
+        before: Position | None,
+        count: int,
+        containing: str,
+        where: Where,
+    ) -> list[Listed]:
+        return await self._store.instances(name, status, before, count, containing, where=where)
 
     def view(self, i: Instance) -> State:
         """With today's names, which the instance itself learns only when it next wakes."""

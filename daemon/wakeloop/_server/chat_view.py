@@ -1,16 +1,24 @@
 """What a `chat` token sees. Each view lists what it keeps, so that a new field is hidden."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from itertools import takewhile
+from operator import eq
 
 from msgspec.structs import replace
 
-from .._core.instance import Instance
+from .._core.fold import fold
+from .._core.instance import Address, Instance
 from .._core.messages import Message, ToolCall
-from .._core.state import Failure, RunResult, State
+from .._core.state import Failure, RunResult, State, spelled_out
 from .._core.usage import NO_USAGE
-from .._core.values import NO_KEYS
-from .schemas import Head
+from .._core.values import NO_KEYS, FrozenDict
+from .._history.viewer import Viewer
+from .._store.base import FeedEntry
+from .._store.journal import Trimmed, Unreadable
+from .schemas import Definition, Head
 
+_FOLLOWED = 16  # instances whose last state one stream keeps
 _FAILURE = Failure(kind="hidden", message="The agent has failed. Its operator can see why.")
 
 
@@ -32,8 +40,8 @@ def vetted(i: Instance) -> Instance:
     return replace(i, messages=i.undo.messages, queued=i.undo.queued, calls=i.undo.calls)
 
 
-def visible_state(state: State) -> State:
-    """Of a `vetted` instance's state."""
+def visible_state(state: State, ext: Iterable[str]) -> State:
+    """Of a `vetted` instance's state, with only these keys of `ext`."""
     messages = visible_messages(state.messages)
     ids = {call.id for message in messages for call in message.tool_calls}
 
@@ -56,6 +64,7 @@ def visible_state(state: State) -> State:
         queued=visible_messages(state.queued),
         calls=visible(state.calls),
         running=visible(state.running),
+        ext=FrozenDict({name: state.ext[name] for name in ext if name in state.ext}),
         now=state.now,
         restart_seq=state.restart_seq,
         run_number=state.run_number,
@@ -64,7 +73,48 @@ def visible_state(state: State) -> State:
     )
 
 
+def visible_definition(d: Definition) -> Definition:
+    return Definition(d.name, "", "", [], [], d.instances, removed=d.removed)
+
+
 def visible_head(h: Head) -> Head:
     return Head(
         h.agent, h.key, h.seq, h.status, h.outcome, None, h.turn, 0, NO_USAGE, None, h.updated, []
     )
+
+
+class ChatFeed:
+    """What each commit changes in the visible conversation.
+
+    Its records will not do: they have an answer as it was before the hooks rewrote or hid it.
+    """
+
+    def __init__(self, viewer: Viewer) -> None:
+        self._viewer = viewer
+        self._latest: dict[Address, Instance] = {}
+
+    async def changes(self, entry: FeedEntry) -> dict[str, object]:
+        """Nothing if the instance has been deleted since, or its log trimmed."""
+        if (before := await self._before(entry)) is None:
+            return {}
+        after = self._latest[entry.address] = fold(before, entry.commit.decoded())
+        if len(self._latest) > _FOLLOWED:
+            del self._latest[next(iter(self._latest))]
+        old, new = vetted(before).messages, vetted(after).messages
+        if old is new:
+            return {}
+        was, now = visible_messages(old), visible_messages(new)
+        same = sum(1 for _ in takewhile(bool, map(eq, was, now)))
+        if same == len(was) == len(now):
+            return {}
+        return {"messages": spelled_out(now[same:]), "message_offset": same}
+
+    async def _before(self, entry: FeedEntry) -> Instance | None:
+        wanted = entry.incarnation, entry.commit.seq - 1
+        found = self._latest.pop(entry.address, None)
+        if entry.commit.status == "deleted":
+            return None
+        if not (found and (found.incarnation, found.seq) == wanted):
+            with suppress(Trimmed, Unreadable):
+                found = await self._viewer.state(entry.address, entry.commit.seq - 1)
+        return found if found and (found.incarnation, found.seq) == wanted else None

@@ -36,6 +36,7 @@ from .connections import accepting
 from .deployment import Deployment, checked_agents
 from .feed import Feed
 from .http import make_http_app
+from .origins import checked_origins
 from .service import Role, Service
 
 log = logging.getLogger("wakeloop")
@@ -62,6 +63,7 @@ class Settings(NamedTuple):
     role: Role = "all"
     archive: str | None = None
     archive_after: str | float = "10m"
+    allow_origin: tuple[str, ...] = ()
 
 
 class Daemon(NamedTuple):
@@ -171,6 +173,7 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
     _allow_more_files()
     limits = Limits.from_env()
     archive_after = as_duration("--archive-after", settings.archive_after)
+    origins = checked_origins(settings.allow_origin)
     compiled_agents = checked_agents(app, limits, settings.role)
 
     async with AsyncExitStack() as stack:
@@ -223,7 +226,8 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
 
         await keep("spool", intake.keep_forwarding)
         await keep("fan-out", partial(intake.router.fanout.keep_draining, settings.lease))
-        await stack.enter_async_context(accepting(make_http_app(service), listening, limits))
+        http_app = make_http_app(service, origins)
+        await stack.enter_async_context(accepting(http_app, listening, limits))
         stack.push_async_callback(service.feed.close)
         if settings.role != "ingest":
             with providing(WAKELOOP_REDIS_URL=redis_url):

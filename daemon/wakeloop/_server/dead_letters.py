@@ -11,7 +11,6 @@ from .._core.instance import Address
 from .._core.state import moment
 from .._ingest.sources import Rejected
 from .._store.journal import StoredDeadLetter
-from .._store.redis.store import RedisStore
 from .call import Call
 from .replies import json_reply
 from .schemas import DeadLetter, DeadLetters
@@ -26,15 +25,26 @@ class OffsetQuery(msgspec.Struct):
 async def list_dead_letters(call: Call) -> web.Response:
     """The sends that were given up on, oldest first: up to 1,000, after the first `offset`."""
     offset = call.query(OffsetQuery).offset
-    return json_reply(await some_dead_letters(call.engine.store, _LISTED, offset))
+    return json_reply(await some_dead_letters(call, _LISTED, offset))
 
 
-async def some_dead_letters(store: RedisStore, count: int, offset: int = 0) -> DeadLetters:
+async def some_dead_letters(call: Call, count: int, offset: int = 0) -> DeadLetters:
+    stored = call.engine.store.dead_letters
+    if call.caller.scope is None:
+        page, total = await stored.oldest(count, offset), await stored.count()
+    else:
+        ours = {
+            d.send.id: d
+            for skip in range(0, await stored.count(), _LISTED)
+            for d in await stored.oldest(_LISTED, skip)
+            if await call.reaches(Address(d.agent, d.key))
+        }
+        page, total = list(ours.values())[offset : offset + count], len(ours)
     letters = [
         DeadLetter(d.send.id, d.agent, d.key, moment(d.time), _to(d.send), d.send.event, d.why)
-        for d in await store.dead_letters.oldest(count, offset)
+        for d in page
     ]
-    return DeadLetters(letters, await store.dead_letters.count())
+    return DeadLetters(letters, total)
 
 
 def _to(send: r.Outgoing) -> str:
@@ -57,12 +67,14 @@ async def resend_dead_letter(call: Call) -> web.Response:
 
 async def drop_dead_letter(call: Call) -> web.Response:
     """Forget a dead letter. Its record stays in the sender's log."""
-    await call.engine.store.dead_letters.drop((await _find(call)).send.id)
+    await call.engine.store.dead_letters.drop(id := (await _find(call)).send.id)
+    call.note("sent again" if call.request.method == "POST" else "dropped", f"the dead letter {id}")
     return web.Response(status=204)
 
 
 async def _find(call: Call) -> StoredDeadLetter:
     id = call.request.match_info["id"]
-    if (stored := await call.engine.store.dead_letters.get(id)) is None:
+    stored = await call.engine.store.dead_letters.get(id)
+    if stored is None or not await call.reaches(Address(stored.agent, stored.key)):
         raise Rejected(404, f"There is no dead letter {id!r}. `wakeloop dead-letters` lists them.")
     return stored

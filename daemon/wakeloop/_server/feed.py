@@ -23,6 +23,11 @@ class _Token(msgspec.Struct):
     key: str
 
 
+def address_of(token: bytes) -> Address:
+    about = msgspec.json.decode(token, type=_Token)
+    return Address(about.agent, about.key)
+
+
 class Follower:
     """What one client has yet to be sent. `drop` cuts it off when that grows too large."""
 
@@ -109,8 +114,7 @@ class Feed:
         if payload is None:
             return self._hears_tokens.set()
         with suppress(msgspec.DecodeError):  # any client may publish on the channel
-            token = msgspec.json.decode(payload, type=_Token)
-            self._offer(Address(token.agent, token.key), payload)
+            self._offer(address_of(payload), payload)
 
     def _offer(self, address: Address, item: FeedEntry | bytes) -> None:
         for follower in self._followers:

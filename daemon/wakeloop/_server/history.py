@@ -10,15 +10,15 @@ from .._core.values import clean
 from .._history.differences import differences
 from .._history.event_trace import Search
 from .._history.fork import copy_of, dry_copy_of
-from .._history.why import why
+from .._history.why import Cause, why
 from .._ingest.sources import Rejected
 from . import schemas as s
 from .call import Call
 from .replies import json_reply
 
 
-async def _commit_asked_for(call: Call) -> int:
-    given, last = call.request.match_info["seq"], (await call.instance()).seq
+async def _commit(call: Call, given: str) -> int:
+    last = (await call.instance()).seq
     seq = last if given == "last" else int(given) if re.fullmatch("[0-9]{1,17}", given) else 0
     if not 0 < seq <= last:
         raise Rejected(404, f"There is no commit {given[:20]!r}: they go from 1 to {last}.")
@@ -34,11 +34,20 @@ async def explain_commit(call: Call) -> web.Response:
 
     With `ext` or `system`, it starts from whatever last set that key or the system prompt.
     """
-    query, seq = call.query(s.WhyQuery), await _commit_asked_for(call)
+    causes = await causes_of(call, call.request.match_info["seq"], call.query(s.WhyQuery))
+    return json_reply(s.Causes(causes))
+
+
+async def causes_of(call: Call, commit: str, query: s.WhyQuery) -> list[Cause]:
+    """The chain ends where it leaves the caller's scope."""
+    seq = await _commit(call, commit)
     causes = await why(call.engine.journal, call.address, seq, ext=query.ext, system=query.system)
     if not causes and query.ext is None and not query.system:
         raise _trimmed(call.address, seq)
-    return json_reply(s.Causes(causes))
+    for place, cause in enumerate(causes):
+        if not await call.reaches(Address(cause.agent, cause.key)):
+            return causes[:place]
+    return causes
 
 
 async def explain_event(call: Call) -> web.Response:
@@ -61,7 +70,7 @@ async def explain_event(call: Call) -> web.Response:
 
 async def show_differences(call: Call) -> web.Response:
     """Each patch of a commit, with its hook, its reason and the lines that it removed and added."""
-    seq = await _commit_asked_for(call)
+    seq = await _commit(call, call.request.match_info["seq"])
     before = await call.instance(seq - 1)
     async for entry in call.engine.journal.entries(call.address, seq - 1, seq):
         commit = entry.decoded()

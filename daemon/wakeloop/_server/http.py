@@ -1,5 +1,6 @@
 """The aiohttp application: the routes, behind the token, and the console."""
 
+from collections.abc import Collection
 from functools import partial
 
 import anyio
@@ -12,6 +13,7 @@ from .call import Call
 from .connections import CONNECTION
 from .console import add_console
 from .openapi import document
+from .origins import allow_origins
 from .replies import as_problems, json_reply, problem
 from .routes import ENDPOINTS, Endpoint
 from .service import SERVICE, Service
@@ -24,7 +26,7 @@ _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 _RESPONSE = web.RequestKey("response", web.StreamResponse)
 
 
-def make_http_app(service: Service) -> web.Application:
+def make_http_app(service: Service, origins: Collection[str] = ()) -> web.Application:
     app = web.Application(middlewares=[observed, as_problems])
     app[SERVICE] = service
     app[TELEMETRY] = service.engine.services.observer = Telemetry()
@@ -33,6 +35,7 @@ def make_http_app(service: Service) -> web.Application:
         app.router.add_route(endpoint.method, path, partial(_handle, endpoint))
     app.router.add_get("/openapi.json", _describe)
     add_console(app)
+    allow_origins(app, origins)
     app.on_response_prepare.append(_note_response)
     return app
 

@@ -43,7 +43,7 @@ async def show_markdown(call: Call) -> web.Response:
     After a second of parsing the rest are left out: ask again for those.
     """
     query = call.query(StateQuery)
-    messages = (await call.instance(query.at)).messages
+    messages = call.view(await call.instance(query.at)).messages
     end = len(messages) if query.before is None else min(query.before, len(messages))
     start = 0 if query.messages is None else max(0, end - query.messages)
     texts = [m.text for m in reversed(messages[start:end]) if m.role == "assistant" and m.text]

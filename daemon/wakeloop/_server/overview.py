@@ -87,13 +87,14 @@ class Overview(Struct):
 
 
 async def show_overview(call: Call) -> web.Response:
-    """Agents, events and spend by the hour, each source's health, and what needs a person."""
+    """Agents, events and spend by the hour, each source's health, and what needs a person.
+
+    A scoped token gets no hours and no sources, since those are kept for all tenants together.
+    """
     store, delivery_log = call.engine.store, call.service.delivery_log
-    census, now = call.service.census, store.now()
+    census, now = call.census, store.now()
     after = window_number("hour", now) + 1
     hours = range(after - call.query(OverviewQuery).hours, after)
-    await delivery_log.write()
-    traffic = await delivery_log.counts(hours)
     agents = [
         AgentSummary(a.name, a.model, a.instances, await census.count(a.name, HELD), a.removed)
         for a in await census.definitions()
@@ -101,14 +102,20 @@ async def show_overview(call: Call) -> web.Response:
     reply = Overview(
         moment(now),
         agents,
-        await _hours(call, hours, traffic),
-        await _sources(call, traffic),
+        hours=[],
+        sources=[],
         held=await _newest(call, HELD, {a.name: a.held for a in agents}),
         failed=await _newest(call, "failed", {a.name: a.instances["failed"] for a in agents}),
         paused=await _newest(call, "paused", {a.name: a.instances["paused"] for a in agents}),
-        dead_letters=await some_dead_letters(store, _LISTED),
-        archive_problem=store.archive.problem,
+        dead_letters=await some_dead_letters(call, _LISTED),
+        archive_problem=None,
     )
+    if call.caller.scope is None:
+        await delivery_log.write()
+        traffic = await delivery_log.counts(hours)
+        reply.hours = await _hours(call, hours, traffic)
+        reply.sources = await _sources(call, traffic)
+        reply.archive_problem = store.archive.problem
     return json_reply(spelled_out(reply))
 
 
@@ -153,7 +160,7 @@ async def _sources(call: Call, traffic: _Traffic) -> list[SourceHealth]:
 
 async def _newest(call: Call, status: str, counts: dict[str, int]) -> Newest:
     async def heads(agent: str) -> list[Head]:
-        listed = await call.service.census.instances(agent, status, None, _LISTED)
+        listed = await call.census.instances(agent, status, None, _LISTED)
         return [head_of(agent, each) for each in listed]
 
     found = chain(*await asyncio.gather(*(heads(agent) for agent in counts if counts[agent])))

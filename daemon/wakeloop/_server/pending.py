@@ -71,9 +71,8 @@ async def withdraw(call: Call) -> web.Response:
         raise Rejected(409, f"{address} has no pending input {id!r}. It may have been applied.")
     if not (shown := _described(found[0])).can_be_withdrawn:
         raise Rejected(409, f"That input ({shown.type}) cannot be withdrawn. Use interrupt.")
-    await put_first(
-        store, address, origin.incarnation, r.Withdrawn(id, call.query(WithdrawQuery).by)
-    )
+    by = call.caller.by(call.query(WithdrawQuery).by)
+    await put_first(store, address, origin.incarnation, r.Withdrawn(id, by))
 
     def applied(record: r.Record) -> bool:
         if isinstance(record, r.Withdrawn) and record.id == id and record.too_late:

@@ -10,31 +10,42 @@ from .._core.state import RunResult, moment, spelled_out
 from .._core.usage import Usage
 from .._core.values import clean
 from .._ingest.sources import Rejected
-from .._store.base import Listed
+from .._store.base import Listed, Where
 from . import schemas as s
 from .access import READERS
 from .call import Call
+from .chat_view import visible_definition, visible_head
 from .replies import json_reply
 
 
 async def list_agents(call: Call) -> web.Response:
     """This daemon's agents, and any `removed` ones that are still stored, with their instances."""
-    return json_reply(s.Definitions(await call.service.census.definitions()))
+    definitions = await call.census.definitions()
+    if call.caller.sees_only_chat:
+        definitions = list(map(visible_definition, definitions))
+    return json_reply(s.Definitions(definitions))
 
 
 async def list_instances(call: Call) -> web.Response:
     """An agent's instances, the most recently changed first. Pass `next` as `cursor`."""
-    agent, query = call.engine.names.present(call.agent), call.query(s.ListQuery)
+    return json_reply(spelled_out(await instances_page(call, call.query(s.ListQuery))))
+
+
+async def instances_page(call: Call, query: s.ListQuery, where: Where = ()) -> s.Heads:
+    agent = call.engine.names.present(call.agent)
+    if where:
+        call.require(READERS)
     try:
         position = base64.urlsafe_b64decode(query.cursor or "")
         before = msgspec.json.decode(position, type=tuple[s.Seq, str]) if position else None
     except ValueError:
         raise Rejected(400, "That is not a cursor. Pass the `next` of an earlier page.") from None
-    census, search = call.service.census, clean(query.search)
-    page = await census.instances(agent, query.status, before, query.limit + 1, search)
+    search = clean(query.search)
+    page = await call.census.instances(agent, query.status, before, query.limit + 1, search, where)
     page, more = page[: query.limit], len(page) > query.limit
     cursor = base64.urlsafe_b64encode(msgspec.json.encode(page[-1][:2])).decode() if more else None
-    return json_reply(spelled_out(s.Heads([head_of(agent, each) for each in page], cursor)))
+    heads = [head_of(agent, each) for each in page]
+    return s.Heads(list(map(visible_head, heads)) if call.caller.sees_only_chat else heads, cursor)
 
 
 def head_of(agent: str, listed: Listed) -> s.Head:
@@ -54,8 +65,6 @@ def head_of(agent: str, listed: Listed) -> s.Head:
 async def show_state(call: Call) -> web.Response:
     """An instance's state, now or after commit `at`, with all of its messages or a window."""
     query = call.query(s.StateQuery)
-    if query.at is not None:
-        call.require(READERS)
     instance = await call.instance(query.at)
     if query.at is None and instance.seq == 0:  # its first input is stored, and not yet applied
         return await call.reply_once(0, lambda _: True)

@@ -81,7 +81,7 @@ ENDPOINTS = [
         {200: minting.Revoked},
         body=minting.RevokeBody,
     ),
-    Endpoint("GET", "/v1/overview", show_overview, {200: Overview}, OverviewQuery),
+    Endpoint("GET", "/v1/overview", show_overview, {200: Overview}, OverviewQuery, roles=READERS),
     Endpoint("GET", "/v1/stats", show_stats, {200: Stats}, StatsQuery, refusals=(404,)),
     Endpoint(
         "GET",
@@ -92,14 +92,27 @@ ENDPOINTS = [
         refusals=(404,),
     ),
     Endpoint("GET", "/v1/events/unrouted", list_unrouted, {200: Unrouted}),
-    Endpoint("GET", "/v1/agents", reading.list_agents, {200: s.Definitions}),
-    Endpoint("GET", "/v1/agents/{agent}", reading.list_instances, {200: s.Heads}, s.ListQuery),
+    Endpoint("GET", "/v1/agents", reading.list_agents, {200: s.Definitions}, roles=EVERYONE),
+    Endpoint(
+        "GET",
+        "/v1/agents/{agent}",
+        reading.list_instances,
+        {200: s.Heads},
+        s.ListQuery,
+        roles=EVERYONE,
+    ),
     Endpoint("GET", _I, reading.show_state, _STATE, s.StateQuery, refusals=(410,), roles=EVERYONE),
-    Endpoint("PUT", _I, steering.start, _STATE, body=s.SetupBody),
-    Endpoint("DELETE", _I, steering.delete, {204: None}),
+    Endpoint("PUT", _I, steering.start, _STATE, body=s.SetupBody, roles=FULL),
+    Endpoint("DELETE", _I, steering.delete, {204: None}, roles=FULL),
     Endpoint("GET", f"{_I}/log", reading.show_log, {200: s.Log}, s.LogQuery, roles=READERS),
     Endpoint(
-        "GET", f"{_I}/markdown", show_markdown, {200: ParsedAnswers}, s.StateQuery, refusals=(410,)
+        "GET",
+        f"{_I}/markdown",
+        show_markdown,
+        {200: ParsedAnswers},
+        s.StateQuery,
+        refusals=(410,),
+        roles=EVERYONE,
     ),
     Endpoint(
         "POST",
@@ -118,19 +131,39 @@ ENDPOINTS = [
         {202: s.Receipt},
         body=s.EventBody,
         header=_ONCE,
+        roles=FULL,
     ),
-    Endpoint("PATCH", f"{_I}/ext", steering.set_ext, _STATE, s.ExtQuery, dict[str, Any]),
-    Endpoint("GET", f"{_I}/pending", pending.list_pending, {200: s.PendingInputs}, s.PendingQuery),
     Endpoint(
-        "DELETE", f"{_I}/pending/{{id}}", pending.withdraw, _STATE, s.WithdrawQuery, refusals=(409,)
+        "PATCH", f"{_I}/ext", steering.set_ext, _STATE, s.ExtQuery, dict[str, Any], roles=FULL
+    ),
+    Endpoint(
+        "GET",
+        f"{_I}/pending",
+        pending.list_pending,
+        {200: s.PendingInputs},
+        s.PendingQuery,
+        roles=READERS,
+    ),
+    Endpoint(
+        "DELETE",
+        f"{_I}/pending/{{id}}",
+        pending.withdraw,
+        _STATE,
+        s.WithdrawQuery,
+        refusals=(409,),
+        roles=FULL,
     ),
     Endpoint("POST", f"{_I}/pause", steering.pause, _STATE, body=s.ControlBody, roles=FULL),
-    Endpoint("POST", f"{_I}/resume", steering.resume, _STATE, s.ResumeQuery, s.ResumeBody),
-    Endpoint("POST", f"{_I}/restart", steering.restart, _STATE, body=s.RestartBody),
+    Endpoint(
+        "POST", f"{_I}/resume", steering.resume, _STATE, s.ResumeQuery, s.ResumeBody, roles=FULL
+    ),
+    Endpoint("POST", f"{_I}/restart", steering.restart, _STATE, body=s.RestartBody, roles=FULL),
     Endpoint(
         "POST", f"{_I}/interrupt", steering.interrupt, _STATE, body=s.ControlBody, roles=SENDERS
     ),
-    Endpoint("POST", f"{_I}/cancel-tools", steering.cancel_tools, _STATE, body=s.ControlBody),
+    Endpoint(
+        "POST", f"{_I}/cancel-tools", steering.cancel_tools, _STATE, body=s.ControlBody, roles=FULL
+    ),
     Endpoint(
         "POST",
         f"{_I}/calls/{{id}}",
@@ -146,16 +179,20 @@ ENDPOINTS = [
         dead_letters.list_dead_letters,
         {200: s.DeadLetters},
         dead_letters.OffsetQuery,
+        roles=READERS,
     ),
-    Endpoint("POST", _LETTER, dead_letters.resend_dead_letter, {204: None}, refusals=(502,)),
-    Endpoint("DELETE", _LETTER, dead_letters.drop_dead_letter, {204: None}),
-    Endpoint("GET", "/v1/shared", shared.list_tables, {200: shared.SharedTables}),
+    Endpoint(
+        "POST", _LETTER, dead_letters.resend_dead_letter, {204: None}, refusals=(502,), roles=FULL
+    ),
+    Endpoint("DELETE", _LETTER, dead_letters.drop_dead_letter, {204: None}, roles=FULL),
+    Endpoint("GET", "/v1/shared", shared.list_tables, {200: shared.SharedTables}, roles=READERS),
     Endpoint(
         "GET",
         "/v1/shared/{table}",
         shared.list_entries,
         {200: shared.SharedEntries},
         shared.TableQuery,
+        roles=READERS,
     ),
     Endpoint(
         "PUT",
@@ -165,8 +202,9 @@ ENDPOINTS = [
         shared.EntryQuery,
         shared.EntryBody,
         refusals=(409,),
+        roles=FULL,
     ),
-    Endpoint("DELETE", _ENTRY, shared.delete_entry, {204: None}, shared.EntryQuery),
+    Endpoint("DELETE", _ENTRY, shared.delete_entry, {204: None}, shared.EntryQuery, roles=FULL),
     Endpoint(
         "GET",
         f"{_I}/why/{{seq}}",
@@ -174,6 +212,7 @@ ENDPOINTS = [
         {200: s.Causes},
         s.WhyQuery,
         refusals=(410,),
+        roles=READERS,
     ),
     Endpoint(
         "GET",
@@ -181,9 +220,20 @@ ENDPOINTS = [
         history.show_differences,
         {200: s.Differences},
         refusals=(410,),
+        roles=READERS,
     ),
-    Endpoint("GET", f"{_I}/changes", show_changes, {200: Changes}, ChangesQuery, refusals=(410,)),
-    Endpoint("POST", f"{_I}/fork", history.fork, _STATE, body=s.ForkBody, refusals=(409, 410)),
+    Endpoint(
+        "GET",
+        f"{_I}/changes",
+        show_changes,
+        {200: Changes},
+        ChangesQuery,
+        refusals=(410,),
+        roles=READERS,
+    ),
+    Endpoint(
+        "POST", f"{_I}/fork", history.fork, _STATE, body=s.ForkBody, refusals=(409, 410), roles=FULL
+    ),
     Endpoint(
         "POST",
         "/v1/agents/{agent}/erase",
@@ -199,6 +249,7 @@ ENDPOINTS = [
         s.FeedQuery,
         header="Last-Event-ID",
         refusals=(404,),
+        roles=EVERYONE,
     ),
     Endpoint("GET", "/healthz", health.alive, {200: s.Health}),
     Endpoint("GET", "/readyz", health.ready, {200: s.Health}),

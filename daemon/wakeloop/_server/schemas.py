@@ -218,6 +218,8 @@ class Log(Struct):
 
 
 class FeedCommit(Struct):
+    """A chat token gets no `records`. Its `messages` replace those from `message_offset` on."""
+
     agent: str
     key: str
     incarnation: str
@@ -225,6 +227,8 @@ class FeedCommit(Struct):
     time: datetime
     status: Status | Literal["deleted"]
     records: list[dict[str, Any]]
+    messages: list[Message] | UnsetType = UNSET
+    message_offset: int | UnsetType = UNSET
 
 
 class FeedToken(Struct):

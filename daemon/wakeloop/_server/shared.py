@@ -47,7 +47,7 @@ class SharedEntries(msgspec.Struct):
 async def list_tables(call: Call) -> web.Response:
     """The shared tables that have entries."""
     stored, present = call.engine.store.tables, call.engine.names.present
-    tables = await stored.tables()
+    tables = [each for each in await stored.tables() if _is_in_scope(call, each)]
     sizes = await asyncio.gather(*map(stored.size, tables))
     heads = [
         SharedTableHead(name, agent and present(agent), scope, size)
@@ -74,6 +74,7 @@ async def set_entry(call: Call) -> web.Response:
     await store.require_current_format()
     if not await store.tables.put(table, entry, MAX_ENTRIES):
         raise Rejected(409, f"The table has {MAX_ENTRIES:,} keys. Delete some first.")
+    call.note("set", f"{query.key!r} in the table {str(table)!r}")
     return json_reply(entry)
 
 
@@ -84,6 +85,7 @@ async def delete_entry(call: Call) -> web.Response:
     if await stored.get(table, query.key) is None:
         raise Rejected(404, f"The table has no key {query.key!r}. `wakeloop shared` lists them.")
     await stored.delete(table, query.key)
+    call.note("deleted", f"{query.key!r} in the table {str(table)!r}")
     return web.Response(status=204)
 
 
@@ -91,10 +93,24 @@ async def _table(call: Call, query: TableQuery) -> TableId:
     agent = query.agent and call.engine.names.first(query.agent)
     with _as_bad_request():
         table = TableId(call.request.match_info["table"], agent, query.scope).checked()
+    if not _is_in_scope(call, table):
+        raise Rejected(
+            403,
+            f"This token is only for {call.caller.scope}, and that table may be others' too. "
+            "Give the tenant a table of its own, whose scope is the token's prefix.",
+        )
     # The tables of an agent that the app no longer has can still be read and emptied.
     if agent is not None and not await call.engine.store.tables.revision(table):
         call.known_agent(agent)
     return table
+
+
+def _is_in_scope(call: Call, table: TableId) -> bool:
+    if (scope := call.caller.scope) is None:
+        return True
+    if table.agent is not None:  # all of its instances write there
+        return not scope.prefix and call.service.reach.names(scope, table.agent)
+    return scope.owns(table.scope or "")
 
 
 @contextmanager

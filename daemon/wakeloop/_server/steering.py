@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from .._agent.agent import as_context, as_url
 from .._config import mask, secrets_in
 from .._core import records as r
-from .._core.events import Event, random_id
+from .._core.events import INBOX, Event, random_id
 from .._core.inputs import as_prompt
 from .._core.instance import Instance
 from .._core.messages import Message
@@ -72,10 +72,11 @@ async def send_message(call: Call) -> web.Response:
 
 async def send_event(call: Call) -> web.Response:
     """Give an instance an event, creating the instance if need be."""
-    address, fields = call.address, msgspec.structs.asdict(await call.body(s.EventBody))
+    address, fields = call.own_address, msgspec.structs.asdict(await call.body(s.EventBody))
     into = fields.pop("into")
     fields["id"] = fields["id"] or call.request.headers.get("Idempotency-Key") or random_id()
     event = Event(**{**fields, "key": fields["key"] or address.key})
+    _check_scope(call, event)
     with _senders_fault():
         stored = await call.engine.mailbox.event(address, event, [into])
     outcome: Literal["stored", "duplicate"] = "stored" if stored else "duplicate"
@@ -83,12 +84,28 @@ async def send_event(call: Call) -> web.Response:
     return json_reply(s.Receipt(outcome, event.id), 202)
 
 
+def _check_scope(call: Call, event: Event) -> None:
+    """An alias would take another tenant's events, and hooks act on a source's word."""
+    if (scope := call.caller.scope) is None:
+        return
+    for name in (event.key or scope.prefix, *event.aliases):
+        if not name.startswith(scope.prefix):
+            raise Rejected(403, f"An event's key and aliases must start with {scope.prefix!r}.")
+    if event.source in call.service.router.sources:
+        raise Rejected(403, f"A scoped token cannot speak for the source {event.source!r}.")
+
+
 async def set_ext(call: Call) -> web.Response:
     """Merge keys into `ext`, creating the instance if need be. A null removes a key.
 
     A failed instance takes it before its resume if no other input is pending, or with `now`.
     """
-    address, changes = call.address, await call.body(dict[str, Any])
+    address, changes = call.own_address, await call.body(dict[str, Any])
+    if call.caller.scope and changes.get(INBOX):
+        with _senders_fault():
+            events = call.engine.mailbox.checked_ext({INBOX: changes[INBOX]})[INBOX]
+        for event in events:
+            _check_scope(call, event)
     loaded, limits = await call.engine.journal.load(address), call.engine.limits
     if loaded and (size := loaded.instance.ext_size_with(changes)) > max(
         limits.ext_bytes, loaded.instance.ext_size
@@ -178,13 +195,17 @@ async def cancel_tools(call: Call) -> web.Response:
 
 async def start(call: Call) -> web.Response:
     """Give an instance its own options, creating it if need be. One left out follows the agent."""
-    address, body = call.address, await call.body(s.SetupBody)
+    address, body = call.own_address, await call.body(s.SetupBody)
+    if call.caller.scope and body.notify:
+        raise Rejected(403, "A scoped token cannot have the daemon call a URL. Leave out notify.")
     compiled = call.engine.agents[address.agent]
     with _senders_fault():
         for name in body.tools or ():
             if compiled.tool_name(name) not in compiled.tools:
                 raise ValueError(f"There is no tool {name!r}. {suggest(name, compiled.tools)}")
         if model := body.model and compiled.name_of(body.model):
+            if call.caller.scope and compiled.model(model).id is not None:
+                raise Rejected(403, "A scoped token cannot choose a model that has an id=.")
             compiled.model(model).check()
         setup = r.Setup(
             system=body.system,
@@ -195,7 +216,8 @@ async def start(call: Call) -> web.Response:
             notify=body.notify and mask(as_url(body.notify)),
             secrets=secrets_in(body.notify or ""),
         )
-    control, before = r.Controlled("start", setup=setup), await call.service.viewer.state(address)
+    control = r.Controlled("start", by=call.caller.by(), setup=setup)
+    before = await call.service.viewer.state(address)
     await call.engine.mailbox.setup(address, control)
     if before and before.held:
         return await call.state_reply(before, 202)
@@ -213,4 +235,5 @@ async def delete(call: Call) -> web.Response:
     except Unreadable:
         instance = Instance(*call.address, "")
     await call.engine.retention.remove(instance)
+    call.note("deleted", call.address)
     return web.Response(status=204)

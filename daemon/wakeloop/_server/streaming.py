@@ -14,7 +14,8 @@ from .._core.values import encode
 from .._ingest.sources import Rejected
 from .._store.base import FeedEntry, stream_order
 from .call import Call
-from .feed import PAGE, Follower
+from .chat_view import ChatFeed
+from .feed import PAGE, Follower, address_of
 from .schemas import FeedGap, FeedQuery
 
 _HEARTBEAT_SECONDS = 10
@@ -31,8 +32,13 @@ async def follow_feed(call: Call) -> web.StreamResponse:
     agent = query.agent and present(call.known_agent(query.agent))
     given = _positions(call.request.headers.get("Last-Event-ID") or query.after, store.shards)
 
+    prefix = call.caller.scope.prefix if call.caller.scope else ""
+    if not (query.key or prefix).startswith(prefix):
+        raise call.out_of_scope()
+
     def wants(address: Address) -> bool:
-        return agent in (None, present(address.agent)) and query.key in (None, address.key)
+        has_key = query.key in (None, address.key) and address.key.startswith(prefix)
+        return has_key and agent in (None, present(address.agent))
 
     def drop() -> None:
         limit = call.engine.limits.cite("feed_reader_bytes")
@@ -67,6 +73,7 @@ def _positions(cursor: str | None, shards: int) -> list[str] | None:
 class _Stream:
     def __init__(self, call: Call, follower: Follower, positions: list[str]) -> None:
         self._call, self._follower, self._positions = call, follower, positions
+        self._chat = ChatFeed(call.service.viewer) if call.caller.sees_only_chat else None
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         self.response = web.StreamResponse(headers=headers)
         self.response.content_type = "text/event-stream"
@@ -94,17 +101,20 @@ class _Stream:
                 if not follower.unsent:
                     await self.response.write(b": alive\n\n")  # also finds a client that has gone
             elif isinstance(item := follower.take(), bytes):
-                await self.response.write(
-                    b"event: token\ndata: %b\n\n" % msgspec.json.format(item, indent=-1)
-                )
+                await self._send_token(item)
             else:
                 await self._send(item)
+
+    async def _send_token(self, token: bytes) -> None:
+        if self._call.caller.scope is None or await self._call.may_stream(address_of(token)):
+            line = msgspec.json.format(token, indent=-1)
+            await self.response.write(b"event: token\ndata: %b\n\n" % line)
 
     async def _send(self, entry: FeedEntry) -> None:
         if stream_order(entry.id) <= stream_order(self._positions[entry.shard]):
             return  # sent while catching up
         self._positions[entry.shard] = entry.id
-        if self._follower.wants(entry.address):
+        if self._follower.wants(entry.address) and await self._call.reaches(entry.address):
             commit = {
                 "agent": self._call.engine.names.present(entry.address.agent),
                 "key": entry.address.key,
@@ -114,5 +124,7 @@ class _Stream:
                 "status": entry.commit.status,
                 "records": msgspec.Raw(entry.commit.records),
             }
+            if self._chat:
+                commit |= {"records": [], **await self._chat.changes(entry)}
             id = ",".join(self._positions).encode()
             await self.response.write(b"id: %b\ndata: %b\n\n" % (id, encode(commit)))
