@@ -24,6 +24,7 @@ from . import (
     shared,
     stats,
     steering,
+    tokens,
 )
 
 
@@ -38,7 +39,7 @@ def command_line() -> cyclopts.App:
     store = cyclopts.App(name="store", help="The embedded store.")
     store.command(serve.url)
     groups: dict[str, list[Callable[..., object]]] = {
-        "Run": [demo.demo, init.init, check.check, serve.serve, once.run],
+        "Run": [demo.demo, init.init, check.check, serve.serve, tokens.token, once.run],
         "Watch": [inspecting.ls, inspecting.show, inspecting.log, inspecting.tail, stats.stats],
         "The past": [history.why, backtesting.backtest, history.fork, erasing.erase],
         "Steer": [chat.chat, *steering.COMMANDS, dead_letters.dead_letters, shared.shared],
