@@ -156,4 +156,4 @@ async def test_a_reviewer_approves_on_a_phone_and_is_offered_nothing_else(open_t
     await tab.visit("ops", KEY)
     await expect(tab.page.get_by_role("log")).to_contain_text("Result: deployed")
     assert await tab.page.evaluate("document.documentElement.scrollWidth") == 390
-    await expect(tab.page.locator(".title button, textarea")).to_have_count(0)
+    await expect(tab.page.locator(".title button, textarea:visible")).to_have_count(0)

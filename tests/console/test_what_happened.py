@@ -63,14 +63,14 @@ async def test_a_call_answered_on_a_paused_instance_says_so_until_it_applies(tab
     await expect(card.locator(".outcome")).to_have_text("Answered by the console.")
 
 
-async def test_a_colleagues_answer_on_a_paused_instance_shows_when_ours_is_refused(tab, client):
+async def test_a_colleagues_answer_on_a_paused_instance_shows_on_the_overview(tab, client):
     await client.send("ops", "k", "deploy")
     (call,) = (await tab.daemon.state_when("ops", "k", lambda s: s.status == "waiting")).calls
     await client.pause("ops", "k")
     await client.deny("ops", "k", call)
-    await tab.page.locator(".notice", has_text="paused").wait_for()
-    await tab.insist(tab.button("Approve"))
-    await expect(tab.page.locator(".outcome")).to_contain_text("Answered elsewhere. It applies")
+    await expect(tab.page.locator(".approval .badge")).to_have_text("denied")
+    await expect(tab.button("Approve")).to_have_count(0)
+    await expect(tab.page.locator(".outcome")).to_contain_text("Answered. It applies")
 
 
 async def test_a_hook_that_fails_again_is_not_called_resumed(tab):
@@ -158,12 +158,12 @@ def await_ci(s):
 @pytest.mark.parametrize(
     ("script", "hooks", "said"),
     [
-        (overloaded, [], "waiting to retryOverloaded. Next try: in "),
-        (lambda _: "ok", [budget(turns=1, per="day")], "held backbudget put off the model call: "),
+        (overloaded, [], "For another try of the model call. Overloaded."),
+        (lambda _: "ok", [budget(turns=1, per="day")], "For the gate 'budget': "),
         (
             lambda _: "ok",
             [before("rest", await_ci)],
-            "await_ci keeps the run open: CI has not reported. The timer give up fires in 2 h.",
+            "For a message, an event or a timer, since a hook keeps the run open",
         ),
     ],
     ids=["retry", "budget", "event"],
@@ -174,6 +174,9 @@ async def test_waiting_says_for_what(console_for, script, hooks, said):
     await tab.daemon.state_when("ops", "k", lambda s: s.messages and s.status != "running")
     await opened(tab, "two")
     await expect(tab.page.locator(".notice")).to_contain_text(said)
+    await expect(tab.page.locator(".notice header")).to_contain_text(" in ")
+    await tab.visit("ops")
+    await expect(tab.page.locator("tbody .note")).to_contain_text(said)
 
 
 async def test_a_compaction_and_a_restart_are_marked_and_lead_to_the_earlier_messages(console_for):

@@ -6,6 +6,7 @@ import { currentRoute, overviewLink } from "./lib/routes.js";
 import { session } from "./lib/session.js";
 import { empty } from "./parts/basics.js";
 import { instancesView } from "./views/instances.js";
+import { notesView } from "./views/notes.js";
 import { overviewView } from "./views/overview.js";
 import { shell } from "./views/shell.js";
 import { signIn } from "./views/sign-in.js";
@@ -16,6 +17,7 @@ const closeDialogs = () => document.querySelector("dialog")?.close();
 function viewFor(route, signal) {
   if (!route)
     return empty("There is no such page", h("a", { href: overviewLink }, "Go to the overview"));
+  if (route.notes) return notesView(route, signal);
   const view = route.key ? instanceView : route.agent ? instancesView : overviewView;
   return view(route, signal);
 }
@@ -30,7 +32,9 @@ function showConsole(signal) {
     leaving = new AbortController();
     closeDialogs();
     const route = currentRoute();
-    document.title = [route?.key, route?.agent, "Wakeloop"].filter(Boolean).join(" · ");
+    document.title = [route?.key, route?.agent, route?.table, route?.notes && "Notes", "Wakeloop"]
+      .filter(Boolean)
+      .join(" · ");
     frame.show(route, viewFor(route, AbortSignal.any([signal, leaving.signal])), {
       focus: !!event,
     });

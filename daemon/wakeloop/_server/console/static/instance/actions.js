@@ -5,9 +5,11 @@ import { h } from "../lib/dom.js";
 import { isStopped, oneLine } from "../lib/format.js";
 import { parseTyped } from "../lib/json.js";
 import { instanceLink } from "../lib/routes.js";
+import { can } from "../lib/session.js";
 import { ask, checkbox, field } from "../parts/dialog.js";
 import { actionButton, toast } from "../parts/feedback.js";
 import { icon } from "../parts/icons.js";
+import { erase } from "./erasing.js";
 
 const WATCH_MS = 60_000;
 
@@ -97,6 +99,9 @@ export function actions(page, state, isLive) {
   const now = (action, kind, label, said) =>
     item(label, kind, label, () => steer(page, action, said));
   const forking = item("fork", "fork", "Fork", () => fork(page, page.seq));
+  const erasing =
+    isLive && can("steer") && item("erase", "erase", "Erase", () => erase(page.instance));
+  if (!page.can("steer")) return [erasing];
   if (!isLive) return [forking];
 
   const inRun = state.run_number > 0 && !state.outcome;
@@ -111,5 +116,6 @@ export function actions(page, state, isLive) {
     item("event", "event", "Send event", () => sendEvent(page)),
     item("restart", "restart", "Restart", () => restart(page)),
     forking,
+    erasing,
   ];
 }

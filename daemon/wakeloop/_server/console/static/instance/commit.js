@@ -2,15 +2,13 @@
 
 import { about } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { oneLine, visible } from "../lib/format.js";
-import { session } from "../lib/session.js";
-import { fold, json, name, problem, timeOfDay } from "../parts/basics.js";
+import { oneLine } from "../lib/format.js";
+import { diffLines, fold, json, name, problem, timeOfDay } from "../parts/basics.js";
 import { explain } from "../parts/causes.js";
 import { actionButton } from "../parts/feedback.js";
 import { fork } from "./actions.js";
+import { changedIn } from "./files.js";
 import { describe } from "./records.js";
-
-const MARKS = { "+": "ins", "-": "del", " ": "span", "@": "span.muted" };
 
 const line = ({ label, tone, text, hook, reason }) => [
   h("span.kind", { "data-tone": tone }, label),
@@ -23,14 +21,7 @@ const line = ({ label, tone, text, hook, reason }) => [
 ];
 
 const difference = ({ field, lines }) =>
-  h(
-    ".difference",
-    h("h4.mono", name(field)),
-    h(
-      "pre",
-      lines.map((each) => h(MARKS[each[0]], visible(each.slice(1)))),
-    ),
-  );
+  h(".difference", h("h4.mono", name(field)), diffLines(lines));
 
 const patch = ({ hook, reason, fields }) =>
   h(
@@ -50,13 +41,15 @@ async function details(page, { seq, records }) {
   return h(
     ".stack",
     patches,
+    records.some((record) => record.checkpoint) &&
+      (await changedIn(page.instance, seq).catch(problem)),
     h(
       ".actions",
       actionButton(".small", "Why?", () =>
         explain(`Why commit ${seq} happened`, page.instance, seq),
       ),
       actionButton(".small", "Show this state", () => page.goTo(seq)),
-      session.canSteer && actionButton(".small", "Fork here", () => fork(page, seq)),
+      page.can("steer") && actionButton(".small", "Fork here", () => fork(page, seq)),
     ),
     fold(".small.muted", "Records", () => json(records)),
   );

@@ -120,7 +120,7 @@ function callCard(use, options) {
 }
 
 /** Items for `sync`. `options` has the `signal` that ends live updates, `isLive`, and perhaps the
- * texts of messages that are `waiting` for a resume. */
+ * items of `pending` inputs. */
 export function messageItems(state, options) {
   if (!cards.has(options.signal)) cards.set(options.signal, new Map());
   const [known, kept] = [cards.get(options.signal), new Map()];
@@ -139,7 +139,7 @@ export function messageItems(state, options) {
     const child = Object.hasOwn(state.spawned, call.id) ? state.spawned[call.id] : null;
     const use = {
       asked: call,
-      waits: state.status === "waiting" && open.get(call.id)?.state === "started",
+      waits: state.waiting.some((wait) => wait.call === call.id && wait.kind !== "approval"),
       open: open.get(call.id),
       result: results.get(call.id),
       edit: editOf(state, results.get(call.id)),
@@ -171,10 +171,7 @@ export function messageItems(state, options) {
   items.push(
     ...state.queued.map((each, index) => [`queued ${index}`, each, () => spoken(each, "queued")]),
   );
-  const unread = (text) => spoken({ role: "user", content: text }, "queued until resumed");
-  items.push(
-    ...(options.waiting ?? []).map((text, at) => [`sent ${at}`, text, () => unread(text)]),
-  );
+  items.push(...(options.pending ?? []).filter(Boolean));
   if (state.restart_seq > 1 && state.message_offset === 0) {
     items.unshift(["restart", state.restart_seq, () => restarted(state)]);
   }

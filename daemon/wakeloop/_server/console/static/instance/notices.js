@@ -1,9 +1,8 @@
-// What an instance is waiting for, shown under its transcript.
+// Why an instance has stopped, shown under its transcript.
 
 import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
-import { session } from "../lib/session.js";
-import { badge, fold, longText, name, notice } from "../parts/basics.js";
+import { badge, fold, longText, name, notice, removedNotice } from "../parts/basics.js";
 import { actionButton } from "../parts/feedback.js";
 import { resume } from "./actions.js";
 
@@ -29,8 +28,10 @@ function failure(page, { error }, canAct) {
 export function notices(page, state, isLive) {
   const { status, outcome, reason, error, pending } = state;
   const waiting = isLive && pending > 0 && ` (${plural(pending, "input")} waiting)`;
+  const canAct = isLive && page.can("steer");
   return [
-    error && ["failed", [error, isLive], () => failure(page, state, isLive && session.canSteer)],
+    page.isRemoved && ["removed", null, () => removedNotice(state.agent)],
+    error && ["failed", [error, canAct], () => failure(page, state, canAct)],
     status === "paused" && [
       "paused",
       [reason, waiting],

@@ -1,6 +1,6 @@
 // A commit's records, each in a few words.
 
-import { callText, duration, messageText } from "../lib/format.js";
+import { callText, clock, duration, messageText } from "../lib/format.js";
 import { readEvents } from "./wording.js";
 
 const FOR_MACHINES = new Set([
@@ -98,6 +98,12 @@ const LINES = {
     ) || "the model call",
   ],
   kept: (r) => ["kept", "idle", `${r.events.length} event(s) from commits that max_log drops`],
+  wait: (r) => ["wait", "waiting", `until ${clock(r.until)}`],
+  withdrawn: (r) => [
+    "withdrawn",
+    "info",
+    joined(", ", joined(" ", "a pending input", r.by && `by ${r.by}`), r.too_late && "too late"),
+  ],
   paused: (r) => ["paused", "paused", r.reason],
   sent: () => ["sent", "idle", "an item of the outbox was delivered"],
   error: failure("error"),

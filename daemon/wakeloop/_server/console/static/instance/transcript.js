@@ -60,7 +60,7 @@ export function transcript(page, answer) {
     /** How many messages to load. */
     wanted: () => wanted,
 
-    show(state, at, waiting) {
+    show(state, at, pending) {
       if (keptFromEnd === null && (isNearEnd() || at !== last?.at)) isAtEnd = true;
       // A reader who has scrolled up keeps the messages on show, while new ones arrive below.
       if (last && !isAtEnd) wanted += Math.max(0, state.message_count - last.count);
@@ -72,7 +72,7 @@ export function transcript(page, answer) {
       redraw(earlier, before, () => (before ? button() : h("")));
       const share = isAtEnd ? null : shareAbove(answer.element);
       answer.show(state, !at);
-      sync(list, messageItems(state, { signal: page.signal, isLive: !at, waiting }));
+      sync(list, messageItems(state, { signal: page.signal, isLive: !at, pending }));
       if (share && !shareAbove(answer.element)) returnTo(share);
       if (keptFromEnd !== null) element.scrollTop = element.scrollHeight - keptFromEnd;
       keptFromEnd = null;

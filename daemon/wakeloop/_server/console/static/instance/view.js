@@ -1,17 +1,21 @@
 // One instance: loads its state, now or after an earlier commit, and hands it to each part.
 
+import { definitionOf } from "../lib/agents.js";
 import { about } from "../lib/api.js";
 import { fill, h, redraw, sync } from "../lib/dom.js";
+import { isStopped } from "../lib/format.js";
 import { every, follow, refresher } from "../lib/live.js";
-import { agentLink, instanceLink, remember } from "../lib/routes.js";
-import { session } from "../lib/session.js";
+import { agentLink, instanceLink, remember, rememberPlace } from "../lib/routes.js";
+import { can } from "../lib/session.js";
 import { approvalList, heldIn } from "../parts/approvals.js";
 import { empty, wrappingName, loading, name, problem, segments } from "../parts/basics.js";
 import { actions } from "./actions.js";
 import { parseAnswers } from "./answers.js";
 import { composer } from "./composer.js";
 import { confirmEdits } from "./edits.js";
+import { filesPane } from "./files.js";
 import { notices } from "./notices.js";
+import { pendingInputs } from "./pending.js";
 import { scrubber } from "./scrubber.js";
 import { stateSections } from "./state.js";
 import { streamedAnswer } from "./streaming.js";
@@ -25,6 +29,7 @@ const PANES = [
   ["transcript", "Transcript"],
   ["timeline", "Timeline"],
   ["state", "State"],
+  ["files", "Files"],
 ];
 
 export function instanceView({ agent, key, query }, signal) {
@@ -36,6 +41,8 @@ export function instanceView({ agent, key, query }, signal) {
     seq: 0,
     at: /^[1-9]\d{0,14}$/.test(query.at) ? Number(query.at) : null,
     onState: null,
+    isRemoved: false, // its agent, from the app
+    can: (right) => can(right) && !page.isRemoved,
     refresh: () => refresh(),
     goTo(seq) {
       page.at = seq;
@@ -49,10 +56,13 @@ export function instanceView({ agent, key, query }, signal) {
   const talk = transcript(page, answer);
   const commits = timeline(page);
   const slider = scrubber(page);
-  const message = session.canSteer ? composer(page) : null;
+  const message = composer(page);
+  const files = filesPane(page);
+  const loadPending = pendingInputs(page);
   const waitItems = waitingFor(page);
   let shownAt = null;
-  let hasChildren = false;
+  let hasFiles = false;
+  let isPolled = false;
   const [status, buttons, figures, trouble, tabs] = [
     h(""),
     h(".actions"),
@@ -66,25 +76,35 @@ export function instanceView({ agent, key, query }, signal) {
   const panes = h(
     ".panes",
     tabs,
-    h("section.pane.talk", { "aria-label": "Transcript" }, talk.element, alerts, message?.element),
+    h("section.pane.talk", { "aria-label": "Transcript" }, talk.element, alerts, message),
     commits.element,
     sections,
+    files.element,
   );
   const loaded = h(".instance-body", figures, slider.element, trouble, panes);
   const body = h(".instance-body", loading());
 
   function showPane(pane) {
     panes.dataset.pane = pane;
-    redraw(tabs, pane, () => segments("Show", PANES, pane, showPane));
+    const offered = PANES.filter(([each]) => each !== "files" || hasFiles || pane === each);
+    redraw(tabs, [pane, hasFiles], () => segments("Show", offered, pane, choosePane));
+    files.refresh();
   }
-  showPane(matchMedia(SIDE_BY_SIDE).matches ? "timeline" : "transcript");
+
+  function choosePane(pane) {
+    rememberPlace({ pane });
+    showPane(pane);
+  }
+  showPane(history.state?.pane ?? (matchMedia(SIDE_BY_SIDE).matches ? "timeline" : "transcript"));
 
   async function load() {
     const { at } = page;
     try {
       await loadAt(at);
     } catch (error) {
-      if (at !== shownAt) showNoState(at, error);
+      if (!loaded.isConnected && error.status === 503)
+        fail(error); // as when its archive is down
+      else if (at !== shownAt) showNoState(at, error);
       throw error;
     }
   }
@@ -102,7 +122,12 @@ export function instanceView({ agent, key, query }, signal) {
     const read = (query) => about(page.instance, "", { query });
     const now = await read({ messages: at ? 0 : talk.wanted() });
     page.onState?.(now);
-    hasChildren = Object.keys(now.children).length > 0;
+    page.isRemoved = !!(await definitionOf(agent))?.removed;
+    message.hidden = !page.can("chat");
+    hasFiles = now.has_files;
+    // Neither its sub-agents' commits nor an input that has to wait are in its feed.
+    const hasChildren = Object.keys(now.children).length > 0;
+    isPolled = hasChildren || isStopped(now) || now.pending > 0 || page.isRemoved;
     redraw(body, "loaded", () => loaded);
     const first = await commits.show(now.seq, at);
     slider.show(first, now.seq);
@@ -114,8 +139,9 @@ export function instanceView({ agent, key, query }, signal) {
       if (error.isOutage) throw error;
       return showNoState(at, error); // no such commit, or trimmed: the slider leads back
     }
+    const pending = at ? { inputs: [], items: [] } : await loadPending(now);
     const [waits] = await Promise.all([
-      waitItems(state, !at),
+      waitItems(state, !at, pending.inputs),
       parseAnswers(state, at, refresh),
       confirmEdits(state),
     ]);
@@ -127,12 +153,13 @@ export function instanceView({ agent, key, query }, signal) {
     loaded.classList.toggle("past", !!at);
     redraw(status, [state.status, state.outcome], () => standing(state));
     redraw(figures, [state.seq, state.pending], () => facts(state));
-    sync(buttons, session.canSteer ? actions(page, state, !at) : []);
+    sync(buttons, actions(page, state, !at));
     sync(notes, [...notices(page, state, !at), ...waits]);
     approvals.show(heldIn(now));
     approvals.element.hidden = !!at;
-    sync(sections, stateSections(page, state));
-    talk.show(state, at, at ? [] : message?.waiting(now));
+    sync(sections, stateSections(page, state, !at));
+    talk.show(state, at, pending.items);
+    showPane(panes.dataset.pane);
   }
 
   function fail(error) {
@@ -147,7 +174,7 @@ export function instanceView({ agent, key, query }, signal) {
   }
 
   const refresh = refresher(signal, load, fail);
-  every(signal, 2000, () => hasChildren && refresh()); // their commits are not in this feed
+  every(signal, 2000, () => isPolled && refresh());
   follow(
     signal,
     { agent, key, tokens: true },

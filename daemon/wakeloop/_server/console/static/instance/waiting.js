@@ -1,11 +1,10 @@
-// What a waiting instance waits for. Its state does not say, so this asks its log and its children.
+// What an instance waits for, shown under its transcript. A held call has a card of its own.
 
-import { about, control } from "../lib/api.js";
+import { control } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { callText, isStopped, oneLine } from "../lib/format.js";
-import { kept } from "../lib/kept.js";
-import { commitsAfter, findLast } from "../lib/log.js";
-import { session } from "../lib/session.js";
+import { findLast } from "../lib/log.js";
+import { descendants, remindersOf } from "../lib/waits.js";
 import {
   ago,
   argumentList,
@@ -13,17 +12,22 @@ import {
   instanceName,
   name,
   notice,
+  timeOfDay,
   wrappingName,
 } from "../parts/basics.js";
 import { ask, checkbox, field } from "../parts/dialog.js";
 
-const MOST_CHILDREN = 20; // looked at in one load, at any depth
-const COMMITS_SEARCHED = 50;
-const CAUSES = ["retry", "wait", "kept_open"];
+const LATER = "It applies when the instance is resumed.";
 
-const when = (time) => ago(new Date(time).toISOString());
+/** By the kind of wait: what happens at its `until`. */
+const ENDS = { retry: "next try", gate: "asks again", input: "next timer" };
 
-function answerDeferred(page, call, stored) {
+function ending({ kind, until }, isLive) {
+  const time = until && (isLive ? ago(until) : ["at ", timeOfDay(until)]);
+  return time && h("span.muted.small", `${ENDS[kind] ?? "times out"} `, time);
+}
+
+function answerDeferred(page, call) {
   const where = `${page.instance.agent} / ${page.instance.key}`;
   ask({
     title: ["Answer ", name(call.name), " on ", name(where)],
@@ -37,113 +41,89 @@ function answerDeferred(page, call, stored) {
     async submit({ result, failed }) {
       const fields = { since: call.since, result, is_error: !!failed };
       const path = `calls/${encodeURIComponent(call.id)}`;
-      try {
-        const state = await control(page.instance, path, fields);
-        const waits = isStopped(state) && state.running.some((each) => each.id === call.id);
-        stored.set(waits || null);
-        const later = waits ? " It applies when the instance is resumed." : "";
-        return `Answered ${oneLine(callText(call), 300)} on ${where}.${later}`;
-      } finally {
-        page.refresh();
-      }
+      const state = await control(page.instance, path, fields).finally(page.refresh);
+      const waits = isStopped(state) && state.running.some((each) => each.id === call.id);
+      return `Answered ${oneLine(callText(call), 300)} on ${where}.${waits ? ` ${LATER}` : ""}`;
     },
   });
 }
 
-function deferredItem(page, state, call, { until = null }, isLive) {
-  const stored = kept("result", state.agent, state.key, call.id, call.since);
-  if (isLive && !isStopped(state)) stored.set(null);
-  const isAnswered = isLive && stored.get();
-  const onclick = () => answerDeferred(page, call, stored);
-  const draw = () =>
-    h(
-      "article.notice.deferred",
-      { "data-tone": "waiting" },
-      h(
-        "header",
-        badge(isAnswered ? "answered" : "waiting for a result", "waiting"),
-        h("strong.mono", name(call.name)),
-        until && h("span.muted.small", "times out ", when(until)),
-      ),
-      argumentList(call.args),
-      isAnswered
-        ? h("p.outcome", "Answered by you. It applies when the instance is resumed.")
-        : isLive && session.canSteer && h("footer", h("button.button", { onclick }, "Answer")),
-    );
-  return [`deferred ${call.id}`, [call, until, isAnswered, isLive], draw];
+function deferredCard(page, wait, call, { isLive, isAnswered, canAnswer }) {
+  const isEvent = wait.kind === "event";
+  const label = isAnswered ? "answered" : `waiting for ${isEvent ? "an event" : "a result"}`;
+  const answer = h("button.button", { onclick: () => answerDeferred(page, call) }, "Answer");
+  return h(
+    "article.notice.deferred",
+    { "data-tone": "waiting" },
+    h("header", badge(label, "waiting"), h("strong.mono", name(call.name)), ending(wait, isLive)),
+    isEvent ? h("p", "For ", name(oneLine(wait.text, 1000))) : argumentList(call.args),
+    isAnswered ? h("p.outcome", `Answered. ${LATER}`) : canAnswer && h("footer", answer),
+  );
 }
 
-/** The state's sub-agents at any depth, as they are now. */
-async function descendants(state, budget = { left: MOST_CHILDREN }) {
-  const children = Object.values(state.children).slice(0, budget.left);
-  budget.left -= children.length;
-  const load = async (child) => {
-    const found = await about(child, "", { query: { messages: 0 } }).catch(() => null);
-    return found ? [found, ...(await descendants(found, budget))] : [];
-  };
-  return (await Promise.all(children.map(load))).flat();
+/** `patch` is that of the hook which keeps the run open, if that is the wait. */
+function waitCard(wait, patch, isLive) {
+  const why = patch?.reason && [": ", name(oneLine(patch.reason, 300))];
+  return h(
+    "article.notice.wait",
+    { "data-tone": "waiting" },
+    h("header", badge("waiting"), ending(wait, isLive)),
+    h("p", "For ", name(oneLine(wait.text, 1000))),
+    patch && h("p.muted", h("strong.mono", name(patch.hook)), why),
+  );
 }
 
 function childItem(child) {
   const held = child.calls.filter((call) => call.state === "held").map(callText);
-  const [tone, label, text] = isStopped(child)
-    ? [child.status, `sub-agent ${child.status}`, child.reason]
-    : [
-        "waiting",
-        held.length ? "sub-agent needs approval" : "waiting for a sub-agent",
-        held.join(", "),
-      ];
+  const own = child.waiting.find((wait) => wait.kind !== "sub-agent");
+  let [tone, label, text] = ["waiting", "waiting for a sub-agent", own && `waits for ${own.text}`];
+  if (held.length) [label, text] = ["sub-agent needs approval", held.join(", ")];
+  if (isStopped(child))
+    [tone, label, text] = [child.status, `sub-agent ${child.status}`, child.reason];
   const draw = () =>
     notice(tone, label, [instanceName(child), " ", wrappingName(oneLine(text ?? ""))]);
   return [JSON.stringify([child.agent, child.key]), [label, text], draw];
 }
 
-function causeNotice({ commit, record }, timers) {
-  if (record.type === "retry") {
-    const text = [name(oneLine(record.error.message, 300)), " Next try: ", when(record.until), "."];
-    return notice("waiting", "waiting to retry", text);
-  }
-  const asks = (each) => (record.type === "wait" ? each.wait : each.stop === false);
-  const patch = commit.records.find((each) => each.type === "patch" && asks(each));
-  const hook = patch ? h("strong.mono", name(patch.hook)) : "A hook";
-  const why = patch?.reason && [": ", name(oneLine(patch.reason, 300))];
-  if (record.type === "wait") {
-    const text = [hook, " put off the model call", why, ". It goes on ", when(record.until), "."];
-    return notice("waiting", "held back", text);
-  }
-  const [next] = Object.entries(timers).sort((a, b) => Date.parse(a[1]) - Date.parse(b[1]));
-  const timer = next && [" The timer ", name(next[0]), " fires ", when(next[1]), "."];
-  return notice("waiting", "waiting for an event", [hook, " keeps the run open", why, ".", timer]);
+function reminderItem(reminders) {
+  const [next, ...later] = reminders;
+  const more = later.length > 0 && ` And ${later.length} more, under State.`;
+  const when = () => h("span.muted", ago(next.due), ".", more);
+  const draw = () => notice("info", "reminder", [name(oneLine(next.note, 300)), " ", when()]);
+  return next && ["reminder", [next, more], draw];
 }
 
-/** Returns a function from a state to items for `sync`. */
+/** Returns a function from a state, and the inputs that are `pending`, to items for `sync`. */
 export function waitingFor(page) {
-  const deferrals = new Map(); // by a call's id and start
+  let keeper = { seq: 0, patch: null };
 
-  async function deferral(state, call) {
-    const id = `${call.since} ${call.id}`;
-    if (state.status === "running" && state.running.length === 1) return null;
-    if (!deferrals.has(id)) {
-      const commits = await commitsAfter(state, call.since, COMMITS_SEARCHED);
-      const records = commits.flatMap((commit) => commit.records);
-      const found = records.find((record) => record.type === "deferred" && record.id === call.id);
-      if (found) deferrals.set(id, found);
-    }
-    return deferrals.get(id) ?? (state.status === "waiting" ? {} : null);
+  async function whoKeepsOpen(state) {
+    const keeps = (record) => record.type === "patch" && record.stop === false;
+    if (keeper.seq !== state.seq)
+      keeper = { seq: state.seq, patch: (await findLast(state, state.seq, keeps))?.record };
+    return keeper.patch;
   }
 
-  return async (state, isLive) => {
+  return async (state, isLive, pending) => {
     const items = [];
-    for (const call of state.running.filter(({ id }) => !Object.hasOwn(state.children, id))) {
-      const found = await deferral(state, call);
-      if (found) items.push(deferredItem(page, state, call, found, isLive));
+    for (const wait of state.waiting) {
+      const { kind } = wait;
+      const call = state.running.find((each) => each.id === wait.call);
+      if (kind === "approval" || (kind === "sub-agent" && isLive)) continue;
+      if (kind === "daemon" && page.isRemoved) continue; // which has its own notice
+      if (kind === "event" && !call) continue; // a standing subscription, which is under State
+      if (call && kind !== "sub-agent") {
+        const isAnswered = isStopped(state) && pending.some((input) => input.call === call.id);
+        const how = { isLive, isAnswered, canAnswer: isLive && page.can("steer") };
+        items.push([`call ${call.id}`, [wait, how], () => deferredCard(page, wait, call, how)]);
+      } else {
+        const patch = kind === "input" ? await whoKeepsOpen(state) : null;
+        const draw = () => waitCard(wait, patch, isLive);
+        items.push([`${kind} ${wait.call}`, [wait, patch, isLive], draw]);
+      }
     }
-    if (isLive) items.push(...(await descendants(state)).map(childItem));
-    if (state.status === "waiting" && state.calls.length + state.running.length === 0) {
-      const found = await findLast(state, state.seq, (record) => CAUSES.includes(record.type));
-      const draw = () => causeNotice(found, state.timers);
-      if (found) items.push(["cause", [found.commit.seq, state.timers], draw]);
-    }
-    return items;
+    if (!isLive) return items;
+    const children = await descendants(state);
+    return [...items, ...children.map(childItem), reminderItem(remindersOf(state))];
   };
 }

@@ -4,6 +4,9 @@ import { parse } from "./json.js";
 import { queryString } from "./routes.js";
 import { endSession, session } from "./session.js";
 
+/** Whom the log names as the sender of a control. */
+export const SENDER = "the console";
+
 const PATIENCE_MS = 20_000;
 const SLOW = "No answer has come yet, so this may or may not be done. Check before you repeat it.";
 
@@ -19,8 +22,10 @@ export class ApiError extends Error {
   }
 }
 
-function failed(error, method) {
-  const lost = method === "GET" ? error.isOutage : error.status === 0;
+/** An instance's 503 may be about its archive or its repository, while all else works. */
+function failed(error, method, path = "") {
+  const isOwn = error.status === 503 && path.split("/").length > 2;
+  const lost = method === "GET" ? error.isOutage && !isOwn : error.status === 0;
   if (lost) connection.dispatchEvent(new CustomEvent("down", { detail: error.message }));
   return error;
 }
@@ -51,7 +56,7 @@ export async function open(path, options = {}) {
   const problem = await reply.json().catch(() => ({}));
   const error = new ApiError(problem.detail ?? `The answer was ${reply.status}.`, reply.status);
   if (!error.isOutage) connection.dispatchEvent(new Event("up"));
-  throw failed(error, method);
+  throw failed(error, method, path);
 }
 
 export async function request(path, options = {}) {
@@ -73,7 +78,7 @@ export const control = (instance, action, fields = {}) =>
   about(instance, action, {
     method: "POST",
     query: { messages: 0 },
-    body: { by: "the console", ...fields },
+    body: { by: SENDER, ...fields },
   });
 
 /** With the same `id`, a message whose answer was lost can safely be sent again. */

@@ -18,8 +18,10 @@ export function kept(...parts) {
   };
 }
 
-export function forgetKept() {
+/** Forget the values whose names begin with `parts`. */
+export function forgetKept(...parts) {
+  const start = PREFIX + JSON.stringify(parts).slice(0, -1);
   for (const name of Object.keys(sessionStorage)) {
-    if (name.startsWith(PREFIX)) sessionStorage.removeItem(name);
+    if (name.startsWith(start)) sessionStorage.removeItem(name);
   }
 }

@@ -13,12 +13,19 @@ export const agentLink = (agent, query = {}) =>
 export const instanceLink = ({ agent, key }, query = {}) =>
   `${agentLink(agent)}/${encodeURIComponent(key)}${queryString(query)}`;
 
-/** `{ agent, key, query }` for the address at hand, or null if it is none of ours. */
+export const notesLink = (table = "", query = {}) =>
+  `#/notes${table && "/"}${encodeURIComponent(table)}${queryString(query)}`;
+
+const ROUTE = /^#?\/?(?:agents\/([^/?]+)(?:\/([^?]+))?\/?|(notes)(?:\/([^/?]+))?)?(?:\?(.*))?$/;
+
+/** `{ agent, key, notes, table, query }` for the address, or null if it is none of ours. */
 export function currentRoute() {
-  const match = /^#?\/?(?:agents\/([^/?]+)(?:\/([^?]+))?\/?)?(?:\?(.*))?$/.exec(location.hash);
+  const match = ROUTE.exec(location.hash);
   try {
-    const [agent, key] = match.slice(1, 3).map((part) => part && decodeURIComponent(part));
-    return { agent, key, query: Object.fromEntries(new URLSearchParams(match[3])) };
+    const [agent, key, notes, table] = match
+      .slice(1, 5)
+      .map((part) => part && decodeURIComponent(part));
+    return { agent, key, notes, table, query: Object.fromEntries(new URLSearchParams(match[5])) };
   } catch {
     return null;
   }

@@ -8,8 +8,16 @@ const STORED = "wakeloop.token";
 
 export const session = Object.assign(new EventTarget(), {
   token: localStorage.getItem(STORED),
-  canSteer: false, // the review token only reads, approves and denies
+  role: null,
 });
+
+const RIGHTS = {
+  review: ["inspect", "approve"],
+  full: ["inspect", "approve", "chat", "steer"],
+};
+
+/** Whether the token may `inspect` states and logs, `approve`, `chat`, or `steer` in other ways. */
+export const can = (right) => RIGHTS[session.role].includes(right);
 
 /** The token of a sign-in link, which leaves the address bar at once. */
 export function takeLinkToken() {
@@ -20,7 +28,7 @@ export function takeLinkToken() {
 }
 
 export function beginSession(token, role) {
-  Object.assign(session, { token, canSteer: role !== "review" });
+  Object.assign(session, { token, role });
   localStorage.setItem(STORED, token);
 }
 

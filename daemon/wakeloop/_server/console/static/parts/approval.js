@@ -1,11 +1,12 @@
 // A held call, with the three answers to it. Once answered, the card says how.
 
-import { control } from "../lib/api.js";
+import { definitionOf } from "../lib/agents.js";
+import { about, control } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { callText, isStopped, oneLine, pretty } from "../lib/format.js";
 import { parseTyped } from "../lib/json.js";
-import { kept } from "../lib/kept.js";
 import { commitsAfter } from "../lib/log.js";
+import { can } from "../lib/session.js";
 import { argumentList, badge, instanceName, longText, name } from "./basics.js";
 import { ask, field } from "./dialog.js";
 import { actionButton, aimed } from "./feedback.js";
@@ -14,12 +15,7 @@ import { icon } from "./icons.js";
 const COMMITS_SEARCHED = 200;
 const LATER = "It applies when the instance is resumed.";
 const GONE = { label: "no longer held", tone: "idle", text: "It was answered or cancelled." };
-const TAKEN = {
-  label: "answered",
-  tone: "idle",
-  text: `Answered elsewhere. ${LATER}`,
-  waits: true,
-};
+const REMOVED = "The app no longer has its agent, so it cannot be answered.";
 
 const verdict = (approve, text) =>
   approve ? { label: "approved", tone: "running", text } : { label: "denied", tone: "idle", text };
@@ -45,14 +41,18 @@ function outcomeIn(record, call) {
   return null;
 }
 
+/** A stopped instance still lists a call as held while its answer waits. */
+async function pendingAnswer(instance, call) {
+  const { inputs } = await about(instance, "pending").catch(() => ({ inputs: [] }));
+  const answer = inputs.find((input) => input.call === call.id);
+  return answer && verdict(answer.text.startsWith("approve"), `Answered. ${LATER}`);
+}
+
 export function approval(instance, call, changed, { named = false } = {}) {
   const { agent, key } = instance;
   const where = `${agent} / ${key}`;
-  // A paused instance still lists a call whose answer waits for it.
-  const stored = kept("answer", agent, key, call.id, call.since);
   let outcome = null;
   let isAnswering = false;
-  let willWait = false;
 
   function conclude(latest) {
     outcome = latest;
@@ -61,6 +61,7 @@ export function approval(instance, call, changed, { named = false } = {}) {
     element.dataset.tone = outcome.tone;
     element.classList.add("answered");
     header.firstChild.replaceWith(badge(outcome.label, outcome.tone));
+    [footer.hidden, barred.hidden] = [false, true];
     fill(footer, h("p.outcome", name(outcome.text)));
     if (hadFocus) element.focus({ preventScroll: true });
   }
@@ -75,16 +76,8 @@ export function approval(instance, call, changed, { named = false } = {}) {
       const waits =
         isStopped(state) && state.calls.some((c) => c.id === call.id && c.since === call.since);
       const yours = fields.args ? `Answered by you, as ${what}.` : "Answered by you.";
-      stored.set(waits ? { ...verdict(fields.approve, `${yours} ${LATER}`), waits } : null);
-      conclude(stored.get() ?? verdict(fields.approve, yours));
+      conclude({ ...verdict(fields.approve, waits ? `${yours} ${LATER}` : yours), waits });
       return `${fields.approve ? "Approved" : "Denied"} ${what} on ${where}.${waits ? ` ${LATER}` : ""}`;
-    } catch (error) {
-      // A stopped instance does not list the answer that waits for it, but refuses a second one.
-      if (willWait && error.status === 409 && error.message.endsWith("already been answered.")) {
-        stored.set(TAKEN);
-        conclude(TAKEN);
-      }
-      throw error;
     } finally {
       isAnswering = false;
       changed();
@@ -121,10 +114,13 @@ export function approval(instance, call, changed, { named = false } = {}) {
   );
   const footer = h(
     "footer",
-    aimed(actionButton(".primary", [icon("check"), "Approve"], () => answer({ approve: true }))),
-    aimed(h("button.button", { onclick: edit }, "Edit")),
-    aimed(h("button.button", { onclick: deny }, "Deny")),
+    can("approve") && [
+      aimed(actionButton(".primary", [icon("check"), "Approve"], () => answer({ approve: true }))),
+      aimed(h("button.button", { onclick: edit }, "Edit")),
+      aimed(h("button.button", { onclick: deny }, "Deny")),
+    ],
   );
+  const barred = h("p.muted", { hidden: true }, REMOVED);
   const element = h(
     "article.notice.approval",
     { "data-tone": "waiting", tabindex: -1 },
@@ -132,21 +128,25 @@ export function approval(instance, call, changed, { named = false } = {}) {
     call.reason && longText("p", call.reason),
     argumentList(call.args),
     footer,
+    barred,
   );
 
   return {
     element,
 
     /** The call is held, by an instance with this status. */
-    showHeld(status) {
-      willWait = isStopped({ status });
-      if (!willWait) stored.set(null);
-      else if (!outcome && stored.get()) conclude(stored.get());
+    async showHeld(status) {
+      if (outcome) return;
+      const isRemoved = (await definitionOf(agent).catch(() => null))?.removed;
+      const found = isStopped({ status }) && (await pendingAnswer(instance, call));
+      if (outcome || isAnswering) return;
+      if (found) conclude({ ...found, waits: true });
+      footer.hidden = !found && !!isRemoved;
+      barred.hidden = !footer.hidden;
     },
 
     /** The call is no longer held. If it was not answered here, the log says what became of it. */
     async showClosed() {
-      stored.set(null);
       if (outcome && !outcome.waits) return;
       if (!isAnswering) conclude(GONE);
       const commits = await commitsAfter(instance, call.since, COMMITS_SEARCHED).catch(() => []);

@@ -5,6 +5,8 @@ import { clock, count, pretty, relative, visible } from "../lib/format.js";
 import { instanceLink } from "../lib/routes.js";
 
 const LONGEST_TEXT = 4000;
+const MOST_LINES = 1000;
+const MARKS = { "+": "ins", "-": "del", " ": "span", "@": "span.muted" };
 
 export const STATUSES = ["running", "waiting", "idle", "paused", "failed"];
 
@@ -49,6 +51,25 @@ export function longText(selector, text, longest = LONGEST_TEXT) {
 
 export const json = (value) => longText("pre.code", pretty(value));
 
+/** The lines of a diff, each of which begins with its mark. Many wait behind a button. */
+export function diffLines(lines) {
+  const block = h("pre");
+  function show(start, end) {
+    const line = (each) => h(MARKS[each[0]] ?? "span", visible(each.slice(1)));
+    for (const each of lines.slice(start, end)) block.append(line(each));
+    if (end >= lines.length) return;
+    function onclick() {
+      button.remove();
+      show(end, end * 4);
+      focusNear(block);
+    }
+    const button = h("button.link", { onclick }, `Show more lines (${count(lines.length - end)})`);
+    block.append(button);
+  }
+  show(0, MOST_LINES);
+  return block;
+}
+
 /** Never cut short, so that a call's buttons come after all that they approve. */
 export function argumentList(args) {
   const isProse = (value) => typeof value === "string" && value.includes("\n");
@@ -60,11 +81,14 @@ export function argumentList(args) {
   return entries.length > 0 && h("dl.arguments", entries.map(argument));
 }
 
-export const ago = (time) =>
-  h("time.relative", { datetime: time, title: new Date(time).toLocaleString() }, relative(time));
+function moment(selector, time, format) {
+  const [datetime, title] = [new Date(time).toISOString(), new Date(time).toLocaleString()];
+  return h(selector, { datetime, title }, format(datetime));
+}
 
-export const timeOfDay = (time) =>
-  h("time", { datetime: time, title: new Date(time).toLocaleString() }, clock(time));
+export const ago = (time) => moment("time.relative", time, relative);
+
+export const timeOfDay = (time) => moment("time", time, clock);
 
 setInterval(() => {
   for (const time of document.querySelectorAll("time.relative")) {
@@ -98,6 +122,31 @@ export function fold(selector, summary, draw) {
   const details = h(`details${selector}`, { ontoggle }, h("summary", summary), body);
   return details;
 }
+
+/** The page's search, which the key / moves the focus to. */
+export function searchBox(label, value, signal, oninput) {
+  const box = h("input.input.search", {
+    type: "search",
+    value,
+    placeholder: label,
+    "aria-label": label,
+    "aria-keyshortcuts": "/",
+    oninput,
+  });
+  function onkeydown(event) {
+    if (event.key !== "/" || event.target.closest("input, textarea, select, dialog")) return;
+    event.preventDefault();
+    box.focus();
+  }
+  addEventListener("keydown", onkeydown, { signal });
+  return box;
+}
+
+export const removedNotice = (agent) =>
+  notice("paused", "agent removed", [
+    ["The app no longer has this agent, so its instances do not run. To run them, give an agent "],
+    [h("code", "formerly=", name(JSON.stringify(agent))), "."],
+  ]);
 
 /** Buttons of which one is pressed. `options` maps each value to its label. */
 export function segments(label, options, chosen, choose) {

@@ -5,6 +5,8 @@ import { svg } from "../lib/dom.js";
 const PATHS = {
   overview: "M2.5 2.5h4.5v6h-4.5zM9.5 2.5h4v3.5h-4zM9.5 8.5h4v5h-4zM2.5 11h4.5v2.5h-4.5z",
   agent: "M3 5.5h10v7.5h-10zM8 5.5v-3M6 8.5v1.2M10 8.5v1.2",
+  notes: "M3.5 2.5h9v11h-9zM6 5.5h4M6 8h4M6 10.5h2",
+  erase: "M2.5 4.5h11M6 4.5v-2h4v2M4 4.5l.7 9h6.6l.7-9",
   pause: "M5.5 3.5v9M10.5 3.5v9",
   resume: "M5 3l8 5-8 5z",
   interrupt: "M4 4h8v8h-8z",

@@ -1,7 +1,7 @@
 // What waits for a person: held calls, failing sources, stopped instances and dead letters.
 
 import { h, sync } from "../lib/dom.js";
-import { count, oneLine } from "../lib/format.js";
+import { count, oneLine, plural } from "../lib/format.js";
 import { agentLink } from "../lib/routes.js";
 import { approvalList } from "../parts/approvals.js";
 import { ago, badge, instanceName, name } from "../parts/basics.js";
@@ -16,13 +16,27 @@ const row = (tone, label, title, time, text) =>
     "article.notice.brief",
     { "data-tone": tone },
     h("header", badge(label, tone), title, h("span.muted.small", time && ago(time))),
-    h("p.muted", name(oneLine(text ?? "", 300))),
+    h("p.muted", name(oneLine(text ?? "", 500))),
   );
 
 function failingSource({ name: source, last_error: error }) {
   const title = h("strong", name(source));
   const draw = () => row("failed", "source down", title, error?.time, error?.cause);
   return [`source ${source}`, error, draw];
+}
+
+function archiveDown(cause) {
+  const text = `${cause} Archived instances and workspaces wait until it is back.`;
+  return cause && ["archive", cause, () => row("failed", "archive down", null, null, text)];
+}
+
+/** Idle instances of a removed agent lose nothing, so only the others need a person. */
+function removedAgent({ name: agent, instances }) {
+  const stuck = instances.running + instances.waiting;
+  const link = h("a.instance-name", { href: agentLink(agent) }, name(agent));
+  const text = `The app no longer has it, so ${plural(stuck, "run")} cannot go on.`;
+  const draw = () => row("paused", "agent removed", link, null, text);
+  return stuck > 0 && [`removed ${agent}`, stuck, draw];
 }
 
 function stopped(overview, status) {
@@ -60,6 +74,8 @@ export function attention(signal, changed) {
       ]);
       approvals.show(held);
       const items = [
+        archiveDown(overview.archive_problem),
+        ...overview.agents.filter((agent) => agent.removed).map(removedAgent),
         ...overview.sources.filter((source) => source.failing).map(failingSource),
         ...stopped(overview, "failed"),
         ...stopped(overview, "paused"),

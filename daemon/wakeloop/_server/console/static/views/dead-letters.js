@@ -3,7 +3,7 @@
 import { request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, oneLine } from "../lib/format.js";
-import { session } from "../lib/session.js";
+import { can } from "../lib/session.js";
 import { ago, badge, fold, instanceName, json, longText, name } from "../parts/basics.js";
 import { ask } from "../parts/dialog.js";
 import { actionButton, aimed } from "../parts/feedback.js";
@@ -45,7 +45,7 @@ function card(letter, changed) {
           "p.small",
           "It holds a message, a result or a control between a sub-agent and its parent.",
         ),
-    session.canSteer &&
+    can("steer") &&
       h(
         "footer",
         aimed(actionButton("", "Send again", resend)),

@@ -1,11 +1,12 @@
 // One agent's instances: live, searchable and paged.
 
+import { definitionOf } from "../lib/agents.js";
 import { randomId, request, sendMessage } from "../lib/api.js";
 import { h, redraw, sync } from "../lib/dom.js";
 import { count, dollars, oneLine } from "../lib/format.js";
 import { follow, refresher } from "../lib/live.js";
 import { agentLink, instanceLink, remember, rememberPlace } from "../lib/routes.js";
-import { session } from "../lib/session.js";
+import { can } from "../lib/session.js";
 import {
   STATUSES,
   ago,
@@ -15,22 +16,30 @@ import {
   loading,
   name,
   problem,
+  removedNotice,
+  searchBox,
   segments,
 } from "../parts/basics.js";
 import { ask, field } from "../parts/dialog.js";
 import { icon } from "../parts/icons.js";
+import { listWaits } from "./list-waits.js";
 
 const PAGE = 50;
 const FILTERS = [["", "all"], ...["held", ...STATUSES].map((status) => [status, status])];
 
-function row(head) {
+function row(head, wait) {
   const held = head.held.map((call) => call.name).join(", ");
-  const note = held || head.reason || (head.status === "idle" && head.result?.text) || "";
+  const note =
+    held || wait.text || head.reason || (head.status === "idle" && head.result?.text) || "";
   return h(
     "tr",
     h("th.key", { scope: "row" }, h("a", { href: instanceLink(head) }, wrappingName(head.key))),
-    h("td.status", held ? badge("needs approval", "waiting") : badge(head.status)),
-    h("td.muted.wide.note", name(oneLine(note))),
+    h("td.status", held || wait.isHeld ? badge("needs approval", "waiting") : badge(head.status)),
+    h(
+      `td.muted.note.${wait.text ? "wait" : "wide"}`,
+      { title: oneLine(note, 1000) },
+      name(oneLine(note)),
+    ),
     h("td.number.wide", count(head.seq)),
     h("td.number.wide", dollars(head.usage.usd)),
     h("td.number.muted", ago(head.updated)),
@@ -79,14 +88,20 @@ export function instancesView({ agent, query }, signal) {
     ),
     rows,
   );
-  const search = h("input.input.search", {
-    type: "search",
-    value: filter.search,
-    placeholder: "Search keys",
-    "aria-label": "Search keys",
-    "aria-keyshortcuts": "/",
-    oninput: () => narrow({ search: search.value }),
-  });
+  const search = searchBox("Search keys", filter.search, signal, () =>
+    narrow({ search: search.value }),
+  );
+  const notes = h("");
+  const waits = listWaits(signal, drawRows);
+  let heads = [];
+
+  function drawRows() {
+    const item = (head, wait) => [head.key, [head, wait], () => row(head, wait)];
+    sync(
+      rows,
+      heads.map((head) => item(head, waits.of(head))),
+    );
+  }
 
   function drawFilters() {
     redraw(filters, filter.status, () =>
@@ -137,11 +152,13 @@ export function instancesView({ agent, query }, signal) {
     const { instances, next } = await request(`agents/${encodeURIComponent(agent)}`, {
       query: asked,
     });
+    const removed = !!(await definitionOf(agent))?.removed;
     if (pages !== cursors) return; // the filter changed meanwhile
-    sync(
-      rows,
-      instances.map((head) => [head.key, head, () => row(head)]),
-    );
+    heads = instances;
+    waits.follow(heads);
+    drawRows();
+    sync(notes, [removed && ["removed", null, () => removedNotice(agent)]]);
+    create.hidden = removed || !can("chat");
     redraw(list, instances.length ? "table" : asked, instances.length ? () => table : nothing);
     redraw(pager, [pages, next], () => (next || pages.length ? pageButtons(pages, next) : h("")));
   }
@@ -151,23 +168,17 @@ export function instancesView({ agent, query }, signal) {
   );
   follow(signal, { agent }, { open: refresh, commit: refresh }, { restMs: 1000 });
 
-  function focusSearch(event) {
-    if (event.key !== "/" || event.target.closest("input, textarea, dialog")) return;
-    event.preventDefault();
-    search.focus();
-  }
-  addEventListener("keydown", focusSearch, { signal });
-
   drawFilters();
   const create = h(
     "button.button.primary",
-    { onclick: () => startInstance(agent) },
+    { hidden: true, onclick: () => startInstance(agent) },
     icon("plus"),
     "New instance",
   );
   const element = h(
     ".page",
-    h("header.title", h("h1", name(agent)), session.canSteer && create),
+    h("header.title", h("h1", name(agent)), create),
+    notes,
     h(".toolbar", search, filters),
     list,
     pager,

@@ -87,7 +87,12 @@ function agentTable(agents) {
   const row = (agent) =>
     h(
       "tr",
-      h("th", { scope: "row" }, h("a", { href: agentLink(agent.name) }, agent.name)),
+      h(
+        "th",
+        { scope: "row" },
+        h("a", { href: agentLink(agent.name) }, agent.name),
+        agent.removed && [" ", h("span.tag", "removed")],
+      ),
       h("td.muted.wide", name(agent.model)),
       cell(agent, "held", agent.held),
       STATUSES.map((status) => cell(agent, status)),
@@ -127,11 +132,7 @@ export function overviewView({ query }, signal) {
     const overview = await request("overview", { query: { hours: span } });
     const { agents, hours } = overview;
     await needs.show(overview);
-    const outage = overview.archive_problem;
-    fill(
-      trouble,
-      outage && problem(new Error(`${outage} Archived instances wait until it is back.`)),
-    );
+    fill(trouble);
     redraw(body, null, () => sections);
     redraw(counts, agents, () => tiles(agents));
     sync(plots, [

@@ -1,10 +1,11 @@
 // What surrounds every view: navigation, the state of the connection, the theme.
 
-import { connection, request } from "../lib/api.js";
+import { loadAgents } from "../lib/agents.js";
+import { connection } from "../lib/api.js";
 import { fill, h, sync } from "../lib/dom.js";
 import { short } from "../lib/format.js";
 import { every, refresher } from "../lib/live.js";
-import { agentLink, overviewLink } from "../lib/routes.js";
+import { agentLink, notesLink, overviewLink } from "../lib/routes.js";
 import { scrollKeeper } from "../lib/scrolling.js";
 import { endSession, session } from "../lib/session.js";
 import { badge } from "../parts/basics.js";
@@ -40,30 +41,39 @@ export function shell(signal) {
   let isDown = false;
 
   function drawLinks() {
-    const link = (href, current, kind, label, total) => [
+    const link = (href, current, kind, label, total, removed) => [
       href,
-      [current, total],
+      [current, total, removed],
       () =>
         h(
           "a",
           { href, "aria-current": current && "page" },
           icon(kind),
           h("span.label", label),
+          removed && h("span.tag", "removed"),
           total != null && h("span.count", short(total)),
         ),
     ];
     const total = (agent) => Object.values(agent.instances).reduce((a, b) => a + b);
     sync(links, [
-      link(overviewLink, !!route && !route.agent, "overview", "Overview"),
+      link(overviewLink, !!route && !route.agent && !route.notes, "overview", "Overview"),
+      link(notesLink(), !!route?.notes, "notes", "Notes"),
       ["agents", null, () => h("h2", "Agents")],
       ...agents.map((each) =>
-        link(agentLink(each.name), each.name === route?.agent, "agent", each.name, total(each)),
+        link(
+          agentLink(each.name),
+          each.name === route?.agent,
+          "agent",
+          each.name,
+          total(each),
+          each.removed,
+        ),
       ),
     ]);
   }
 
   async function load() {
-    ({ agents } = await request("agents"));
+    agents = await loadAgents();
     drawLinks();
   }
   const refresh = refresher(signal, load, console.error);
@@ -89,7 +99,7 @@ export function shell(signal) {
     h(
       "footer",
       status,
-      !session.canSteer && badge("Reviewer", "paused"),
+      session.role === "review" && badge("Reviewer", "paused"),
       tool("theme", "Switch between light and dark", switchTheme),
       tool("leave", "Sign out", () => endSession()),
     ),
