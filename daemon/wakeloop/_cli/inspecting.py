@@ -29,7 +29,7 @@ async def ls(
     where: Annotated[
         tuple[str, ...],
         Parameter(
-            help="KEY=VALUE: only instances with this in an indexed key of ext. It may be repeated.",
+            help="KEY=VALUE: only instances with this in an indexed key of ext. Repeatable.",
             negative=(),
         ),
     ] = (),

@@ -9,6 +9,7 @@ from .._engine.scheduler import Engine
 from .._ingest.sources import Rejected
 from .._store.redis.store import RedisStore
 from .._store.search import Where
+from .access import READERS
 from .call import Call
 
 EXT = "ext."
@@ -25,14 +26,18 @@ async def where_of(call: Call) -> Where:
         for name, text in call.request.query.items()
         if name.startswith(EXT)
     ]
+    if not where:
+        return ()
+    call.require(READERS)
     compiled, is_built = call.engine.agents.get(call.agent), call.engine.store.indexing.is_built
     indexed, names = compiled.agent.index if compiled else (), dict(where)
     for name in names:
         if name not in indexed:
+            others = f" {suggest(name, indexed)}" if indexed else ""
             raise Rejected(
                 400,
                 f"Agent {call.agent!r} cannot be searched by ext.{name}, which is not indexed. "
-                f"Add it to the agent's index=. {suggest(name, indexed) if indexed else ''}".strip(),
+                f"Add it to the agent's index=.{others}",
             )
     with anyio.move_on_after(_PATIENCE_SECONDS):
         for name in names:
@@ -40,6 +45,13 @@ async def where_of(call: Call) -> Where:
                 while not await is_built(agent, name):
                     await anyio.sleep(0.05)
     return list(dict.fromkeys(where))
+
+
+def refuse_search(call: Call) -> None:
+    """On any other route, which would answer as if the parameter were not there."""
+    for name in call.request.query:
+        if name.startswith(EXT):
+            raise Rejected(400, f"Only GET /v1/agents/AGENT searches by {clean(name)}.")
 
 
 async def keep_indexing(engine: Engine[RedisStore]) -> None:

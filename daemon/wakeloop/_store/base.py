@@ -11,7 +11,7 @@ from .._core.errors import StoreError, WakeloopError
 from .._core.instance import Address
 from .._core.records import Commit, decode
 from .._core.usage import Usage
-from .search import Where
+from .search import Where as Where
 from .shared import Tables
 
 Window = Literal["hour", "day", "lifetime"]
@@ -118,6 +118,7 @@ class Write(msgspec.Struct):
     ext: Mapping[str, bytes | None] = {}
     aliases: Sequence[str] = ()
     usage: Usage | None = None
+    charges: Mapping[str, Usage] = {}  # by account
     totals: Sequence[tuple[str, Mapping[str, float]]] = ()  # a group, and what to add to its sums
     unless: Literal["", "pause", "input"] = ""  # what must not be pending, `input_ids` aside
     has_effects: bool = False  # a tool or a send follows, so a failover must not lose this
@@ -298,6 +299,8 @@ class Queries(Protocol):
         """
 
     async def usage(self, agent: str, window: Window) -> Usage: ...
+
+    async def account_usage(self, account: str, window: Window) -> Usage: ...
 
 
 class Cursors(Protocol):

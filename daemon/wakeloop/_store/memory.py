@@ -19,6 +19,8 @@ from .memory_audiences import MemoryAudiences
 from .search import Where, texts_of
 from .shared import MemoryTables
 
+_ACCOUNT = "account:"  # sets its usage apart from an agent's, whose name has no colon
+
 
 def wall_clock() -> int:
     return time.time_ns() // 1_000_000
@@ -197,9 +199,9 @@ class MemoryStore:
         if write.topics is not None:
             self.audiences.topics[lease.address] = write.topics
         if write.usage:
-            for window in base.WINDOW_MS:
-                number = base.window_number(window, last.time)
-                self._usage[agent, window] = number, self._sum(agent, window, number) + write.usage
+            self._add_usage(agent, write.usage, last.time)
+        for account, usage in write.charges.items():
+            self._add_usage(_ACCOUNT + account, usage, last.time)
         released = write.release and await self.release(lease, write.release)
         return None if released else stored.front()
 
@@ -291,12 +293,20 @@ class MemoryStore:
         links = (self._links.get((agent, alias), ("", 0)) for alias in aliases)
         return next((key for key, until in links if until > self.now()), None)
 
-    def _sum(self, agent: str, window: Window, number: int) -> Usage:
-        summed, usage = self._usage.get((agent, window), (-1, NO_USAGE))
+    def _add_usage(self, user: str, usage: Usage, time: int) -> None:
+        for window in base.WINDOW_MS:
+            number = base.window_number(window, time)
+            self._usage[user, window] = number, self._sum(user, window, number) + usage
+
+    def _sum(self, user: str, window: Window, number: int) -> Usage:
+        summed, usage = self._usage.get((user, window), (-1, NO_USAGE))
         return usage if summed >= number else NO_USAGE
 
     async def usage(self, agent: str, window: Window) -> Usage:
         return self._sum(agent, window, base.window_number(window, self.now()))
+
+    async def account_usage(self, account: str, window: Window) -> Usage:
+        return await self.usage(_ACCOUNT + account, window)
 
     async def publish_tokens(self, address: Address, payload: bytes) -> None:
         """Nobody can follow them here."""

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Raw
 
+from ..._core import usage
 from ..base import BLOB_NAME, Window
 from ..shared import TABLE_NAME, SharedEntry
 
@@ -109,6 +110,15 @@ class Usage(_Line, tag="usage"):
     amounts: dict[str, float]
 
 
+class Account(_Line, tag="account"):
+    """What an account was charged in the `number`th hour or day since the epoch, or ever."""
+
+    name: Name
+    window: Window
+    number: Annotated[int, Meta(ge=0, lt=10**6)]
+    amounts: usage.Usage
+
+
 class Total(_Line, tag="total"):
     """One group of the sums that an agent's hooks have added to."""
 
@@ -151,7 +161,7 @@ class End(_Line, tag="end"):
 
 Part = Snapshot | Base | Commit | Input | Blob
 Shared = Cursor | Fanout | Remembered | Link | Usage | Total | DeadLetter
-Line = Header | Instance | Part | Shared | TableEntry | End
+Line = Header | Instance | Part | Shared | Account | TableEntry | End
 
 
 class Sender(msgspec.Struct):

@@ -8,6 +8,7 @@ from msgspec import to_builtins
 from ..._core.instance import Address
 from ..._core.values import encode
 from ..base import FRONT_LENGTH, HELD, HOURS_KEPT, WINDOW_MS, Lease, Write
+from .accounts import DAYS_KEPT, as_amounts
 from .keys import Keys
 from .link import Argument
 from .totals import MOST_GROUPS, OVERFLOW
@@ -70,6 +71,10 @@ def of(
         add("guard", _flat({name: value for name, value in guard.items() if value}))
     if write.usage and (amounts := _flat(to_builtins(write.usage))):
         add("usage", (last.time // WINDOW_MS["hour"], HOURS_KEPT, *amounts), k.usage(agent))
+    if write.charges:
+        amounts = _flat({account: as_amounts(each) for account, each in write.charges.items()})
+        values = (last.time // WINDOW_MS["hour"], DAYS_KEPT, *amounts)
+        add("charges", values, k.accounts, *map(k.account, write.charges))
     if write.totals:
         add("totals", (encode(write.totals), MOST_GROUPS, OVERFLOW), k.totals(agent))
     if write.release:

@@ -16,11 +16,12 @@ from ..._core import records
 from ..._core.errors import SetupError, StoreError
 from ..._core.events import random_id
 from ..._core.instance import Address
-from ..base import WINDOW_MS, Lane, Owner, Unreadable
+from ..base import WINDOW_MS, Lane, Owner, Unreadable, Window
 from ..export import lines
 from ..export.reading import DERIVED
 from ..export.roster import Roster
 from ..journal import Journal
+from .accounts import Accounts
 from .attachment import Attachment
 from .feed import as_dict, as_texts
 from .keys import meta, seq_number
@@ -80,7 +81,7 @@ async def export(
             await _copy(store, address, output)
             progress(done, len(roster))
 
-    for read in (_usage, _totals, _dead_letters):
+    for read in (_usage, _accounts, _totals, _dead_letters):
         async for line in read(space):
             output.write(line)
     for table in await store.tables.tables():
@@ -251,6 +252,15 @@ async def _usage(space: Namespace) -> AsyncIterator[lines.Line]:
                         amounts[field.partition(":")[2]] += float(amount)
             if number >= 0:
                 yield lines.Usage(agent, window, number, amounts)
+
+
+async def _accounts(space: Namespace) -> AsyncIterator[lines.Line]:
+    accounts, after = Accounts(space), ""
+    while page := await accounts.names("", after, 500):
+        for after in page:
+            for period, usage in (await accounts.periods(after)).items():
+                window, _, number = period.partition(":")
+                yield lines.Account(after, cast(Window, window), int(number), usage)
 
 
 async def _totals(space: Namespace) -> AsyncIterator[lines.Line]:

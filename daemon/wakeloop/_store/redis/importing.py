@@ -83,6 +83,9 @@ async def restore(
         elif isinstance(line, lines.Shared):
             command = _command(space, line)
             batch.add(partial(link.call, *command), _size(command))
+        elif isinstance(line, lines.Account):
+            period = f"{line.window}:{line.number}"
+            batch.add(partial(store.accounts.restore, line.name, period, line.amounts), 0)
         elif isinstance(line, lines.TableEntry):
             table = TableId(line.table, line.agent, line.scope)
             put = partial(store.tables.put, table, line.entry, sys.maxsize)

@@ -44,6 +44,7 @@ class Keys:
         self.fanouts = f"{prefix}:fanouts"  # hash: events that are yet to reach many instances
         self.deliveries = f"{prefix}:deliveries"  # list, capped: notes of verified deliveries
         self.sources = f"{prefix}:sources"  # hash: "SOURCE FACT" -> the latest value
+        self.accounts = f"{prefix}:accounts"  # sorted set, in lexical order: their names
         self.revisions = f"{prefix}:revisions"  # hash: a shared table's id -> its revision
         self.grants = f"{prefix}:grants"  # hash, expiring: a scoped token's id -> its grant
         self.grants_expiry = f"{prefix}:grants-expiry"  # sorted set, expiring: those ids by time
@@ -162,6 +163,10 @@ class Keys:
         `past:N` has an earlier hour's number and sums, as JSON. N goes round in `HOURS_KEPT`.
         """
         return f"{self._prefix}:usage:{agent}"
+
+    def account(self, name: str) -> str:
+        """Hash: WINDOW:NUMBER -> what this shard's instances have charged to it in that period."""
+        return f"{self._prefix}:account:{name}"
 
     def totals(self, agent: str) -> str:
         """Hash: a group of `Patch(totals=)` -> its `sums` and when it was `updated`, as JSON."""

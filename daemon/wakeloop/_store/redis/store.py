@@ -32,6 +32,7 @@ from ..base import (
 )
 from ..search import Where
 from . import commit_call, surveys
+from .accounts import Accounts
 from .agents import AgentRegister
 from .attachment import Attachment
 from .audiences import RedisAudiences
@@ -91,6 +92,7 @@ class RedisStore:
         self.mover = Mover(space, archive, self.logs)
         self.collector = Collector(space, archive, self.logs)
         self.audiences = RedisAudiences(space, limits)
+        self.accounts = Accounts(space)
         self.indexing = Indexing(space, self.logs, self.lead)
         self._search = Search(link, self._keys)
         self._turn = 0
@@ -370,6 +372,9 @@ class RedisStore:
                 amounts = {name: float(v or 0) for name, v in zip(names, sums, strict=True)}
                 total += msgspec.convert(amounts, Usage, strict=False)
         return total
+
+    async def account_usage(self, account: str, window: Window) -> Usage:
+        return await self.accounts.usage(account, window, self.now())
 
     async def hourly_usage(self, agent: str) -> dict[int, Usage]:
         """By the hour's number, for those of the last `HOURS_KEPT` that had any."""

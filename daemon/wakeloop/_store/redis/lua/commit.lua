@@ -158,6 +158,32 @@ if part.usage then
   redis.call('HSET', usage, unpack(sums))
 end
 
+local function charge(account, period, amounts)
+  local old, sums = string.gmatch(redis.call('HGET', account, period) or '', '%S+'), {}
+  for amount in string.gmatch(amounts, '%S+') do
+    local sum = amount + (old() or 0)
+    sums[#sums + 1] = sum % 1 == 0 and digits(sum) or string.format('%.10f', sum)
+  end
+  return redis.call('HSET', account, period, table.concat(sums, ' ')) == 1
+end
+
+if part.charges then
+  local accounts, hour = next_key(), tonumber(part.charges[1])
+  local day = math.floor(hour / 24)
+  local oldest = {lifetime = 0, day = day - part.charges[2], hour = hour}
+  for c = 3, #part.charges, 2 do
+    local account, name, amounts = next_key(), unpack(part.charges, c, c + 1)
+    if charge(account, 'lifetime:0', amounts) then redis.call('ZADD', accounts, 0, name) end
+    charge(account, 'day:' .. digits(day), amounts)
+    if charge(account, 'hour:' .. digits(hour), amounts) then
+      for _, period in ipairs(redis.call('HKEYS', account)) do
+        local window, number = string.match(period, '(%a+):(%d+)')
+        if tonumber(number) < oldest[window] then redis.call('HDEL', account, period) end
+      end
+    end
+  end
+end
+
 if part.totals then
   local totals, additions, most_groups, overflow = next_key(), unpack(part.totals)
   for _, addition in ipairs(cjson.decode(additions)) do

@@ -1,0 +1,95 @@
+"""What accounts have used, for billing. `budget(scope=function)` keeps one for each value."""
+
+import asyncio
+from datetime import date, timedelta
+from typing import Annotated
+
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from .._core.state import spelled_out
+from .._core.usage import NO_USAGE, Usage
+from .._core.values import clean
+from .._ingest.sources import Rejected
+from .._store.base import window_number
+from .._store.redis.accounts import DAYS_KEPT, period_of
+from .call import Call
+from .replies import json_reply
+
+_EPOCH = date(1970, 1, 1)
+_PAGE = 100
+
+
+class AccountQuery(Struct):
+    account: Annotated[str, Meta(min_length=1)]
+
+
+class SpendQuery(Struct):
+    account: Annotated[str, Meta(min_length=1, description="Only this one.")] | None = None
+    since: Annotated[date, Meta(description="The first UTC day to count.")] | None = None
+    until: Annotated[date, Meta(description="The last UTC day to count.")] | None = None
+    cursor: str = ""
+
+
+class Account(Struct):
+    account: str
+    usage: Usage  # of the days that were asked for, or else of its lifetime
+    days: dict[str, Usage]
+
+
+class Spend(Struct):
+    accounts: list[Account]
+    next: str | None
+
+
+async def list_spend(call: Call) -> web.Response:
+    """What each account has used, in all and by UTC day. Pass `next` as `cursor`.
+
+    A scoped token gets only accounts whose names start with its prefix.
+    """
+    query, accounts = call.query(SpendQuery), call.engine.store.accounts
+    prefix = _prefix(call)
+    _check_days(call, query)
+    if query.account is None:
+        names = await accounts.names(prefix, clean(query.cursor), _PAGE + 1)
+    elif query.account.startswith(prefix):
+        names = [clean(query.account)]
+    else:
+        raise Rejected(403, f"This token reads only the accounts that start with {prefix!r}.")
+
+    async def read(name: str) -> Account:
+        periods, days = await accounts.periods(name), dict[str, Usage]()
+        for period, usage in periods.items():
+            window, _, number = period.partition(":")
+            day = _EPOCH + timedelta(int(number)) if window == "day" else None
+            if day and (query.since or day) <= day <= (query.until or day):
+                days[day.isoformat()] = usage
+        lifetime = periods.get(period_of("lifetime", 0), NO_USAGE)
+        return Account(name, sum(days.values(), NO_USAGE) if query.since else lifetime, days)
+
+    found = await asyncio.gather(*map(read, names[:_PAGE]))
+    return json_reply(spelled_out(Spend(found, names[_PAGE - 1] if names[_PAGE:] else None)))
+
+
+async def delete_spend(call: Call) -> web.Response:
+    """Forget what an account has used. Its caps start again from nothing."""
+    account = clean(call.query(AccountQuery).account)
+    if not await call.engine.store.accounts.delete(account):
+        raise Rejected(404, f"There is no account {account!r}. `wakeloop spend` lists them.")
+    return web.Response(status=204)
+
+
+def _prefix(call: Call) -> str:
+    """An account is no agent's, so only a prefix can tell that it is the caller's own."""
+    scope = call.caller.scope
+    if scope and not scope.prefix:
+        raise Rejected(403, "A scoped token needs a prefix to read an account.")
+    return scope.prefix if scope else ""
+
+
+def _check_days(call: Call, query: SpendQuery) -> None:
+    oldest = _EPOCH + timedelta(window_number("day", call.engine.store.now()) - DAYS_KEPT)
+    if query.until and not (query.since and query.since <= query.until):
+        raise Rejected(400, "`until` needs a `since` that is not after it.")
+    if query.since and query.since < oldest:
+        raise Rejected(410, f"Days are kept from {oldest} on. Leave `since` out for a lifetime.")
