@@ -11,7 +11,9 @@ import pytest
 
 from support import ROOT, missing, until
 from support.daemons import WAKELOOP
+from wakeloop._store.embedded.server import Embedded
 
+DEMO = [*WAKELOOP, "demo", "--port", "0"]
 STORY = [
     "model is scripted",
     "workflow_run.completed",
@@ -19,8 +21,15 @@ STORY = [
     "issue_comment.created",
     "read_log: FAILED",
     "protect_branches: deny",
+    "permissions: hold",
+    "killed with SIGKILL",
+    "approve",
+    "push_fix: Pushed",
+    "wait_for_event starts",
     "pull_request.closed",
     "stopped: the pull request is closed",
+    "because github delivered issue_comment.created",
+    "Your turn",
     "Open the console",
     "curl ",
     "redis-cli -s",
@@ -31,9 +40,11 @@ STORY = [
 async def test_the_demo_tells_its_story_and_its_commands_work_as_printed(tmp_path):
     if not shutil.which("curl"):
         missing("curl")
+    ours = "WAKELOOP_REDIS_URL=unix:///nowhere\nWAKELOOP_NAMESPACE=mine\nWAKELOOP_ARCHIVE=archive\n"
+    (tmp_path / ".env").write_text(ours)  # a user's own, which the demo must not use
     shown, watched = tmp_path / "shown", tmp_path / "watched"
     with shown.open("w") as out:
-        demo = subprocess.Popen([*WAKELOOP, "demo", "--port", "0"], stdout=out, cwd=tmp_path)
+        demo = subprocess.Popen(DEMO, stdout=out, cwd=tmp_path)
     try:
         await until(lambda: re.search(r" why .*\n$", shown.read_text()), timeout=60)
         assert re.search(".*".join(map(re.escape, STORY)), shown.read_text(), re.DOTALL)
@@ -43,6 +54,10 @@ async def test_the_demo_tells_its_story_and_its_commands_work_as_printed(tmp_pat
         answer = subprocess.run(why, shell=True, cwd="/", capture_output=True, text=True)
         chain = "protect_branches denied.*force_push.*deliver injected.*issue_comment.created"
         assert re.search(chain, answer.stdout, re.DOTALL), answer
+
+        approve = why.replace(" why ", " approve ").replace("#12' 5", "#13'")
+        subprocess.run(approve, shell=True, check=True, capture_output=True)
+        await until(lambda: re.search(r"shop#13 .*push_fix: Pushed", shown.read_text()))
 
         curl, redis_cli = re.findall(
             r"^  (\S*(?:curl|redis-cli) .*)", shown.read_text(), re.MULTILINE
@@ -63,6 +78,21 @@ async def test_the_demo_tells_its_story_and_its_commands_work_as_printed(tmp_pat
     finally:
         demo.send_signal(signal.SIGINT)
     assert demo.wait(60) == 0
+    assert not (tmp_path / "archive").exists()
+
+
+async def test_a_signal_while_the_first_daemon_starts_leaves_nothing_running(tmp_path):
+    store = Embedded(tmp_path)
+    demo = subprocess.Popen([*DEMO, "--data-dir", tmp_path], stdout=subprocess.PIPE, text=True)
+    children = Path(f"/proc/{demo.pid}/task/{demo.pid}/children")
+    try:
+        await until(lambda: store.is_running and len(children.read_text().split()) == 2)
+        started = children.read_text().split()
+    finally:
+        demo.terminate()
+    assert "Nothing was lost" not in demo.communicate(timeout=60)[0]
+    assert demo.returncode == 0
+    assert [pid for pid in started if Path("/proc", pid).exists()] == []
 
 
 @pytest.mark.timeout(300)
@@ -83,4 +113,4 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     subprocess.run([*uv, "pip", "install", "-q", "-p", python, "-c", pins, wheel], check=True)
     command = [python.with_name("wakeloop"), "demo", "--once", "--port", "0"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, STORY[7] in done.stdout) == (0, True), done.stderr
+    assert (done.returncode, "stopped: the pull request" in done.stdout) == (0, True), done.stderr

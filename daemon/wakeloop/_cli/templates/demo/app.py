@@ -5,7 +5,7 @@ import asyncio
 from wakeloop import Agent, App, Deny, Patch, Route, State, ToolCall, ToolContext, before, env, tool
 from wakeloop.models import ModelRequest
 from wakeloop.testing import Scripted
-from wakeloop_hooks import budget, deliver
+from wakeloop_hooks import budget, deliver, permissions, wait_for
 from wakeloop_sources import GitHub, Webhook
 
 
@@ -26,10 +26,9 @@ async def force_push(branch: str) -> str:
 
 
 @tool
-async def rerun_tests(only: str) -> str:
-    """Run some of the tests again. This takes a while."""
-    await asyncio.sleep(20)
-    return f"{only} failed again."
+async def push_fix(message: str) -> str:
+    """Commit the fix, and push it to the pull request."""
+    return f"Pushed {message!r}. CI has started."
 
 
 def protect_branches(s: State) -> Patch:
@@ -46,8 +45,11 @@ def stop_while_closed(s: State) -> Patch | None:
 def script(request: ModelRequest) -> str | list[str | ToolCall]:
     """What a model might say, chosen by the last message."""
     last = request.messages[-1]
-    if last.tool_name == "force_push":
-        return ["Then I will confirm the cause.", ToolCall("rerun_tests", args={"only": "cart"})]
+    if last.tool_name in ("read_log", "force_push"):
+        fix = ToolCall("push_fix", args={"message": "Round the total to cents"})
+        return ["I will add a commit.", fix]
+    if last.tool_name == "push_fix" and not last.is_error:
+        return ["Waiting for CI.", ToolCall("wait_for_event", args={"types": ["workflow_run.*"]})]
     if last.role == "tool":
         return "test_total fails because the total is no longer rounded to cents."
     if "workflow_run.completed" in last.text:
@@ -57,15 +59,22 @@ def script(request: ModelRequest) -> str | list[str | ToolCall]:
     return "I got your event. A real model (--model) would now act on it."
 
 
+github = GitHub(secret=env("WAKELOOP_DEMO_SECRET"))
 triage = Agent(
     "triage",
     model=env("WAKELOOP_DEMO_MODEL", None) or Scripted(script),
-    system="Find out why CI failed: read the log, try to fix it, and rerun the tests.",
-    tools=[read_log, force_push, rerun_tests],
-    hooks=[deliver(), stop_while_closed, before("tool", protect_branches), budget(turns=12)],
+    system="Find out why CI failed: read the log, push a fix, and wait for CI to run again.",
+    tools=[read_log, force_push, push_fix],
+    hooks=[
+        deliver(),
+        stop_while_closed,
+        before("tool", protect_branches),
+        permissions(ask=push_fix),
+        wait_for(github, when=lambda s, event: event.key == s.key),
+        budget(turns=12),
+    ],
 )
 
-github = GitHub(secret=env("WAKELOOP_DEMO_SECRET"))
 app = App(
     [triage],
     routes=[
