@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 from aiohttp import web
@@ -30,7 +31,6 @@ async def answer_call(call: Call) -> web.Response:
 
 
 async def give_answer(call: Call, call_id: str, body: AnswerBody) -> web.Response:
-    call.require(REVIEWERS)
     if (body.approve is None) == (body.result is UNSET):
         raise Rejected(400, 'Send either {"approve": true or false} or {"result": ...}.')
     instance, mailbox = await call.instance(), call.engine.mailbox
@@ -42,10 +42,19 @@ async def give_answer(call: Call, call_id: str, body: AnswerBody) -> web.Respons
         if redaction := mailbox.redactions.of(instance.agent, instance.parent):
             result = redaction.content(as_result(result, sys.maxsize))  # before it is cut
         content = as_result(result, call.engine.limits.tool_result_characters)
-        answer = r.ToolAnswered(found.since, result_of(found, content, is_error=body.is_error))
+        message = result_of(found, content, is_error=body.is_error)
+        answer = r.ToolAnswered(found.since, message, by=call.caller.by())
         first = await mailbox.result(instance, answer)
     else:
         found = _find(instance, call_id, "held", body.since)
+        if body.args is not None:
+            call.require(REVIEWERS)
+        if not may_answer(call, instance, found):
+            raise Rejected(
+                403,
+                "This takes the role review or full. A chat token can answer only the calls of "
+                "tools in its agent's chat_approves=.",
+            )
         edited = (
             _edited(call, found, body.args) if body.approve and body.args is not None else found
         )
@@ -69,6 +78,18 @@ async def give_answer(call: Call, call_id: str, body: AnswerBody) -> web.Respons
         return isinstance(record, r.Controlled) and bool(record.call and record.call.id == found.id)
 
     return await call.reply_once(instance.seq, applied)
+
+
+def may_answer(call: Call, instance: Instance, held: ToolCall) -> bool:
+    """Whether the caller may approve or deny this call as it is."""
+    if not call.caller.sees_only_chat:
+        return call.caller.role in REVIEWERS
+    agents = call.engine.agents
+    if instance.agent not in agents or held.id not in {c.id for c in call.view(instance).calls}:
+        return False
+    name = agents[instance.agent].tool_name(held.name)
+    family = (agents[each].agent for each in (*instance.lineage, instance.agent) if each in agents)
+    return any(fnmatchcase(name, glob) for agent in family for glob in agent.chat_approves)
 
 
 def _edited(call: Call, held: ToolCall, args: Mapping[str, Any]) -> ToolCall:

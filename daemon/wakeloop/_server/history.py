@@ -4,6 +4,7 @@ import re
 
 import anyio
 from aiohttp import web
+from msgspec.structs import replace
 
 from .._core.instance import Address
 from .._core.values import clean
@@ -94,10 +95,10 @@ async def fork(call: Call) -> web.Response:
     try:
         if await call.engine.store.origin(address):
             raise taken
-        if body.dry or original.dry:
-            await call.engine.mailbox.fork(address, *dry_copy_of(original))
-        else:
-            await call.engine.mailbox.fork(address, copy_of(original))
+        is_dry = body.dry or original.dry
+        forked, *more = dry_copy_of(original) if is_dry else (copy_of(original),)
+        await call.engine.mailbox.fork(address, replace(forked, by=call.caller.by()), *more)
+        if not is_dry:
             services = call.engine.services
             with anyio.CancelScope(shield=True):  # the fork exists, whether or not its client waits
                 await services.persist(services.storages.copy, original, address)

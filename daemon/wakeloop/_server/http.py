@@ -7,6 +7,7 @@ import anyio
 from aiohttp import web
 
 from .._ingest.sources import Rejected
+from .._store.mailbox import acting
 from .._tasks import background
 from .access import Caller, Scope
 from .call import Call
@@ -62,7 +63,7 @@ async def _while_valid(endpoint: Endpoint, call: Call) -> web.StreamResponse:
         await call.service.tokens.until_ended(call.caller)
         handling.cancel()
 
-    with anyio.CancelScope() as handling:
+    with anyio.CancelScope() as handling, acting(call.caller.name):
         async with background(watch):
             return await endpoint.handler(call)
     if (begun := call.request.get(_RESPONSE)) is None:

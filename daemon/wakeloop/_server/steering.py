@@ -116,8 +116,8 @@ async def set_ext(call: Call) -> web.Response:
         call.query(s.ExtQuery).now,
     )
     with _senders_fault():
-        engine = call.engine
-        repairs = await controlling.set_ext(engine.store, engine.mailbox, instance, changes, now)
+        store, mailbox, by = call.engine.store, call.engine.mailbox, call.caller.by()
+        repairs = await controlling.set_ext(store, mailbox, instance, changes, now, by)
     if repairs:
         return await call.reply_once(instance.seq, lambda record: isinstance(record, r.Repaired))
     if loaded and loaded.instance.held:

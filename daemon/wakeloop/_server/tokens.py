@@ -3,6 +3,7 @@
 import hmac
 import secrets
 from contextlib import suppress
+from typing import Annotated
 
 import anyio
 import msgspec
@@ -25,7 +26,7 @@ ENDED = "The token has expired or been revoked. Get a new one."
 
 
 class _Claims(msgspec.Struct, frozen=True):
-    jti: str
+    jti: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
     sub: str
     exp: int
     role: TokenRole

@@ -32,7 +32,7 @@ _decode = msgspec.json.Decoder(Grant).decode
 class Grants:
     def __init__(self, space: Namespace) -> None:
         self._link = space.link
-        self._keys = f"{space.name}:{{0}}:grants", f"{space.name}:{{0}}:grants-expiry"
+        self._keys = space.shards[0].grants, space.shards[0].grants_expiry
 
     async def add(self, grant: Grant) -> None:
         args = grant.id, encode(grant), grant.expires
