@@ -66,10 +66,16 @@ async def fork(
     *,
     to: Annotated[str, Parameter(help="The copy's key.")],
     at: Annotated[int | None, Parameter(help="Copy the state after this commit.")] = None,
+    dry: Annotated[
+        bool, Parameter(help="Run no tool and send nothing: the record or you answer its calls.")
+    ] = False,
     remote: Remote = REMOTE,
 ) -> None:
     """Make a paused copy of an instance, with no claim on its children, aliases or conversation.
 
-    Example: `wakeloop fork triage 'octo/app#12' --at 7 --to experiment`
+    Example: `wakeloop fork triage 'octo/app#12' --at 7 --to experiment --dry`
     """
-    await control(remote, agent, key, "fork", to=to, at=at)
+    only_if_set = {"dry": True} if dry else {}  # an earlier release refuses the field
+    await control(remote, agent, key, "fork", to=to, at=at, **only_if_set)
+    if dry and not remote.json:
+        say(("No tool will run and nothing will be sent. Model calls are real, and paid.", "dim"))
