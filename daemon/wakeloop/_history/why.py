@@ -61,6 +61,10 @@ class _Past:
                     return _Link(self.address, entry.seq, record)
         return None
 
+    async def is_dry(self) -> bool:
+        loaded = await self._journal.load(self.address)
+        return bool(loaded and loaded.instance.dry)
+
     async def taken(self, commit: r.Commit) -> list[Event]:
         """The events that left the inbox in this commit."""
         with suppress(Trimmed):
@@ -110,16 +114,16 @@ def _point_of(commit: r.Commit) -> r.Record:
     return next(found, commit.records[0])
 
 
-def _quote(text: str) -> str:
+def quote(text: str) -> str:
     line = " ".join(text[: _LONGEST_QUOTE * 4].split())
     return f'"{line}"' if len(line) <= _LONGEST_QUOTE else f'"{line[:_LONGEST_QUOTE]}…"'
 
 
-def _calls(calls: Sequence[ToolCall]) -> str:
+def shown(calls: Sequence[ToolCall]) -> str:
     return ", ".join(f"{c.name}({encode(c.args).decode()[1:-1][:_LONGEST_QUOTE]})" for c in calls)
 
 
-def _spoken(record: r.Record) -> list[Message]:
+def spoken(record: r.Record) -> list[Message]:
     """The messages that a record added."""
     rewrite = (each for each in getattr(record, "rewrite", None) or () if isinstance(each, Message))
     given = getattr(record, "message", None)
@@ -128,11 +132,11 @@ def _spoken(record: r.Record) -> list[Message]:
 
 def _asks(record: r.Record) -> bool:
     own = not isinstance(record, r.Introduced | r.Restarted)
-    return own and any(message.role == "user" for message in _spoken(record))
+    return own and any(message.role == "user" for message in spoken(record))
 
 
 def _makes(record: r.Record, call_id: str) -> bool:
-    return any(call.id == call_id for message in _spoken(record) for call in message.tool_calls)
+    return any(call.id == call_id for message in spoken(record) for call in message.tool_calls)
 
 
 def _answers(record: r.Record, call_id: str) -> bool:
@@ -153,15 +157,16 @@ async def _explain(past: _Past, commit: r.Commit, record: r.Record) -> tuple[str
     match record:
         case r.ToolStarted():
             cause = await past.latest(seq, lambda x: _answers(x, record.id) or _makes(x, record.id))
-            return f"the tool {record.name} ran", cause
+            did = "was called in a dry copy" if await past.is_dry() else "ran"
+            return f"the tool {record.name} {did}", cause
         case r.ToolAnswered(since=since, message=result):
             started = r.ToolStarted(result.tool_call_id or "", result.tool_name or "")
-            text = f"{result.tool_name} returned {_quote(result.text)}"
+            text = f"{result.tool_name} returned {quote(result.text)}"
             return text, _Link(past.address, since, started)
         case r.Responded(message=message):
-            calls = _calls(message.tool_calls) if message else ""
+            calls = shown(message.tool_calls) if message else ""
             said = (
-                f"asked for {calls}" if calls else f"said {_quote(message.text if message else '')}"
+                f"asked for {calls}" if calls else f"said {quote(message.text if message else '')}"
             )
             return f"the model {said}", await past.latest(record.since, _asks)
         case r.ModelCalled():
@@ -181,9 +186,9 @@ async def _explain(past: _Past, commit: r.Commit, record: r.Record) -> tuple[str
                 parent.call.since,
                 r.ToolStarted(parent.call.id, parent.call.name),
             )
-            return f"its parent gave it the task {_quote(record.message.text)}", link
+            return f"its parent gave it the task {quote(record.message.text)}", link
         case r.MessageReceived():
-            return f"a user sent {_quote(record.message.text)}", None
+            return f"a user sent {quote(record.message.text)}", None
         case r.EventReceived(event=event, sender=sender):
             text = f"{event.source} delivered {event.type} (id {event.id})"
             return text, _Link(Address(*sender[:2]), sender[2]) if sender else None
@@ -224,10 +229,10 @@ def _hook_did(patch: r.Patched, taken: list[Event]) -> str:
         said.append(f"{verbs[str(ruling.__struct_config__.tag)]} a call{by}")
     answers = [m for m in patch.inject if m.tool_name and m.tool_call_id not in patch.calls]
     said += [f"answered {message.tool_name}" for message in answers]
-    if asked := [message for message in _spoken(patch) if message.role == "user"]:
+    if asked := [message for message in spoken(patch) if message.role == "user"]:
         events = f" for {len(taken)} event(s)" if taken and patch.inbox is not None else ""
         said.append(
-            f"injected a message{events}" if events else f"injected {_quote(asked[-1].text)}"
+            f"injected a message{events}" if events else f"injected {quote(asked[-1].text)}"
         )
     said += [f"set ext.{name}" for name in patch.ext]
     said += [f"appended to ext.{name}" for name in patch.append]
