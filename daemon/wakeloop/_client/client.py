@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from datetime import timedelta
+from datetime import date, timedelta
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, Self, cast
@@ -12,10 +12,12 @@ from urllib.parse import quote
 
 import msgspec
 
+from .._core.errors import SetupError
 from .._core.events import INBOX, Event
 from .._core.messages import Content, ToolCall
 from .._core.state import State, Status
-from .._core.values import thaw
+from .._core.usage import Usage
+from .._core.values import as_text, thaw
 from .transport import Json, Transport, call_action, instance_path, segment
 
 Role = Literal["read", "chat", "review", "full"]
@@ -108,13 +110,24 @@ class Client:
         return int((await self._transport.json("POST", "/v1/tokens/revoke", body=body))["revoked"])
 
     async def instances(
-        self, agent: str, *, status: Status | Literal["held"] | None = None, search: str = ""
+        self,
+        agent: str,
+        *,
+        status: Status | Literal["held"] | None = None,
+        search: str = "",
+        where: Mapping[str, Any] | None = None,
     ) -> AsyncIterator[Json]:
-        """A summary of each instance whose key has `search`, the most recently changed first."""
+        """A summary of each instance whose key has `search`, the most recently changed first.
+
+        `where` has keys of the agent's `index`, each with a value that `ext` must hold there, or
+        with a list of values that it must all hold.
+        """
         page: Json = {"next": ""}
+        wanted = {f"ext.{name}": _texts(name, value) for name, value in (where or {}).items()}
         while page["next"] is not None:
             query = {"status": status, "search": search or None, "cursor": page["next"] or None}
-            page = await self._transport.json("GET", f"/v1/agents/{segment(agent)}", query=query)
+            path = f"/v1/agents/{segment(agent)}"
+            page = await self._transport.json("GET", path, query=query | wanted)
             for head in page["instances"]:
                 yield head
 
@@ -386,6 +399,32 @@ class Client:
         """Forget a dead letter."""
         await self._transport.json("DELETE", f"/v1/dead-letters/{segment(id)}")
 
+    async def spend(
+        self, account: str, *, since: date | str | None = None, until: date | str | None = None
+    ) -> Usage:
+        """What one value of a `budget(scope=)` has used: ever, or on these UTC days, inclusive."""
+        (found,) = [each async for each in self.accounts(account, since=since, until=until)]
+        return msgspec.convert(found["usage"], Usage)
+
+    async def accounts(
+        self,
+        account: str | None = None,
+        *,
+        since: date | str | None = None,
+        until: date | str | None = None,
+    ) -> AsyncIterator[Json]:
+        """Each `account`, or just the one, with its `usage` as in `spend`, and that by `days`."""
+        page: Json = {"next": ""}
+        while page["next"] is not None:
+            query = {"account": account, "since": since, "until": until, "cursor": page["next"]}
+            page = await self._transport.json("GET", "/v1/spend", query=query)
+            for each in page["accounts"]:
+                yield each
+
+    async def delete_account(self, account: str) -> None:
+        """Forget what an account has used. Its caps start again from nothing."""
+        await self._transport.json("DELETE", "/v1/spend", query={"account": account})
+
     async def shared_tables(self) -> list[Json]:
         """The shared tables that have entries: `name`, `agent` or `scope`, and how many."""
         return list((await self._transport.json("GET", "/v1/shared"))["tables"])
@@ -447,3 +486,10 @@ class Client:
 
     async def _state(self, method: str, path: str, **options: Any) -> State:
         return msgspec.convert(await self._transport.json(method, path, **options), State)
+
+
+def _texts(name: str, wanted: Any) -> list[str]:
+    values = thaw(wanted if isinstance(wanted, list | tuple | set) else [wanted])
+    if not values or not all(isinstance(each, str | int | float) for each in values):
+        raise SetupError(f"where= takes text, numbers and booleans, not {wanted!r} for {name!r}.")
+    return [as_text(each).removesuffix(".0" * isinstance(each, float)) for each in values]

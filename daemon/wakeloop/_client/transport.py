@@ -126,7 +126,7 @@ class Transport:
         if token and not token.strip().isprintable():
             raise SetupError("The token has a line break or a control character. Copy it again.")
         try:
-            target = f"{path}?{urlencode(given)}"
+            target = f"{path}?{urlencode(given, doseq=True)}"
         except UnicodeEncodeError as error:
             raise SetupError(f"{error.object!r} is not valid Unicode.") from None
         data = None if body is None else BytesIO(encode(body))

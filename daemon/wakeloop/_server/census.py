@@ -52,10 +52,9 @@ class Census:
             defined = compiled.definition()
             hooks = list(dict.fromkeys(hook.name for hook in compiled.agent.hooks))
             tools, counts = spelled_out(list(defined.tools)), await self._counts(name)
-            formerly = [each for each in compiled.names if each != name]
-            found.append(
-                Definition(name, defined.model, defined.system, tools, hooks, counts, formerly)
-            )
+            formerly = [other for other in compiled.names if other != name]
+            each = Definition(name, defined.model, defined.system, tools, hooks, counts, formerly)
+            found.append(replace(each, index=list(compiled.agent.index)))
         for name in self.removed:
             if any((counts := await self._counts(name)).values()):
                 found.append(Definition(name, "", "", [], [], counts, removed=True))

@@ -13,8 +13,10 @@ from .access import Caller, Scope
 from .call import Call
 from .connections import CONNECTION
 from .console import add_console
+from .finding import refuse_search
 from .openapi import document
 from .origins import allow_origins
+from .reading import list_instances
 from .replies import as_problems, json_reply, problem
 from .routes import ENDPOINTS, Endpoint
 from .service import SERVICE, Service
@@ -52,6 +54,8 @@ async def _handle(endpoint: Endpoint, request: web.Request) -> web.StreamRespons
     if caller.scope or (caller.role == "review" and endpoint.method != "GET"):
         call.require(endpoint.roles)
     request[CONNECTION].vouch()
+    if endpoint.handler is not list_instances:
+        refuse_search(call)
     await call.locate()
     return await (_while_valid(endpoint, call) if caller.scope else endpoint.handler(call))
 

@@ -16,6 +16,7 @@ from .._core.messages import result_of
 from .._core.notices import UNKNOWN_OUTCOME
 from .._store.journal import Trimmed, Unreadable
 from .._tasks import Background, take_turn
+from .finding import keep_indexing
 from .service import Service
 
 log = logging.getLogger("wakeloop")
@@ -52,7 +53,8 @@ class Oversight:
         self._engine.names.unused.clear()
         surveyed, keep = anyio.Event(), self._engine.supervisor.keep
         jobs: dict[str, Callable[[], Awaitable[None]]] = {
-            "survey": partial(self._keep_surveying, is_reload, surveyed)
+            "survey": partial(self._keep_surveying, is_reload, surveyed),
+            "indexing": partial(keep_indexing, self._engine),
         }
         jobs |= {"agent register": self._keep_serving} if self._runs_agents else {}
         self._tasks = [Background(partial(keep, name, job)) for name, job in jobs.items()]

@@ -15,6 +15,7 @@ from . import schemas as s
 from .access import READERS
 from .call import Call
 from .chat_view import visible_definition, visible_head
+from .finding import where_of
 from .replies import json_reply
 
 
@@ -27,8 +28,12 @@ async def list_agents(call: Call) -> web.Response:
 
 
 async def list_instances(call: Call) -> web.Response:
-    """An agent's instances, the most recently changed first. Pass `next` as `cursor`."""
-    return json_reply(spelled_out(await instances_page(call, call.query(s.ListQuery))))
+    """An agent's instances, the most recently changed first. Pass `next` as `cursor`.
+
+    Each parameter `ext.KEY=VALUE` keeps those with that value in a key of the agent's `index`.
+    """
+    query = call.query(s.ListQuery)
+    return json_reply(spelled_out(await instances_page(call, query, await where_of(call))))
 
 
 async def instances_page(call: Call, query: s.ListQuery, where: Where = ()) -> s.Heads:

@@ -28,6 +28,7 @@ from .call import Call
 from .changes import ChangesQuery, show_changes
 from .markdown import ParsedAnswers, show_markdown
 from .overview import Overview, OverviewQuery, show_overview
+from .spend import AccountQuery, Spend, SpendQuery, delete_spend, list_spend
 from .stats import Stats, StatsQuery, show_stats
 from .telemetry.http import metrics
 from .unrouted import Unrouted, list_unrouted
@@ -83,6 +84,10 @@ ENDPOINTS = [
     ),
     Endpoint("GET", "/v1/overview", show_overview, {200: Overview}, OverviewQuery, roles=READERS),
     Endpoint("GET", "/v1/stats", show_stats, {200: Stats}, StatsQuery, refusals=(404,)),
+    Endpoint(
+        "GET", "/v1/spend", list_spend, {200: Spend}, SpendQuery, refusals=(410,), roles=READERS
+    ),
+    Endpoint("DELETE", "/v1/spend", delete_spend, {204: None}, AccountQuery, refusals=(404,)),
     Endpoint(
         "GET",
         "/v1/events/why",

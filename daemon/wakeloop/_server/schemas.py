@@ -175,6 +175,7 @@ class Definition(Struct):
     instances: dict[Status, int]
     formerly: list[str] = []
     removed: bool = False  # the app no longer has it, and its instances do not run
+    index: list[str] = []  # the keys of `ext` that its instances can be searched by
 
 
 class Definitions(Struct):

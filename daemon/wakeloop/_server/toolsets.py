@@ -1,4 +1,4 @@
-"""Keep an app's toolsets connected, so that one which is slow holds up only its own agent."""
+"""Keep an app's lifespan open, and its toolsets connected. A slow one holds up only its agent."""
 
 import asyncio
 import itertools
@@ -9,7 +9,7 @@ from functools import partial
 
 import anyio
 
-from .._agent.compiled import CompiledAgent, log_warnings
+from .._agent.compiled import NO_LIFESPAN, CompiledAgent, log_warnings
 from .._tasks import Background, backoff
 from .._usercode import describe
 
@@ -23,6 +23,7 @@ class Toolsets:
     """Each agent's are held by a task of their own: they must close in the one that opened them."""
 
     def __init__(self, agents: Sequence[CompiledAgent]) -> None:
+        self._lifespan = agents[0].lifespan if agents else NO_LIFESPAN
         self._agents = [each for each in agents if each.agent.toolsets]
         self._outcome: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._unwanted = asyncio.Event()
@@ -32,6 +33,7 @@ class Toolsets:
 
     async def connected(self, *, starting: bool) -> None:
         """Wait for all, and raise the first error. At start-up, leave slow ones to join later."""
+        await self._lifespan.open()
         with anyio.move_on_after(START_UP_SECONDS if starting else None):
             if self._agents:
                 await self._outcome
@@ -72,3 +74,4 @@ class Toolsets:
             with anyio.CancelScope(shield=True):
                 await asyncio.wait(closing, timeout=_CLOSE_SECONDS)
         await Background.stop_all(self._holders)
+        await self._lifespan.close()
