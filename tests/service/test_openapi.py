@@ -38,7 +38,7 @@ CHECKS = [
 CONFIG = """
 [dictionaries]
 agents.values = ["agent"]
-keys.values = ["idle", "deferred", "failed", "parent"]
+keys.values = ["t:idle", "t:deferred", "t:failed", "t:parent"]
 seqs.values = [1, 2, "last"]
 
 [parameters]
@@ -53,13 +53,13 @@ seqs.values = [1, 2, "last"]
 include-operation-id = "answer_call"
 [operations.parameters]
 "path.agent" = "agent"
-"path.key" = "held"
-"query.key" = "held"
+"path.key" = "t:held"
+"query.key" = "t:held"
 "path.id" = "{call}"
 
 [[operations]]
 include-operation-id = "delete"
-parameters = {{"path.key" = "parent", "query.key" = "parent"}}
+parameters = {{"path.key" = "t:parent", "query.key" = "t:parent"}}
 
 [[operations]]
 include-path = "/v1/dead-letters/{{id}}"
@@ -110,9 +110,9 @@ async def daemon(serve, receiver, monkeypatch):
     daemon = await serve(App([agent], routes=[route], model=model))
     async with daemon.client as client:
         for key in KEYS:
-            await client.send("agent", key, key)
-            await daemon.state_when("agent", key, lambda s: s.seq and s.status != "running")
-        await client.send_event("agent", "held", event(id="known"))
+            await client.send("agent", f"t:{key}", key)
+            await daemon.state_when("agent", f"t:{key}", lambda s: s.seq and s.status != "running")
+        await client.send_event("agent", "t:held", event(id="known"))
         await daemon.webhook(headers={"Authorization": f"Bearer {SECRET}"})  # a refusal to list
         await until(client.dead_letters)
     return daemon
@@ -136,19 +136,32 @@ async def test_a_request_can_make_the_daemon_call_only_our_receiver_and_model(da
     assert receiver.paths == ["/gone", "/ours"]
 
 
-async def test_the_api_does_what_it_describes(daemon, tmp_path):
+@pytest.mark.parametrize("role", [None, "full", "chat"])
+async def test_the_api_does_what_it_describes(daemon, tmp_path, role):
+    """With a `role` the token is scoped, and only the routes that are open to it are tried."""
+    document, token = await closed_description(daemon), TOKEN
+    phases, examples = (
+        ("fuzzing", int(EXAMPLES) // 2 + 1) if role else ("coverage,fuzzing", EXAMPLES)
+    )
     async with daemon.client as client:
+        if role:
+            token = await client.mint_token("agent", role=role, prefix="t:")
+            document["paths"] = {
+                path: methods
+                for path, methods in document["paths"].items()
+                if any(role in each.get("x-scoped-roles", ()) for each in methods.values())
+            }
         (held,), (letter,) = (
-            (await client.state("agent", "held")).calls,
+            (await client.state("agent", "t:held")).calls,
             await client.dead_letters(),
         )
     (tmp_path / "schemathesis.toml").write_text(CONFIG.format(call=held.id, letter=letter["id"]))
-    (tmp_path / "openapi.json").write_text(json.dumps(await closed_description(daemon)))
+    (tmp_path / "openapi.json").write_text(json.dumps(document))
 
     command = [Path(sys.executable).with_name("schemathesis"), "run", "openapi.json"]
-    command += ["--url", daemon.url, "--header", f"Authorization: Bearer {TOKEN}"]
-    command += ["--checks", ",".join(CHECKS), "--seed", SEED, "--max-examples", EXAMPLES]
-    command += ["--phases=coverage,fuzzing", "--exclude-path=/v1/feed"]  # the feed never ends
+    command += ["--url", daemon.url, "--header", f"Authorization: Bearer {token}"]
+    command += ["--checks", ",".join(CHECKS), "--seed", SEED, "--max-examples", str(examples)]
+    command += [f"--phases={phases}", "--exclude-path=/v1/feed"]  # the feed never ends
     command += ["--max-redirects=0", "--generation-database=none", "--no-shrink"]
     command += ["--suppress-health-check=all", "--continue-on-failure"]
     no_proxy = {name: x for name, x in os.environ.items() if not name.lower().endswith("_proxy")}

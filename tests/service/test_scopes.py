@@ -24,7 +24,7 @@ OPEN = {
         show_token list_agents list_instances show_state show_markdown follow_feed""",
     "full read review": """
         show_overview show_log list_pending explain_commit show_differences show_changes
-        list_dead_letters list_tables list_entries""",
+        list_dead_letters list_tables list_entries list_spend""",
     "chat full review": "answer_call",
     "chat full": "send_message interrupt",
     "full": """
@@ -211,7 +211,8 @@ async def test_no_open_route_shows_or_touches_another_tenant(daemon):
             if method == "GET":
                 status, body = await ask(filled(path, "acme:hi"))
                 assert status == 200, (role, name, body)
-                assert b"globex" not in body and b"audit" not in body, (role, name)
+                assert b"globex" not in body, (role, name)
+                assert b"audit" not in body, (role, name)
                 assert role != "chat" or b"PRIVATE" not in body, name
     async with daemon.client as client:
         assert [head async for head in client.instances("support", search="globex")] == before
@@ -281,7 +282,8 @@ async def test_a_sub_agent_belongs_to_the_scope_of_its_root(serve):
         for agent, count in ("helper", 3), ("digger", 2):
             listed = await keys(acme, agent)
             parents = [(await acme.state(agent, key)).parent.key for key in listed]
-            assert len(listed) == count and "acme" not in parents
+            assert len(listed) == count
+            assert "acme" not in parents
             for key in set(await keys(daemon.client, agent)) - set(listed):
                 async with refused():
                     await acme.state(agent, key)
@@ -293,7 +295,8 @@ async def test_a_sub_agent_belongs_to_the_scope_of_its_root(serve):
         await daemon.rested("support", "acme/2")
     async with await client_for(daemon, prefix="acme/", agent=["support", "helper"]) as both:
         parents = [(await both.state("helper", key)).parent for key in await keys(both, "helper")]
-        assert len(parents) == 5 and "acme" not in [each.key for each in parents if each]
+        assert len(parents) == 5
+        assert "acme" not in [each.key for each in parents if each]
 
 
 async def test_a_full_token_cannot_reach_out_of_its_scope(serve):
@@ -324,6 +327,47 @@ async def test_a_full_token_cannot_reach_out_of_its_scope(serve):
         assert "globex:1" in {
             each["key"] for each in await operator.why("support", "acme:given", 1)
         }
+
+
+async def test_a_prefix_is_plain_text(serve):
+    daemon = await serve(make_app())
+    prefixes = [
+        "a*:",
+        "a?:",
+        "a%:",
+        "[ab]:",
+        "ab:",
+        "AB:",
+        "abc:",
+        "é:",
+        "e\u0301:",
+        "{0}:",
+        "a\0:",
+    ]
+    for prefix in prefixes:
+        await daemon.client.send("support", f"{prefix}1", "x", wait=30)
+    for prefix in prefixes:
+        async with await client_for(daemon, prefix=prefix) as client:
+            assert await keys(client, "support") == [f"{prefix}1"]
+            assert (await client.agents())[0]["instances"]["idle"] == 1
+
+
+async def test_a_scope_holds_in_the_archive(serve, tmp_path):
+    daemon = await serve(make_app(), archive=str(tmp_path / "archive"), archive_after=0.1)
+    ours = await held_child(daemon, "support", "acme:1")
+    theirs = await held_child(daemon, "audit", "acme:1")
+
+    async def archived():
+        return all([head["archived"] async for head in daemon.client.instances("helper")])
+
+    await until(archived)
+    async with await client_for(daemon, "review") as acme:
+        assert await keys(acme, "helper", status="held") == [ours.key]
+        assert (await acme.overview())["held"]["total"] == 1
+        async with refused():
+            await acme.state("helper", theirs.key)
+        await acme.approve("helper", ours.key, ours.calls[0])
+    await daemon.rested("support", "acme:1")
 
 
 async def test_a_token_follows_its_agents_rename(serve):
@@ -429,7 +473,8 @@ async def test_chat_sees_only_the_visible_conversation(serve):
                 shown, item = [], {}
                 while item.get("status") != "failed":
                     item = await anext(feed)
-                    assert item["records"] == [] and "PRIVATE" not in json.dumps(item)
+                    assert item["records"] == []
+                    assert "PRIVATE" not in json.dumps(item)
                     if "messages" in item:
                         shown[item["message_offset"] :] = [m["text"] for m in item["messages"]]
                 assert shown == expected
@@ -437,7 +482,8 @@ async def test_chat_sees_only_the_visible_conversation(serve):
     headers = await bearer(daemon, "chat")
     for path in ("", "/acme:1", "/acme:1/markdown"):
         reply = await daemon.http("GET", f"/v1/agents/support{path}", headers)
-        assert reply.status == 200 and b"PRIVATE" not in reply.body
+        assert reply.status == 200
+        assert b"PRIVATE" not in reply.body
     assert (await daemon.http("GET", "/v1/agents/support?ext.plan=x", headers)).status == 403
     for body in ({"content": "x", "ext": {"a": 1}}, {"content": [{"hidden": True}]}):
         reply = await daemon.http("POST", "/v1/agents/support/acme:1/messages", headers, json=body)

@@ -46,7 +46,9 @@ async def test_only_what_a_daemon_of_this_namespace_signed_is_a_token(serve, nam
     assert {await status(daemon, each) for each in wrong} == {401}
 
     stored = repr(await raw_redis.hgetall(f"{namespace}:{{0}}:grants"))
-    assert "ada" in stored and signature not in stored and TOKEN not in stored
+    assert "ada" in stored
+    assert signature not in stored
+    assert TOKEN not in stored
     assert 0 < await raw_redis.ttl(f"{namespace}:{{0}}:grants") <= 302
     daemon.daemon.service.tokens._full = "a new WAKELOOP_TOKEN"
     assert await status(daemon, token) == 401
@@ -108,6 +110,15 @@ async def test_a_stream_and_a_wait_end_with_their_token(serve, end):
     assert (await daemon.rested("support", "acme:1")).result.text == "done"
 
 
+async def test_one_token_cannot_take_every_connection(serve, monkeypatch):
+    monkeypatch.setenv("WAKELOOP_MAX_TOKEN_REQUESTS", "1")
+    daemon = await serve(make_app())
+    busy, other = await mint(daemon), await mint(daemon)
+    assert [await status(daemon, busy) for _ in "12"] == [200, 200]
+    async with Client(daemon.url, token=busy) as client, client.feed():
+        assert [await status(daemon, each) for each in (busy, other)] == [503, 200]
+
+
 async def test_the_command_prints_a_token_and_revokes_it(serve, wakeloop):
     daemon = await serve(make_app())
     command = ["token", "--url", daemon.url]
@@ -127,7 +138,8 @@ async def test_only_listed_origins_may_call(serve):
     path = "/v1/agents/support/k/messages"
     for daemon, origin in (closed, PAGE), (open_, f"{PAGE}.example.net"), (open_, "null"):
         refusal = await daemon.http("OPTIONS", path, {"Origin": origin, **asks})
-        assert refusal.status == 403 and "--allow-origin" in refusal.json["detail"]
+        assert refusal.status == 403
+        assert "--allow-origin" in refusal.json["detail"]
         plain = await daemon.api("GET", "/v1/token", {"Origin": origin})
         assert not [h for h in (*plain.headers, *refusal.headers) if h.startswith("Access-")]
 

@@ -1,6 +1,7 @@
 """The aiohttp application: the routes, behind the token, and the console."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import anyio
@@ -57,7 +58,26 @@ async def _handle(endpoint: Endpoint, request: web.Request) -> web.StreamRespons
     if endpoint.handler is not list_instances:
         refuse_search(call)
     await call.locate()
-    return await (_while_valid(endpoint, call) if caller.scope else endpoint.handler(call))
+    if caller.scope is None:
+        return await endpoint.handler(call)
+    with _counted(call):
+        return await _while_valid(endpoint, call)
+
+
+@contextmanager
+def _counted(call: Call) -> Iterator[None]:
+    """A scoped token is in a stranger's hands, and must not take every connection."""
+    requests, id, limits = call.service.requests, call.caller.id, call.engine.limits
+    if requests[id] >= limits.token_requests:
+        limit = limits.cite("token_requests")
+        raise Rejected(503, f"This token has too many requests open ({limit}). Close some.")
+    requests[id] += 1
+    try:
+        yield
+    finally:
+        requests[id] -= 1
+        if not requests[id]:
+            del requests[id]
 
 
 async def _while_valid(endpoint: Endpoint, call: Call) -> web.StreamResponse:

@@ -1,6 +1,6 @@
 """What the HTTP handlers work with."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -38,6 +38,7 @@ class Service:
     role: Role = "all"
     listeners: Sequence[Listener] = ()
     forking: set[Address] = field(default_factory=set)  # copies that are about to be stored
+    requests: Counter[str] = field(default_factory=Counter)  # open ones, by a scoped token's id
     throttles: defaultdict[str, RationedLog] = field(
         default_factory=lambda: defaultdict(RationedLog)
     )
