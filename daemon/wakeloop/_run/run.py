@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from .._agent.agent import Agent
 from .._agent.compiled import AppSettings, compile_agents, require_no_problems
 from .._agent.hooks import Hooks, ToolLike
+from .._agent.lifespan import Lifespan
 from .._config import Limits, providing
 from .._core.errors import (
     SetupError,
@@ -49,6 +50,7 @@ async def run(
     store: str | None = None,
     namespace: str = "wakeloop",
     key: str | None = None,
+    deps: Any = None,
     **options: Any,
 ) -> Result:
     """Run an agent until it rests. Cancelling the task cancels the run.
@@ -65,6 +67,7 @@ async def run(
         store: A Redis URL, to make the run durable. By default it lives in memory.
         namespace: The prefix of the keys in that Redis.
         key: The instance, to go on with an earlier conversation in `store`.
+        deps: What tools get as `ctx.deps`, and hooks from `deps()`.
 
     Raises:
         HookError, ModelError: The instance failed.
@@ -84,6 +87,8 @@ async def run(
     agent = agent or Agent(options.pop("name", "agent"), **options)
     agent = agent._with_model(model) if model else agent
     settings = AppSettings(Limits.from_env(), private=not store, closed=not store)
+    if deps is not None:
+        settings = settings._replace(lifespan=Lifespan.of_value(deps))
     how = Options(ext, sources, timeout, approve, store, namespace, key)
     return await run_with(agent, settings, prompt, how)
 
@@ -110,6 +115,7 @@ async def run_with(agent: Agent, settings: AppSettings, prompt: object, options:
 
             store = await RedisStore.open(options.store, options.namespace, limits)
             stack.push_async_callback(store.close)
+        await stack.enter_async_context(settings.lifespan)
         for compiled in compiled_agents:
             await compiled.connect(stack)
         address = await settle_in(store, compiled_agents, address)

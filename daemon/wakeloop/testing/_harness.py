@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from .._agent.agent import Agent
 from .._agent.compiled import AppSettings, compile_agents, log_warnings, require_no_problems
+from .._agent.lifespan import Lifespan
 from .._app.app import App
 from .._config import Limits
 from .._core import records as r
@@ -53,8 +54,8 @@ class Harness:
 
     Each method returns the state once nothing more can happen without time passing. With
     `wait=False`, or while an earlier model call or tool is still in flight, it returns as soon as
-    the hooks have run; `settle` then waits for the rest. `async with` connects the agent's
-    toolsets, and at the end cancels whatever is left in flight.
+    the hooks have run; `settle` then waits for the rest. `async with` enters the app's
+    lifespan, connects the agent's toolsets, and at the end cancels whatever is left in flight.
 
     Args:
         app: An `Agent`, an `App`, or the path of an `app.py` or a `wakeloop.toml`.
@@ -63,6 +64,7 @@ class Harness:
         env: Variables for a file. One that is neither here nor set reads as "unset".
         key: The instance of the first agent that is in view at first.
         start: The time at which the clock starts, such as "2026-03-27T09:00+01:00". By default now.
+        deps: Takes the place of what the app's `lifespan=` yields, and that is not entered.
     """
 
     def __init__(
@@ -75,6 +77,7 @@ class Harness:
         env: Mapping[str, str] | None = None,
         key: str = "test",
         start: datetime | str | None = None,
+        deps: Any = None,
     ) -> None:
         limits = Limits.from_env()
         if isinstance(app, Agent):
@@ -82,7 +85,10 @@ class Harness:
         else:
             app = app if isinstance(app, App) else load(app, env or {})
             agents, routes = [*app.agents], [*app.routes]
-            settings = AppSettings(limits, app.model, app.tools)
+            settings = AppSettings(limits, app.model, app.tools, lifespan=Lifespan(app.lifespan))
+        if deps is not None:
+            settings = settings._replace(lifespan=Lifespan.of_value(deps))
+        self._lifespan = settings.lifespan
         compiled_agents = compile_agents(with_model(agents, model) if model else agents, settings)
         self._stand_ins = tools or {}
         replace_tools(
@@ -103,6 +109,7 @@ class Harness:
         self.select(agents[0].name, key)
 
     async def __aenter__(self) -> Self:
+        await self._connections.enter_async_context(self._lifespan)
         for compiled in dict.fromkeys(self._engine.agents.values()):
             await compiled.connect(self._connections)
         replace_tools(list(self._engine.agents.values()), self._stand_ins, all_known=True)
