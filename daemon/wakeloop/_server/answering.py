@@ -1,7 +1,7 @@
 """`POST .../calls/{id}`: approve or deny a held call, or give a deferred one its result."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -9,6 +9,7 @@ from aiohttp import web
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from .._agent.agent import Agent
 from .._agent.chain import REFUSED, complaint_about
 from .._core import records as r
 from .._core.instance import Instance
@@ -84,12 +85,19 @@ def may_answer(call: Call, instance: Instance, held: ToolCall) -> bool:
     """Whether the caller may approve or deny this call as it is."""
     if not call.caller.sees_only_chat:
         return call.caller.role in REVIEWERS
+    return is_listed(call, instance, held, lambda agent: agent.chat_approves)
+
+
+def is_listed(
+    call: Call, instance: Instance, held: ToolCall, option: Callable[[Agent], Sequence[str]]
+) -> bool:
+    """Whether the caller sees the call, and its agent or one above it has its tool in an option."""
     agents = call.engine.agents
     if instance.agent not in agents or held.id not in {c.id for c in call.view(instance).calls}:
         return False
     name = agents[instance.agent].tool_name(held.name)
     family = (agents[each].agent for each in (*instance.lineage, instance.agent) if each in agents)
-    return any(fnmatchcase(name, glob) for agent in family for glob in agent.chat_approves)
+    return any(fnmatchcase(name, glob) for agent in family for glob in option(agent))
 
 
 def _edited(call: Call, held: ToolCall, args: Mapping[str, Any]) -> ToolCall:

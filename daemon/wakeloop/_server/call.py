@@ -144,7 +144,7 @@ class Call:
 
     def query(self, kind: type[T]) -> T:
         given = dict(self.request.query)
-        query = _convert(given, kind, "query string", strict=False)
+        query = converted(given, kind, "query string", strict=False)
         for name in given:
             if getattr(query, name, "") is None:  # msgspec reads "null" so
                 raise Rejected(400, f"The query string is wrong: {name} is null. Leave it out.")
@@ -152,7 +152,7 @@ class Call:
 
     async def body(self, kind: type[T]) -> T:
         request = await read_request(self.request, self.engine.limits)
-        return _convert(request.json() if request.body.strip() else {}, kind, "body", strict=True)
+        return converted(request.json() if request.body.strip() else {}, kind, "body", strict=True)
 
     async def instance(self, at: int | None = None) -> Instance:
         if at is not None:  # an earlier state has what hooks have since taken out
@@ -248,7 +248,7 @@ class Call:
         return await self.state_reply(await self.instance(), status)
 
 
-def _convert(value: object, kind: type[T], where: str, strict: bool) -> T:
+def converted(value: object, kind: type[T], where: str, strict: bool) -> T:
     try:
         return msgspec.convert(value, kind, strict=strict)
     except msgspec.ValidationError as error:

@@ -29,7 +29,8 @@ def visible_messages(messages: Iterable[Message]) -> list[Message]:
         if message.hidden:
             hidden_calls.update(call.id for call in message.tool_calls)
         elif message.tool_call_id not in hidden_calls:
-            visible.append(replace(message, native=NO_KEYS) if message.native else message)
+            is_providers = message.native and message.role != "user"
+            visible.append(replace(message, native=NO_KEYS) if is_providers else message)
     return visible
 
 

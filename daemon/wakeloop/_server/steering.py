@@ -39,7 +39,7 @@ def _senders_fault() -> Iterator[None]:
         raise Rejected(400, str(error)) from None
 
 
-def _message(content: s.Content) -> Message:
+def users_message(content: s.Content) -> Message:
     with _senders_fault():
         return as_prompt(content)
 
@@ -51,7 +51,7 @@ async def send_message(call: Call) -> web.Response:
     longer. A repeated `Idempotency-Key` header is not applied again.
     """
     address, wait = call.own_address, call.query(s.WaitQuery).wait
-    message = _message((await call.body(s.MessageBody)).content)
+    message = users_message((await call.body(s.MessageBody)).content)
     once = call.request.headers.get("Idempotency-Key")
     id, after = message_id(address, once), await call.seq() if wait else 0
     stored = await call.engine.mailbox.message(address, message, id, remember=bool(once))
@@ -177,7 +177,7 @@ async def restart(call: Call) -> web.Response:
     `ext` stays. It ends a failure too, without running the hooks on the change that failed.
     """
     body = await call.body(s.RestartBody)
-    first = None if body.content is None else _message(body.content)
+    first = None if body.content is None else users_message(body.content)
     return await apply_control(call, r.Controlled("restart", body.reason, body.by, message=first))
 
 
