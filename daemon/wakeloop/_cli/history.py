@@ -1,6 +1,8 @@
 """Commands that ask a daemon about the past: why something happened, and a copy of it."""
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -21,15 +23,33 @@ async def why(
     ext: Annotated[str | None, Parameter(help="Say who last set this key of ext.")] = None,
     system: Annotated[bool, Parameter(help="Say who last set the system prompt.")] = False,
     event: Annotated[str | None, Parameter(help="Say what became of this event's id.")] = None,
+    effects: Annotated[bool, Parameter(help="Go forward: list all that it led to.")] = False,
+    direct: Annotated[bool, Parameter(help="With --effects: leave out indirect ones.")] = False,
+    limit: Annotated[int, Parameter(help="With --effects: the most to list.")] = 1000,
     remote: Remote = REMOTE,
 ) -> None:
-    """Give the chain of causes behind a commit, or say what became of an event.
+    """Give the causes behind a commit, say what became of an event, or list the effects of either.
 
-    Example: `wakeloop why triage 'octo/app#12' 7`, or `wakeloop why --event 72d3162e`
+    Example: `wakeloop why triage 'octo/app#12' 7`, or `wakeloop why --event 72d3162e --effects`
     """
+    if event is not None and (seq is not None or ext is not None or system):
+        raise SetupError("--event takes no commit, --ext or --system. Ask one thing at a time.")
+    if direct and not effects:
+        raise SetupError("--direct narrows --effects. Pass both.")
+    if effects:
+        if ext is not None or system:
+            raise SetupError("--effects takes no --ext or --system. Ask one thing at a time.")
+        async with remote.client() as client:
+            if event is not None:
+                found = await client.event_effects(
+                    event, agent=agent, key=key, direct=direct, limit=limit
+                )
+            elif agent is None or key is None or seq is None:
+                raise SetupError("--effects starts from `AGENT KEY SEQ` or --event ID. Pass one.")
+            else:
+                found = await client.effects(agent, key, seq, direct=direct, limit=limit)
+        return say_json(found) if remote.json else _say_effects(found)
     if event is not None:
-        if seq is not None or ext is not None or system:
-            raise SetupError("--event takes no commit, --ext or --system. Ask one thing at a time.")
         async with remote.client() as client:
             found = await client.why_event(event, agent=agent, key=key)
         return say_json(found) if remote.json else _say_whereabouts(found)
@@ -57,6 +77,27 @@ def _say_whereabouts(found: Json) -> None:
         what = one_line(f"{each['source']} {each['type'] or 'delivery'}")
         say((f"{each['time'][:19].replace('T', ' ')} UTC, {what}: ", "dim"), one_line(each["text"]))
         _say_causes(each["causes"], "  ")
+
+
+def _say_effects(found: Json) -> None:
+    effects = found["effects"]
+    for (agent, key), stretch in groupby(effects, lambda each: (each["agent"], each["key"])):
+        say((f"{agent} {one_line(key)}", "bold"))
+        for each in stretch:
+            time = each["time"][:19].replace("T", " ")
+            where = f"{' ' if each['direct'] else '~'} {time} {each['seq']:>5}  {each['kind']:<8}"
+            outcome = f"  [{each['outcome']}]" if each["outcome"] else ""
+            say((where, "dim"), one_line(each["text"]), (outcome, "yellow"))
+    if kinds := Counter(each["kind"] for each in effects if each["kind"] != "input"):
+        instances = len({(each["agent"], each["key"]) for each in effects})
+        counts = ", ".join(f"{kind} {count:,}" for kind, count in kinds.items())
+        say(f"In {instances:,} instance(s): {counts}. Times are UTC.")
+    elif not found["gaps"]:
+        say("It has led to nothing so far.")
+    if not all(each["direct"] for each in effects):
+        say(("~ is indirect: a later run still had it in context, or a note or a fork did.", "dim"))
+    for gap in found["gaps"]:
+        say(("Incomplete: ", "yellow"), one_line(gap))
 
 
 async def fork(
