@@ -1,5 +1,7 @@
 """Search by `ext`: the parameters that ask for it, and the task that keeps its indexes."""
 
+from collections.abc import Iterable
+
 import anyio
 
 from .._core.errors import StoreError
@@ -20,13 +22,14 @@ _DECLARE_SECONDS = 60
 
 
 async def where_of(call: Call) -> Where:
-    """The request's `ext.KEY=VALUE` parameters. It waits a moment for an index that is new."""
-    where = [
-        (clean(name).removeprefix(EXT), clean(text))
-        for name, text in call.request.query.items()
-        if name.startswith(EXT)
-    ]
-    if not where:
+    """The request's `ext.KEY=VALUE` parameters."""
+    given = call.request.query.items()
+    return await searchable(call, ((n.removeprefix(EXT), v) for n, v in given if n.startswith(EXT)))
+
+
+async def searchable(call: Call, values: Iterable[tuple[str, str]]) -> Where:
+    """Refuse a key that is not indexed, and wait a moment for an index that is new."""
+    if not (where := [(clean(name), clean(text)) for name, text in values]):
         return ()
     call.require(READERS)
     compiled, is_built = call.engine.agents.get(call.agent), call.engine.store.indexing.is_built
