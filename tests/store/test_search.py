@@ -9,7 +9,7 @@ from wakeloop._core.values import encode
 from wakeloop._store.base import Entry, Input, Lane, Release, Write
 from wakeloop._store.memory import MemoryStore
 from wakeloop._store.redis import indexing, search
-from wakeloop._store.search import IndexBuilding
+from wakeloop._store.search import LARGEST_VALUE, IndexBuilding
 
 REMOVED = object()
 
@@ -65,6 +65,8 @@ FOUND_BY = [  # a value, the texts that find it, and some that must not
     (["a", 7, 2.0, False, None, "a", ["b"], {"c": 3.0}], ["a", "7", "2", "false"], ["b", "c", "3"]),
     ({"id": "c3", "n": 1.0}, [], ["c3", "id", "1"]),
     (LONG + "a", [LONG + "a"], [LONG + "b", LONG]),
+    (["a", "x" * (LARGEST_VALUE - 8)], ["a"], []),
+    (["a", "x" * (LARGEST_VALUE - 7)], [], ["a"]),
     (list(range(9000)), ["0", "8999"], ["9000"]),
 ]
 

@@ -1,5 +1,7 @@
 -- Put in front of the scripts that keep the index of `ext`. `Keys.indexed` describes its keys.
 
+local LARGEST_VALUE = 256 * 1024
+
 local function index_keys(indexed, name)
   return indexed .. ':entries:' .. name, indexed .. ':terms:' .. name
 end
@@ -7,6 +9,7 @@ end
 -- The texts that find a JSON value, as `texts_of` in ../../search.py has them.
 -- Lua would round a long number, so whatever is bare gets quotes before it is decoded.
 local function texts_of(json)
+  if #json > LARGEST_VALUE or string.sub(json, 1, 1) == '{' then return {} end
   local function quoted(bare)
     if bare == 'null' then return bare end
     local whole = string.match(bare, '^(-?%d+)%.0$')
