@@ -425,6 +425,10 @@ async def test_chat_answers_only_the_calls_that_its_agent_lists(serve, globs):
     daemon = await serve(make_app(chat_approves=globs))
     child = await held_child(daemon, "support", "acme:1")
     (deferred,) = (await settle(daemon, "support", "acme:2", "defer")).running
+    path = f"/v1/agents/helper/{quote(child.key, safe='')}"
+    for role, may in ("chat", globs == ["ad?"]), ("read", False), ("review", True):
+        reply = await daemon.http("GET", path, await bearer(daemon, role))
+        assert reply.json["approvable"] == [child.calls[0].id] * may
     async with await client_for(daemon, "chat") as chat:
         async with refused():
             await chat.approve("helper", child.key, child.calls[0], args={"a": 5, "b": 5})

@@ -1,15 +1,13 @@
 """`POST .../calls/{id}`: approve or deny a held call, or give a deferred one its result."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Mapping
 from typing import Any
 
 from aiohttp import web
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from .._agent.agent import Agent
 from .._agent.chain import REFUSED, complaint_about
 from .._core import records as r
 from .._core.instance import Instance
@@ -17,6 +15,7 @@ from .._core.messages import ToolCall, result_of
 from .._ingest.sources import Rejected
 from ..tools._results import as_result
 from .access import FULL, REVIEWERS
+from .approving import may_answer
 from .call import Call
 from .schemas import AnswerBody
 
@@ -79,25 +78,6 @@ async def give_answer(call: Call, call_id: str, body: AnswerBody) -> web.Respons
         return isinstance(record, r.Controlled) and bool(record.call and record.call.id == found.id)
 
     return await call.reply_once(instance.seq, applied)
-
-
-def may_answer(call: Call, instance: Instance, held: ToolCall) -> bool:
-    """Whether the caller may approve or deny this call as it is."""
-    if not call.caller.sees_only_chat:
-        return call.caller.role in REVIEWERS
-    return is_listed(call, instance, held, lambda agent: agent.chat_approves)
-
-
-def is_listed(
-    call: Call, instance: Instance, held: ToolCall, option: Callable[[Agent], Sequence[str]]
-) -> bool:
-    """Whether the caller sees the call, and its agent or one above it has its tool in an option."""
-    agents = call.engine.agents
-    if instance.agent not in agents or held.id not in {c.id for c in call.view(instance).calls}:
-        return False
-    name = agents[instance.agent].tool_name(held.name)
-    family = (agents[each].agent for each in (*instance.lineage, instance.agent) if each in agents)
-    return any(fnmatchcase(name, glob) for agent in family for glob in option(agent))
 
 
 def _edited(call: Call, held: ToolCall, args: Mapping[str, Any]) -> ToolCall:

@@ -19,6 +19,7 @@ from .._ingest.sources import Rejected
 from .._store.base import Origin
 from .._store.journal import Trimmed, Unreadable
 from .access import READERS, Caller, TokenRole
+from .approving import may_answer
 from .bodies import read_request
 from .census import Census
 from .chat_view import vetted, visible_state
@@ -211,7 +212,10 @@ class Call:
             "last": spelled_out(state.last),
             "pending": origin.pending if origin else 0,
             "waiting": waits,
-            "has_files": bool(instance.checkpoints),
+            "approvable": [
+                c.id for c in state.calls if c.state == "held" and may_answer(self, instance, c)
+            ],
+            "has_files": bool(instance.checkpoints) and not self.caller.sees_only_chat,
             "skipped": spelled_out(skipped),
             "message_count": count,
             "message_offset": start,

@@ -66,6 +66,7 @@ def visible_state(state: State, ext: Iterable[str]) -> State:
         calls=visible(state.calls),
         running=visible(state.running),
         ext=FrozenDict({name: state.ext[name] for name in ext if name in state.ext}),
+        dry=state.dry,
         now=state.now,
         restart_seq=state.restart_seq,
         run_number=state.run_number,
@@ -79,9 +80,8 @@ def visible_definition(d: Definition) -> Definition:
 
 
 def visible_head(h: Head) -> Head:
-    return Head(
-        h.agent, h.key, h.seq, h.status, h.outcome, None, h.turn, 0, NO_USAGE, None, h.updated, []
-    )
+    kept = h.agent, h.key, h.seq, h.status, h.outcome
+    return Head(*kept, None, h.turn, 0, NO_USAGE, None, h.updated, [], dry=h.dry)
 
 
 class ChatFeed:

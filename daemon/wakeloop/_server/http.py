@@ -90,9 +90,9 @@ async def _while_valid(endpoint: Endpoint, call: Call) -> web.StreamResponse:
     with anyio.CancelScope() as handling, acting(call.caller.name):
         async with background(watch):
             return await endpoint.handler(call)
-    if (begun := call.request.get(_RESPONSE)) is None:
-        return problem(401, ENDED, _CHALLENGE)
-    return begun
+    if _RESPONSE in call.request:
+        return call.request[_RESPONSE]
+    return problem(401, ENDED, _CHALLENGE)
 
 
 async def _note_response(request: web.Request, response: web.StreamResponse) -> None:

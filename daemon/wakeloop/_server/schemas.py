@@ -252,6 +252,7 @@ class StateReply(State, kw_only=True):
     inbox: list[Event]
     pending: int
     waiting: list[Wait]
+    approvable: list[str]  # the ids of the held calls that this token may approve or deny
     has_files: bool  # in a workspace
     skipped: Change | None
     message_count: int
