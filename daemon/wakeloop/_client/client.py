@@ -365,6 +365,29 @@ class Client:
         query = {"agent": agent, "by": by if isinstance(by, str) else ",".join(by), "limit": limit}
         return await self._transport.json("GET", "/v1/stats", query=query)
 
+    async def effects(
+        self, agent: str, key: str, seq: int, *, direct: bool = False, limit: int = 1000
+    ) -> Json:
+        """What a commit led to, across instances, as `effects`; and the `gaps` in that search."""
+        path = instance_path(agent, key, f"effects/{seq}")
+        query = {"direct": direct or None, "limit": limit}
+        return await self._transport.json("GET", path, query=query)
+
+    async def event_effects(
+        self,
+        id: str,
+        *,
+        source: str | None = None,
+        agent: str | None = None,
+        key: str | None = None,
+        direct: bool = False,
+        limit: int = 1000,
+    ) -> Json:
+        """Like `effects`, for an event. With `agent` and `key`, that log is searched for it too."""
+        query = {"id": id, "source": source, "agent": agent, "key": key}
+        options = {"direct": direct or None, "limit": limit}
+        return await self._transport.json("GET", "/v1/events/effects", query=query | options)
+
     async def differences(self, agent: str, key: str, seq: int) -> list[Json]:
         """What each hook's patch changed in a commit."""
         path = instance_path(agent, key, f"differences/{seq}")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from .._core.instance import Address
 from .._core.values import clean
 from .._history.differences import differences
-from .._history.event_trace import Search
+from .._history.event_trace import Search, Whereabouts
 from .._history.fork import copy_of, dry_copy_of
 from .._history.why import Cause, why
 from .._ingest.sources import Rejected
@@ -18,7 +18,7 @@ from .call import Call
 from .replies import json_reply
 
 
-async def _commit(call: Call, given: str) -> int:
+async def commit_number(call: Call, given: str) -> int:
     last = (await call.instance()).seq
     seq = last if given == "last" else int(given) if re.fullmatch("[0-9]{1,17}", given) else 0
     if not 0 < seq <= last:
@@ -26,7 +26,7 @@ async def _commit(call: Call, given: str) -> int:
     return seq
 
 
-def _trimmed(address: Address, seq: int) -> Rejected:
+def trimmed(address: Address, seq: int) -> Rejected:
     return Rejected(410, f"The log of {address} no longer reaches commit {seq} (max_log=).")
 
 
@@ -41,10 +41,10 @@ async def explain_commit(call: Call) -> web.Response:
 
 async def causes_of(call: Call, commit: str, query: s.WhyQuery) -> list[Cause]:
     """The chain ends where it leaves the caller's scope."""
-    seq = await _commit(call, commit)
+    seq = await commit_number(call, commit)
     causes = await why(call.engine.journal, call.address, seq, ext=query.ext, system=query.system)
     if not causes and query.ext is None and not query.system:
-        raise _trimmed(call.address, seq)
+        raise trimmed(call.address, seq)
     for place, cause in enumerate(causes):
         if not await call.reaches(Address(cause.agent, cause.key)):
             return causes[:place]
@@ -56,7 +56,11 @@ async def explain_event(call: Call) -> web.Response:
 
     With `agent` and `key`, that instance's log is searched too, however old the event is.
     """
-    query, service, engine = call.query(s.EventQuery), call.service, call.engine
+    return json_reply(await find_event(call, call.query(s.EventQuery)))
+
+
+async def find_event(call: Call, query: s.EventQuery) -> Whereabouts:
+    service, engine = call.service, call.engine
     also_in = None
     if query.agent and query.key:
         also_in = Address(call.known_agent(query.agent), clean(query.key))
@@ -66,17 +70,17 @@ async def explain_event(call: Call) -> web.Response:
     search = Search(
         clean(query.id), query.source, engine.store, engine.journal, service.viewer, engine.limits
     )
-    return json_reply(await search.run(service.delivery_log, service.router.sources, also_in))
+    return await search.run(service.delivery_log, service.router.sources, also_in)
 
 
 async def show_differences(call: Call) -> web.Response:
     """Each patch of a commit, with its hook, its reason and the lines that it removed and added."""
-    seq = await _commit(call, call.request.match_info["seq"])
+    seq = await commit_number(call, call.request.match_info["seq"])
     before = await call.instance(seq - 1)
     async for entry in call.engine.journal.entries(call.address, seq - 1, seq):
         commit = entry.decoded()
         return json_reply(s.Differences(differences(before, commit)))
-    raise _trimmed(call.address, seq)
+    raise trimmed(call.address, seq)
 
 
 async def fork(call: Call) -> web.Response:

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
+from .._history.effects.search import Effects
 from .._history.event_trace import Whereabouts
 from .._store.shared import SharedEntry
 from ..tools._workspace.changes import Changes
 from . import (
     answering,
     dead_letters,
+    effects,
     erasing,
     health,
     history,
@@ -94,6 +96,14 @@ ENDPOINTS = [
         history.explain_event,
         {200: Whereabouts},
         s.EventQuery,
+        refusals=(404,),
+    ),
+    Endpoint(
+        "GET",
+        "/v1/events/effects",
+        effects.effects_of_event,
+        {200: Effects},
+        effects.EventEffectsQuery,
         refusals=(404,),
     ),
     Endpoint("GET", "/v1/events/unrouted", list_unrouted, {200: Unrouted}),
@@ -218,6 +228,14 @@ ENDPOINTS = [
         s.WhyQuery,
         refusals=(410,),
         roles=READERS,
+    ),
+    Endpoint(
+        "GET",
+        f"{_I}/effects/{{seq}}",
+        effects.effects_of_commit,
+        {200: Effects},
+        effects.EffectsQuery,
+        refusals=(410,),
     ),
     Endpoint(
         "GET",
