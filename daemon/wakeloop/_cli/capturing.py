@@ -4,18 +4,21 @@ import asyncio
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote, quote_plus
 
 from cyclopts import Parameter, validators
 
 from .._agent.compiled import recall_names
 from .._app.app import App, compile_app
 from .._app.loader import file_of, load_for_tests, split_target
-from .._config import Limits, collecting_asked, env, providing
+from .._config import Limits, collecting_asked, is_secret, keep_secret, providing
 from .._core.errors import SetupError
 from .._core.instance import Address
 from .._core.spelling import suggest
+from .._core.values import clean
 from .env_file import load_dotenv
 from .logs import log_to_stderr
 from .moving import STORED, Stored, require_store, store_url
@@ -63,8 +66,7 @@ def capture(
     require_store(options)
     if app_file:
         load_dotenv(app_file.parent)
-    for name in os.environ:
-        env(name, None)  # so that a secret is masked even if only a model or a tool reads it
+    _note_secrets()
 
     source = Reloadable(target, load_for_tests, track_reads=False)
     with collecting_asked() as asked:
@@ -85,6 +87,20 @@ def capture(
     test = source_of(to, target, recording.lines, expected, logged)
     _write({to.with_suffix(".jsonl"): recording.dump(), to: test.encode()}, force)
     _report(to, recording, expected, logged, options.json)
+
+
+def _note_secrets() -> None:
+    """Also those that only a model or a tool reads, and as a URL or JSON would spell them."""
+    for name in filter(is_secret, os.environ):
+        value = clean(os.environ[name].strip())
+        for form in (
+            value,
+            quote(value),
+            quote(value, safe=""),
+            quote_plus(value),
+            dumps(value)[1:-1],
+        ):
+            keep_secret(name, form)
 
 
 def _given(variables: Sequence[str]) -> dict[str, str]:

@@ -42,7 +42,7 @@ async def answer(
         return [
             r.ToolAnswered(call.since, result_of(call, f"Invalid arguments. {why}", is_error=True))
         ]
-    search = _Search(compiled, journal, call, in_children=i.parent is not None)
+    search = _Search(compiled, journal, call, in_children=bool(i.lineage))
     made = await search.count_earlier(i)
     for original in i.dry.originals:
         with suppress(Trimmed, Unreadable):

@@ -63,14 +63,14 @@ class Recording(msgspec.Struct):
 def read(file: Path) -> Recording:
     again = "Restore it, or run `wakeloop capture` again."
     try:
-        first, _, rest = file.read_bytes().partition(b"\n")
+        first, _, rest = file.read_text("utf-8-sig").partition("\n")
         header = msgspec.json.decode(first, type=Header)
         if header.recording > FORMAT:
             raise SetupError(f"A later Wakeloop wrote {file}. Upgrade.")
         lines = msgspec.json.Decoder(Line).decode_lines(rest)
     except OSError as error:
         raise SetupError(f"Cannot read the recording {file}: {error.strerror}. {again}") from None
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeError) as error:
         raise SetupError(f"{file} is not a whole recording ({error}). {again}") from None
     if len(lines) != header.steps:
         raise SetupError(f"{file} has {len(lines)} of its {header.steps} steps. {again}")
