@@ -1,8 +1,9 @@
 """Wakeloop: LLM agents that sleep in Redis, wake on events, and are steered by hooks."""
 
+from ._agent.accounts import account_usage, charge_to
 from ._agent.agent import Agent
 from ._agent.hooks import Hook, before, optional
-from ._agent.scope import agent_usage, complete
+from ._agent.scope import agent_usage, complete, deps
 from ._agent.shared import SharedTable, shared
 from ._app.app import App
 from ._client import ApiError, Client
@@ -77,9 +78,12 @@ __all__ = [
     "Usage",
     "Variant",
     "WakeloopError",
+    "account_usage",
     "agent_usage",
     "before",
+    "charge_to",
     "complete",
+    "deps",
     "env",
     "http_session",
     "image",

@@ -11,6 +11,7 @@ from cyclopts import Parameter
 
 from .. import _usercode as usercode
 from .._agent.compiled import CompiledAgent, recall_names, warnings_about
+from .._agent.lifespan import Lifespan
 from .._app.app import App, compile_app, warnings_of
 from .._config import Limits, mask, providing
 from .._core.errors import SetupError, WakeloopError
@@ -86,7 +87,11 @@ def _app(target: str, options: Serving, compiled_agents: list[CompiledAgent]) ->
 async def _connections(
     app: App, compiled_agents: list[CompiledAgent], options: Serving
 ) -> list[Finding]:
-    """Try each toolset, and each source that has a `check` method."""
+    """Try the lifespan, each toolset, and each source that has a `check` method."""
+
+    async def open_and_close() -> None:
+        async with Lifespan(app.lifespan):
+            pass
 
     async def connect(compiled: CompiledAgent) -> None:
         async with AsyncExitStack() as stack:
@@ -102,6 +107,7 @@ async def _connections(
         for k in compiled_agents
         if k.agent.toolsets
     }
+    tries |= {"The lifespan": open_and_close} if app.lifespan and compiled_agents else {}
     findings = []
     with providing(WAKELOOP_REDIS_URL=options.redis or ""):
         for what, attempt in tries.items():

@@ -22,6 +22,7 @@ from . import (
     once,
     serve,
     shared,
+    spend,
     stats,
     steering,
     tokens,
@@ -40,7 +41,14 @@ def command_line() -> cyclopts.App:
     store.command(serve.url)
     groups: dict[str, list[Callable[..., object]]] = {
         "Run": [demo.demo, init.init, check.check, serve.serve, tokens.token, once.run],
-        "Watch": [inspecting.ls, inspecting.show, inspecting.log, inspecting.tail, stats.stats],
+        "Watch": [
+            inspecting.ls,
+            inspecting.show,
+            inspecting.log,
+            inspecting.tail,
+            stats.stats,
+            spend.spend,
+        ],
         "The past": [history.why, backtesting.backtest, history.fork, erasing.erase],
         "Steer": [chat.chat, *steering.COMMANDS, dead_letters.dead_letters, shared.shared],
         "Answer calls": [answering.approve, answering.deny, answering.answer],

@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from .._agent.compiled import AppSettings
+from .._agent.lifespan import Lifespan
 from .._config import Limits
 from .._core.errors import SetupError
 from .._core.messages import ToolCall
@@ -45,6 +46,7 @@ def run(
         raise SetupError(f"The app has no agent {name!r}. {suggest(name, agents)}")
 
     settings = AppSettings(Limits.from_env(), loaded.model, loaded.tools, private=True)
+    settings = settings._replace(lifespan=Lifespan(loaded.lifespan))
     approve = _ask if sys.stdin.isatty() else None
     options = Options(timeout=timeout, approve=approve)
     result = run_to_the_end(run_with(agents[name], settings, text_or_stdin(prompt), options))

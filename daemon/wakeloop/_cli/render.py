@@ -119,6 +119,7 @@ def _line(record: Json) -> tuple[str, str, str] | None:
             | "kept"
             | "usage"
             | "reading"
+            | "accounts"
             | "shared"
             | "context"
             | "outbox"

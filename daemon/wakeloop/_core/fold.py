@@ -148,6 +148,8 @@ def apply(i: Instance, record: r.Record) -> Instance:
             i = replace(i, outcome=record.outcome, reason=record.reason, result=record.result)
             i = replace(i, in_run=False, kept_open=False, turn=0, attempts=Attempts())
             return measured(replace(i, patched_system=None, patched_tools=None, patched_model=None))
+        case r.Charging():
+            return replace(i, own_accounts=record.names)
         case r.Paused():
             return replace(i, paused=record.reason)
         case r.Failed():
@@ -234,7 +236,7 @@ def _forked(i: Instance, copy: r.Forked) -> Instance:
     i = _run_started(i, r.RunStarted(1)) if copy.in_run else i
     i = replace(i, calls=copy.calls, sections=freeze(copy.sections), timers=copy.timers)
     i = replace(i, setup=copy.setup, definition=copy.definition, introduced=bool(i.messages))
-    i = replace(i, checkpoints=copy.checkpoints)
+    i = replace(i, checkpoints=copy.checkpoints, copied_accounts=copy.accounts)
     i = replace(i, forked_from=(*copy.ancestors, copy.key), copied_lineage=copy.lineage)
     paused = f"copied from {copy.key!r} at commit {copy.seq}"
     return replace(measured(_with_prompt(i, copy)), paused=paused)

@@ -90,6 +90,8 @@ class Instance(msgspec.Struct, frozen=True):
     dry: Dry | None = None
     parent: Parent | None = None
     copied_lineage: tuple[str, ...] = ()
+    own_accounts: tuple[str, ...] = ()
+    copied_accounts: tuple[str, ...] = ()
     children: dict[str, Relative] = {}  # by call id, until the commit that closes the call
     owes_parent: bool = False  # an answer
     reported: Usage = field(default_factory=Usage)  # what the parent has been told of `usage`
@@ -123,6 +125,16 @@ class Instance(msgspec.Struct, frozen=True):
     def lineage(self) -> tuple[str, ...]:
         """The agents whose hooks it inherits. A copy of a sub-agent has them without a parent."""
         return self.parent.lineage if self.parent else self.copied_lineage
+
+    @property
+    def inherited_accounts(self) -> tuple[str, ...]:
+        return self.parent.accounts if self.parent else self.copied_accounts
+
+    @property
+    def accounts(self) -> tuple[str, ...]:
+        """Those that its usage is charged to."""
+        inherited = self.inherited_accounts
+        return tuple(sorted({*inherited, *self.own_accounts})) if inherited else self.own_accounts
 
     @property
     def system(self) -> str:
@@ -255,6 +267,7 @@ class Instance(msgspec.Struct, frozen=True):
             run_usage=self.run_usage,
             turn=self.turn,
             usage=self.usage,
+            accounts=self.accounts,
             context_tokens=self.prompt_tokens + self.messages.tokens + self.uncounted_tokens,
         )
         names = self.definition

@@ -48,6 +48,7 @@ class Parent(_Record, frozen=True):
     lineage: tuple[str, ...]
     version: str = ""  # of the app that started the child, which no older one may run
     model: LentModel | None = None
+    accounts: tuple[str, ...] = ()  # that the child's usage is charged to
 
 
 class Setup(_Record, frozen=True):
@@ -258,10 +259,17 @@ class Completed(_Record, frozen=True, tag="completion"):
 
 
 class Read(_Record, frozen=True, tag="reading"):
-    """What `agent_usage()` told a hook."""
+    """What `agent_usage()` told a hook, or with an `account` what `account_usage()` did."""
 
     window: str
     total: Usage
+    account: str = ""
+
+
+class Charging(_Record, frozen=True, tag="accounts"):
+    """From this commit on, the hooks charge the instance's usage to these accounts."""
+
+    names: tuple[str, ...] = ()
 
 
 class SharedUse(_Record, frozen=True, tag="shared"):
@@ -330,6 +338,7 @@ class Forked(_Record, frozen=True, tag="fork"):
     checkpoints: tuple[str, ...] = ()
     ancestors: tuple[str, ...] = ()  # if `key` was itself a copy: the keys that it came from
     lineage: tuple[str, ...] = ()  # if it was a sub-agent: the agents whose hooks it inherited
+    accounts: tuple[str, ...] = ()  # and the accounts that it did
     by: str | None = None
 
 
@@ -528,6 +537,7 @@ Record = (
     | Renamed
     | Migrated
     | Read
+    | Charging
     | SharedUse
     | Forked
     | Dry
@@ -580,6 +590,11 @@ def decode(records: bytes) -> list[Record]:
 
 def usage_of(record: Record) -> Usage | None:
     return getattr(record, "usage", None)
+
+
+def own_usage(record: Record) -> Usage | None:
+    """Its usage, unless that is a sub-agent's."""
+    return None if is_relayed(record) else usage_of(record)
 
 
 def is_relayed(record: Record) -> bool:

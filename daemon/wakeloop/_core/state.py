@@ -114,6 +114,7 @@ class State(Frozen, kw_only=True):
     timers: Mapping[str, datetime] = NO_KEYS
     aliases: Sequence[str] = NO_ITEMS
     subscriptions: Mapping[str, Subscription] = NO_KEYS
+    accounts: Sequence[str] = ()  # that its usage is charged to
     parent: Relative | None = None
     children: Mapping[str, Relative] = NO_KEYS
     dry: bool = False  # made by `fork --dry`, or descended from one that was

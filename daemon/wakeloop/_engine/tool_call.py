@@ -81,6 +81,7 @@ async def run_tool(
             patch=add_patch,
             recent_events=partial(newest_first, services.journal, i.address),
             workspace=use.open if use else None,
+            deps=compiled.lifespan.value,
         )
 
     limit, checkpoint = compiled.limits.tool_result_characters, None
