@@ -10,6 +10,7 @@ import cyclopts
 from . import (
     answering,
     backtesting,
+    capturing,
     chat,
     check,
     dead_letters,
@@ -49,7 +50,13 @@ def command_line() -> cyclopts.App:
             stats.stats,
             spend.spend,
         ],
-        "The past": [history.why, backtesting.backtest, history.fork, erasing.erase],
+        "The past": [
+            history.why,
+            backtesting.backtest,
+            capturing.capture,
+            history.fork,
+            erasing.erase,
+        ],
         "Steer": [chat.chat, *steering.COMMANDS, dead_letters.dead_letters, shared.shared],
         "Answer calls": [answering.approve, answering.deny, answering.answer],
         "Back up and move": [moving.export, moving.import_],
