@@ -287,7 +287,8 @@ async def test_instances_from_before_there_was_an_archive_move_too(serve, start,
     await archived()
     with pytest.raises(ApiError, match="--archive"):
         await early.client.state("agent", KEY, at=1)
-    await early.client.send("agent", "other", "hello", wait=30)
+    await early.client.send("agent", "other", "hello")
+    await archived("other")
 
 
 async def test_a_daemon_without_the_archive_refuses_to_start(serve, start, folder, tmp_path):
