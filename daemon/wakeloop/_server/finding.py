@@ -64,7 +64,8 @@ async def keep_indexing(engine: Engine[RedisStore]) -> None:
     while True:
         is_done = False
         try:
-            if await engine.store.format.upgrade():  # the commits of format 1 keep no index
+            # Daemons of format 1 would commit without keeping an index up.
+            if not any(wanted.values()) or await engine.store.format.upgrade():
                 for agent, names in wanted.items():
                     await indexing.declare(agent, names)
                 is_done = all([await indexing.build(a, n) for a in wanted for n in wanted[a]])

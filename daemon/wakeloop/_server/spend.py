@@ -12,11 +12,10 @@ from .._core.usage import NO_USAGE, Usage
 from .._core.values import clean
 from .._ingest.sources import Rejected
 from .._store.base import window_number
-from .._store.redis.accounts import DAYS_KEPT, period_of
+from .._store.redis.accounts import DAYS_KEPT
 from .call import Call
 from .replies import json_reply
 
-_EPOCH = date(1970, 1, 1)
 _PAGE = 100
 
 
@@ -33,7 +32,7 @@ class SpendQuery(Struct):
 
 class Account(Struct):
     account: str
-    usage: Usage  # of the days that were asked for, or else of its lifetime
+    usage: Usage  # with no `since`, from the account's start
     days: dict[str, Usage]
 
 
@@ -48,8 +47,12 @@ async def list_spend(call: Call) -> web.Response:
     A scoped token gets only accounts whose names start with its prefix.
     """
     query, accounts = call.query(SpendQuery), call.engine.store.accounts
-    prefix = _prefix(call)
-    _check_days(call, query)
+    prefix, oldest = _prefix(call), _day(window_number("day", call.engine.store.now()) - DAYS_KEPT)
+    since, until = query.since or oldest, query.until or date.max
+    if min(since, until) < oldest:
+        raise Rejected(410, f"Days are kept from {oldest} on. Give no days for a lifetime's total.")
+    if since > until:
+        raise Rejected(400, f"since ({since}) is after until ({until}). Swap them.")
     if query.account is None:
         names = await accounts.names(prefix, clean(query.cursor), _PAGE + 1)
     elif query.account.startswith(prefix):
@@ -58,14 +61,13 @@ async def list_spend(call: Call) -> web.Response:
         raise Rejected(403, f"This token reads only the accounts that start with {prefix!r}.")
 
     async def read(name: str) -> Account:
-        periods, days = await accounts.periods(name), dict[str, Usage]()
-        for period, usage in periods.items():
-            window, _, number = period.partition(":")
-            day = _EPOCH + timedelta(int(number)) if window == "day" else None
-            if day and (query.since or day) <= day <= (query.until or day):
-                days[day.isoformat()] = usage
-        lifetime = periods.get(period_of("lifetime", 0), NO_USAGE)
-        return Account(name, sum(days.values(), NO_USAGE) if query.since else lifetime, days)
+        periods = await accounts.periods(name)
+        kept = {_day(number): each for (window, number), each in periods.items() if window == "day"}
+        days = {day.isoformat(): each for day, each in kept.items() if since <= day <= until}
+        if query.since:
+            return Account(name, sum(days.values(), NO_USAGE), days)
+        later = sum((each for day, each in kept.items() if day > until), NO_USAGE)
+        return Account(name, periods.get(("lifetime", 0), NO_USAGE) - later, days)
 
     found = await asyncio.gather(*map(read, names[:_PAGE]))
     return json_reply(spelled_out(Spend(found, names[_PAGE - 1] if names[_PAGE:] else None)))
@@ -87,9 +89,5 @@ def _prefix(call: Call) -> str:
     return scope.prefix if scope else ""
 
 
-def _check_days(call: Call, query: SpendQuery) -> None:
-    oldest = _EPOCH + timedelta(window_number("day", call.engine.store.now()) - DAYS_KEPT)
-    if query.until and not (query.since and query.since <= query.until):
-        raise Rejected(400, "`until` needs a `since` that is not after it.")
-    if query.since and query.since < oldest:
-        raise Rejected(410, f"Days are kept from {oldest} on. Leave `since` out for a lifetime.")
+def _day(number: int) -> date:
+    return date(1970, 1, 1) + timedelta(number)

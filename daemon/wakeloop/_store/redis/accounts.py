@@ -3,6 +3,9 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 from itertools import chain
+from typing import cast
+
+import msgspec
 
 from ..._core.usage import NO_USAGE, Usage
 from ..base import Window, window_number
@@ -12,9 +15,12 @@ from .namespace import Namespace
 
 DAYS_KEPT = 400
 
+Period = tuple[Window, int]  # which hour or day since the epoch. A lifetime has the number 0
 
-def period_of(window: Window, time: int) -> str:
-    return f"{window}:{window_number(window, time)}"
+
+def _period(field: str) -> Period:
+    window, _, number = field.partition(":")
+    return cast(Window, window), int(number)
 
 
 def as_amounts(usage: Usage) -> str:
@@ -25,8 +31,8 @@ def as_amounts(usage: Usage) -> str:
 def _total(amounts: Iterable[str]) -> Usage:
     total = NO_USAGE
     for each in amounts:
-        named = zip(Usage.__struct_fields__, map(float, each.split()), strict=False)
-        total += Usage(**{name: x if name == "usd" else int(x) for name, x in named})  # type: ignore[arg-type]
+        named = zip(Usage.__struct_fields__, each.split(), strict=False)
+        total += msgspec.convert(dict(named), Usage, strict=False)
     return total
 
 
@@ -35,17 +41,17 @@ class Accounts:
         self._shards, self._link, self._call = space.shards, space.link, space.link.call
 
     async def usage(self, account: str, window: Window, now: int) -> Usage:
-        period = period_of(window, now)
+        period = f"{window}:{window_number(window, now)}"
         reads = (self._call("HGET", k.account(account), period) for k in self._shards)
         return _total(each.decode() for each in await asyncio.gather(*reads) if each)
 
-    async def periods(self, account: str) -> Mapping[str, Usage]:
-        """Its lifetime, each of its last `DAYS_KEPT` days, and its last hour, by `period_of`."""
+    async def periods(self, account: str) -> Mapping[Period, Usage]:
+        """Its lifetime, each of its last `DAYS_KEPT` days, and its last hour."""
         reads = (self._call("HGETALL", k.account(account)) for k in self._shards)
         shards = [as_texts(each) for each in await asyncio.gather(*reads)]
         return {
-            period: _total(shard[period] for shard in shards if period in shard)
-            for period in sorted({*chain(*shards)})
+            _period(field): _total(shard[field] for shard in shards if field in shard)
+            for field in sorted({*chain(*shards)}, key=_period)
         }
 
     async def names(self, prefix: str, after: str, count: int) -> list[str]:
@@ -55,11 +61,11 @@ class Accounts:
         pages = (self._call("ZRANGEBYLEX", k.accounts, *bounds) for k in self._shards)
         return sorted({name.decode() for name in chain(*await asyncio.gather(*pages))})[:count]
 
-    async def restore(self, account: str, period: str, usage: Usage) -> None:
-        first = self._shards[0]
+    async def restore(self, account: str, period: Period, usage: Usage) -> None:
+        first, field = self._shards[0], ":".join(map(str, period))
         await asyncio.gather(
             self._call("ZADD", first.accounts, 0, account),
-            self._call("HSET", first.account(account), period, as_amounts(usage)),
+            self._call("HSET", first.account(account), field, as_amounts(usage)),
         )
 
     async def delete(self, account: str) -> bool:

@@ -16,7 +16,7 @@ from ..._core import records
 from ..._core.errors import SetupError, StoreError
 from ..._core.events import random_id
 from ..._core.instance import Address
-from ..base import WINDOW_MS, Lane, Owner, Unreadable, Window
+from ..base import WINDOW_MS, Lane, Owner, Unreadable
 from ..export import lines
 from ..export.reading import DERIVED
 from ..export.roster import Roster
@@ -259,8 +259,7 @@ async def _accounts(space: Namespace) -> AsyncIterator[lines.Line]:
     while page := await accounts.names("", after, 500):
         for after in page:
             for period, usage in (await accounts.periods(after)).items():
-                window, _, number = period.partition(":")
-                yield lines.Account(after, cast(Window, window), int(number), usage)
+                yield lines.Account(after, *period, usage)
 
 
 async def _totals(space: Namespace) -> AsyncIterator[lines.Line]:

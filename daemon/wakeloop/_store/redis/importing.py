@@ -84,7 +84,7 @@ async def restore(
             command = _command(space, line)
             batch.add(partial(link.call, *command), _size(command))
         elif isinstance(line, lines.Account):
-            period = f"{line.window}:{line.number}"
+            period = line.window, line.number
             batch.add(partial(store.accounts.restore, line.name, period, line.amounts), 0)
         elif isinstance(line, lines.TableEntry):
             table = TableId(line.table, line.agent, line.scope)
