@@ -12,7 +12,7 @@ USED = Usage(input_tokens=3, usd=0.1, turns=1)
 @pytest.mark.parametrize("backend", ["valkey", "cluster"], indirect=True)
 async def test_a_resent_commit_counts_once_and_only_the_total_outlasts_400_days(store):
     await store.put(Address("agent", "k"), Input("first", Lane.OTHER, b"body"))
-    (claim,) = (await store.claim("agent", 1, 60_000)).taken
+    (claim,) = (await store.claim("agent", 1, 60_000, "k")).taken
     for seq, day in enumerate([1, 2, 402], 1):
         entry = Entry(seq, day * WINDOW_MS["day"], "idle", b"[]")
         write = Write(f"w{seq}", [entry], "idle", charges={"{a}:é": USED, "b": USED})

@@ -18,6 +18,7 @@ from .._core.patch import Deny
 from .._core.state import Action, Failure, State
 from .._core.values import same
 from .._store.base import Queries
+from .._store.search import LARGEST_VALUE
 from .children import start_subagent, why_child_stops
 from .compiled import CompiledAgent
 from .hooks import Hook
@@ -90,8 +91,7 @@ class Chain:
         try:
             if changed:
                 self._check_ext()
-                for hook in self._compiled.hooks(draft.instance, None):
-                    await self._fire(hook)
+                await self._run_plain_hooks()
                 await self._screen_calls()
                 if edited and (why := _denial_of(draft, edited)):
                     return self._refuse(edited, why)
@@ -104,6 +104,20 @@ class Chain:
             self.has_acted = False
             draft.rewind(unpatched)
             draft.add(r.Failed(failed.failure, unfinished=draft.instance.undo is not None))
+
+    async def _run_plain_hooks(self) -> None:
+        draft, accounts = self._draft, set[str]()
+        for hook in self._compiled.hooks(draft.instance, None):
+            await self._fire(hook, accounts)
+        if (names := tuple(sorted(accounts))) != draft.instance.own_accounts:
+            draft.add(r.Charging(names))
+        for name in self._compiled.agent.index:
+            if draft.instance.ext_bytes.get(name, 0) - len(name) > LARGEST_VALUE:
+                self._compiled.warn_once(
+                    f"large {name}",
+                    f"no search by ext.{name} finds {draft.instance.key!r}, nor any other whose "
+                    f"value is over {LARGEST_VALUE // 1024} KiB. Index a smaller key.",
+                )
 
     def _refuse(self, approval: r.Controlled, why: str) -> None:
         """Take an edited approval back, so that its call stays held."""
@@ -262,10 +276,12 @@ class Chain:
                 "Raise the limit and resume, or set the change aside with resume --skip."
             )
 
-    async def _fire(self, hook: Hook) -> None:
+    async def _fire(self, hook: Hook, accounts: set[str] | None = None) -> None:
         draft, compiled, began = self._draft, self._compiled, time.perf_counter()
         state = self._view_at_rest() if hook.before == "rest" else draft.view
-        scope = Scope(hook.name, compiled, self._store, draft.instance, draft.usage)
+        scope = Scope(
+            hook.name, compiled, self._store, draft.instance, draft.usage, draft.records, accounts
+        )
         try:
             try:
                 patch = await patch_of(hook, state, scope)

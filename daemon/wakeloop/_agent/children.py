@@ -28,8 +28,9 @@ def start_subagent(draft: Draft, compiled: CompiledAgent, call_id: str) -> None:
     room = max(0, compiled.limits.key_bytes - len(id) - 1)
     key = f"{i.key.encode()[:room].decode(errors='ignore')}/{id}"
     model = None if child.has_own_model else compiled.model_to_lend(i)
+    asked = replace(call, args={})
     parent = r.Parent(
-        *i.address, i.incarnation, replace(call, args={}), lineage, compiled.version, model
+        *i.address, i.incarnation, asked, lineage, compiled.version, model, i.accounts
     )
     ext = inherited_ext(i, compiled, lineage)
     first = r.MessageReceived(Message("user", content=task), id, ext, parent, i.trace)

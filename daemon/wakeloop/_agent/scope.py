@@ -54,8 +54,9 @@ class Recorded:
         self.unanswered = question
         raise ModelError("A backtest calls no model and reads no store.", kind="backtest")
 
-    def reading(self, window: Window) -> Read:
-        return self._take(lambda x: x.window == window, Read, "read agent_usage()")
+    def reading(self, window: Window, account: str = "") -> Read:
+        question = f"read {'account' if account else 'agent'}_usage()"
+        return self._take(lambda x: (x.window, x.account) == (window, account), Read, question)
 
     def shared_use(self, asked: SharedUse) -> SharedUse:
         question = f"call {asked.method}() of the shared table {asked.table!r}"
@@ -79,6 +80,8 @@ class Scope(msgspec.Struct):
     store: Queries | Recorded
     instance: Instance
     uncommitted: Usage
+    records: Sequence[Record] = ()  # of the commit that a hook is adding to
+    accounts: set[str] | None = None  # for a hook that is not a gate to add to
     noted: Noted = msgspec.field(default_factory=list)
     _token: Any = None
 

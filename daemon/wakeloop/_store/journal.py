@@ -252,6 +252,8 @@ def _note(write: Write, record: r.Record, i: Instance) -> None:
     """Add what a record stores outside the log."""
     if (usage := r.usage_of(record)) and usage != NO_USAGE:
         write.usage = (write.usage or NO_USAGE) + usage
+        for account in i.accounts if r.own_usage(record) else ():
+            write.charges = {**write.charges, account: write.charges.get(account, NO_USAGE) + usage}
     if isinstance(record, r.ToolStarted) or getattr(record, "emit", None):
         write.has_effects = True
     if isinstance(record, r.Patched) and not i.dry:
