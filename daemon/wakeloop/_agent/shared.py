@@ -97,7 +97,7 @@ class SharedTable:
                 if not caller.is_hook:
                     raise
             await anyio.sleep(backoff(attempt, first=0.05, longest=1))
-        if caller.is_hook:  # of a tool, the log has the result
+        if caller.is_hook or method in ("put", "delete"):  # what a tool reads shows in its result
             caller.noted.append(msgspec.structs.replace(use, result=thaw(result)))
         return result
 
