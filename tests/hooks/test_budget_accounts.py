@@ -24,7 +24,7 @@ PRICE = Price(input=1000, output=1000)
 
 
 def tenant(s):
-    return s.key.partition(":")[0] + ":"
+    return s.key.partition(":")[0]
 
 
 def desk(*hooks, name="desk", **options):
@@ -60,6 +60,15 @@ async def test_sub_agents_share_the_cap_and_are_counted_once():
     assert used == state.usage + Usage(turns=used.turns - state.usage.turns)
 
 
+async def test_a_fork_of_a_sub_agent_stays_on_its_tenant_s_bill(serve):
+    cap = budget(turns=9, per="day", scope=tenant)
+    daemon = await serve(App([desk(cap, model=calling("child"), agents=[desk(name="child")])]))
+    async with daemon.client as client:
+        await client.send("desk", "acme:1", "go", wait=30)
+        (child,) = [head["key"] async for head in client.instances("child")]
+        assert list((await client.fork("child", child, "copy")).accounts) == ["acme"]
+
+
 async def test_a_hook_s_own_calls_count_and_the_bill_follows_a_new_value():
     async def triage(s):
         if s.change.kind == "message":
@@ -78,10 +87,10 @@ async def test_a_hook_s_own_calls_count_and_the_bill_follows_a_new_value():
 
 async def test_ext_cannot_name_another_tenant_s_account():
     h = Harness(desk(budget(turns=9, per="day", scope=tenant)), key="acme:1")
-    forged = {"accounts": [{"account": "zeta:", "per": "day", "caps": {"turns": 9}}]}
+    forged = {"accounts": [{"account": "zeta", "per": "day", "caps": {"turns": 9}}]}
     await h.set_ext({"budget": {"boss": forged}})
     await h.send("go")
-    assert {r["account"] for r in await h.log() if r["type"] == "reading"} == {"acme:"}
+    assert {r["account"] for r in await h.log() if r["type"] == "reading"} == {"acme"}
 
 
 async def scope_that_waits(s):
@@ -105,21 +114,21 @@ async def test_spend_is_read_for_billing_by_its_owner_and_moves_with_an_export(
         keys = [*(f"acme:{n}" for n in range(6)), "zeta:1"]
         *acme, zeta = [(await client.send("desk", key, "go", wait=30)).usage for key in keys]
         await client.erase("desk", prefix="acme:")
-        assert await client.spend("acme:", **days) == sum(acme, Usage())
-        assert await client.spend("acme:", since=today + timedelta(2)) == Usage()
-        assert await client.spend("acme:", until=today - timedelta(1)) == Usage()
+        assert await client.spend("acme", **days) == sum(acme, Usage())
+        assert await client.spend("acme", since=today + timedelta(2)) == Usage()
+        assert await client.spend("acme", until=today - timedelta(1)) == Usage()
         bill = [each async for each in client.accounts()]
-        assert [each["account"] for each in bill] == ["acme:", "zeta:"]
+        assert [each["account"] for each in bill] == ["acme", "zeta"]
         shown = await wakeloop("spend", "--since", days["since"], "--json", "--url", daemon.url)
         assert json.loads(shown.stdout) == bill
         with pytest.raises(ApiError, match="Days are kept from"):
-            await client.spend("acme:", since="2001-01-01")
+            await client.spend("acme", since="2001-01-01")
 
         token = await client.mint_token("desk", prefix="zeta:", role="full")
         async with Client(daemon.url, token=token) as own:
-            assert [each["account"] async for each in own.accounts()] == ["zeta:"]
-            assert await own.spend("zeta:") == zeta
-            for attempt in (own.spend("acme:"), own.delete_account("zeta:")):
+            assert [each["account"] async for each in own.accounts()] == ["zeta"]
+            assert await own.spend("zeta") == zeta
+            for attempt in (own.spend("acme"), own.delete_account("zeta")):
                 with pytest.raises(ApiError) as refused:
                     await attempt
                 assert refused.value.status == 403
@@ -128,7 +137,7 @@ async def test_spend_is_read_for_billing_by_its_owner_and_moves_with_an_export(
         await exporting.export(link, namespace, file := io.BytesIO(), lambda *_: None)
         export = Export(io.BytesIO(file.getvalue()), "")
         await importing.restore(link, copy, 2, export, lambda *_: None)
-        await client.delete_account("acme:")
+        await client.delete_account("acme")
         assert [each async for each in client.accounts()] == bill[1:]
     async with (await serve(app, namespace=copy)).client as client:
         assert [each async for each in client.accounts()] == bill
@@ -151,7 +160,7 @@ async def test_two_daemons_pass_the_cap_by_at_most_the_calls_in_flight(serve):
         all_in.set()
         await asyncio.gather(*(second.rested("desk", f"acme:{n}") for n in range(4)))
         assert (await client.send("desk", "acme:late", "go", wait=30)).outcome == "stopped"
-        assert (await client.spend("acme:")).turns == len(asked) == 4
+        assert (await client.spend("acme")).turns == len(asked) == 4
 
 
 APP = """

@@ -44,10 +44,11 @@ class Spend(Struct):
 async def list_spend(call: Call) -> web.Response:
     """What each account has used, in all and by UTC day. Pass `next` as `cursor`.
 
-    A scoped token gets only accounts whose names start with its prefix.
+    A scoped token gets only its own. For the prefix "acme:", those are "acme" and "acme:...".
     """
     query, accounts = call.query(SpendQuery), call.engine.store.accounts
-    prefix, oldest = _prefix(call), _day(window_number("day", call.engine.store.now()) - DAYS_KEPT)
+    prefix, scope = _prefix(call), call.caller.scope
+    oldest = _day(window_number("day", call.engine.store.now()) - DAYS_KEPT)
     since, until = query.since or oldest, query.until or date.max
     if min(since, until) < oldest:
         raise Rejected(410, f"Days are kept from {oldest} on. Give no days for a lifetime's total.")
@@ -55,10 +56,13 @@ async def list_spend(call: Call) -> web.Response:
         raise Rejected(400, f"since ({since}) is after until ({until}). Swap them.")
     if query.account is None:
         names = await accounts.names(prefix, clean(query.cursor), _PAGE + 1)
-    elif query.account.startswith(prefix):
+        bare = prefix[:-1]  # it sorts before them all
+        if scope and scope.owns(bare) and bare > query.cursor and await accounts.periods(bare):
+            names.insert(0, bare)
+    elif scope is None or scope.owns(query.account):
         names = [clean(query.account)]
     else:
-        raise Rejected(403, f"This token reads only the accounts that start with {prefix!r}.")
+        raise Rejected(403, f"This token reads only the accounts of the prefix {prefix!r}.")
 
     async def read(name: str) -> Account:
         periods = await accounts.periods(name)
