@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import shlex
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
@@ -23,6 +25,7 @@ from .terminal import one_line, say, say_json
 if TYPE_CHECKING:
     from .._history.backtest import Difference, Tested
     from .._store.base import Store
+    from .._store.redis.store import RedisStore
 
 _LISTED = 50
 _SUMMARIES = {
@@ -54,6 +57,8 @@ def backtest(
 
     Example: `wakeloop backtest app.py --since 7d`
     """
+    from .._history.backtest import PARTS
+
     log_to_stderr(logging.ERROR)
     compiled_agents = {
         compiled.agent.name: compiled
@@ -62,7 +67,6 @@ def backtest(
     if agent is not None and agent not in compiled_agents:
         raise SetupError(f"The app has no agent {agent!r}. {suggest(agent, compiled_agents)}")
     span_ms = since and int(as_duration("--since", since).total_seconds() * 1000)
-    require_store(options)
     tested = asyncio.run(
         _test(
             [compiled_agents[agent]] if agent else list(compiled_agents.values()),
@@ -73,11 +77,38 @@ def backtest(
 
     found = [difference for each in tested for difference in each.differences]
     commits = sum(each.commits for each in tested)
+    untested = [part for part in PARTS if any(part in each.untested for each in tested)]
     if options.json:
-        say_json({"instances": len(tested), "commits": commits, "differences": found})
+        counts = {"instances": len(tested), "commits": commits}
+        say_json({**counts, "differences": found, "untested": untested})
     else:
         _report(found, f"{commits:,} commit(s) of {len(tested):,} instance(s)")
+        if untested:
+            say(
+                (
+                    f"Changed since the record, and not tested: the {', the '.join(untested)}.",
+                    "yellow",
+                ),
+                " A backtest calls no model. To try that, run: ",
+                f"wakeloop eval {shlex.quote(app or default_app())} --max-usd 1",
+            )
     return int(bool(found))
+
+
+@asynccontextmanager
+async def opened_store(options: Stored, limits: Limits) -> AsyncIterator["RedisStore"]:
+    """One that exists already, to read."""
+    from .._store.redis.store import RedisStore
+
+    require_store(options)
+    async with store_url(options) as url:
+        store = await RedisStore.open(
+            url, options.namespace, limits, create=False, archive=options.archive
+        )
+        try:
+            yield store
+        finally:
+            await store.close()
 
 
 async def _test(
@@ -85,26 +116,21 @@ async def _test(
 ) -> list["Tested"]:
     from .._history.backtest import backtest
     from .._store.journal import Journal
-    from .._store.redis.store import RedisStore
 
-    async with store_url(options) as url:
-        store = await RedisStore.open(url, options.namespace, Limits.from_env(), create=False)
-        try:
-            since = store.now() - span_ms if span_ms else 0
-            work = [
-                (k, a)
-                for k in compiled_agents
-                for name in k.names
-                async for a in _changed_since(store, name, since)
-            ]
-            tested = []
-            with progress_bar("Testing") as progress:
-                for compiled, address in work:
-                    tested.append(await backtest(compiled, Journal(store), address, since))
-                    progress(len(tested), len(work))
-            return tested
-        finally:
-            await store.close()
+    async with opened_store(options, Limits.from_env()) as store:
+        since = store.now() - span_ms if span_ms else 0
+        work = [
+            (k, a)
+            for k in compiled_agents
+            for name in k.names
+            async for a in _changed_since(store, name, since)
+        ]
+        tested = []
+        with progress_bar("Testing") as progress:
+            for compiled, address in work:
+                tested.append(await backtest(compiled, Journal(store), address, since))
+                progress(len(tested), len(work))
+        return tested
 
 
 async def _changed_since(store: "Store", agent: str, since: int) -> AsyncIterator[Address]:

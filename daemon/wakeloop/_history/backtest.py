@@ -6,6 +6,7 @@ hooks have built up. No model or tool is called, and nothing is stored.
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import Literal, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -24,6 +25,9 @@ from .._store.journal import Journal, Step
 from ..tools import Tool
 from .acts import Kind, acts_of
 from .runs import whole_patch
+
+Part = Literal["prompt", "model", "tools"]
+PARTS: tuple[Part, ...] = get_args(Part)
 
 _FROM_INPUT = (r.Rechecked, r.Finished, r.Defined, r.Renamed, r.Migrated, r.Dry)
 
@@ -44,6 +48,7 @@ class Difference(msgspec.Struct):
 class Tested(msgspec.Struct):
     commits: int = 0
     differences: list[Difference] = []
+    untested: set[Part] = set()  # what recorded model calls had, and today's would not
 
 
 async def backtest(
@@ -61,6 +66,8 @@ async def backtest(
         if step.commit.time < since:
             continue
         tested.commits += 1
+        if any(isinstance(record, r.ModelCalled) for record in step.commit.records):
+            tested.untested.update(_changed_parts(compiled, step.after))
         draft, recorded = await _replay(compiled, step, own)
         found = list(_compare(step, draft, recorded, own))
         for kind, text in found:
@@ -73,6 +80,19 @@ async def backtest(
         diverged |= any(kind != "ext" for kind, _ in found)
         own = draft.instance
     return tested
+
+
+def _changed_parts(compiled: CompiledAgent, i: Instance) -> Iterator[Part]:
+    then, now = i.definition, compiled.definition(i.setup, i.parent)
+    if (then.system, then.context, then.instruction) != (now.system, now.context, now.instruction):
+        yield "prompt"
+    if then.model != now.model:
+        yield "model"
+    # A toolset is not connected, so a tool that only the record has may be one of its own.
+    names = {spec.name for spec in now.tools}
+    tools = [spec for spec in then.tools if spec.name in names or not compiled.agent.toolsets]
+    if {spec.name: spec for spec in tools} != {spec.name: spec for spec in now.tools}:
+        yield "tools"
 
 
 async def _replay(

@@ -28,7 +28,6 @@ class RecordedInput(NamedTuple):
     commit: r.Commit
     records: list[r.Record]  # the input, and then what a tool added to its result
     status: Status  # before it
-    came_first: bool  # an action was due, and had to wait for it
     alarm: int | None  # when the next timer or deadline was due
     send: r.Outgoing | None  # the one whose outcome this is
 
@@ -41,7 +40,8 @@ class RecordedCall:
     result: Message | None = None  # as the model got it, be it a denial or a cancellation
     child: Address | None = None
     answers: list[RecordedInput] = field(default_factory=list)  # its deferral and its result
-    verdicts: list[r.Controlled] = field(default_factory=list)  # while it was held
+    held: ToolCall | None = None  # as a person was first shown it
+    verdicts: list[r.Controlled] = field(default_factory=list)
 
 
 class RecordedRun:
@@ -51,6 +51,7 @@ class RecordedRun:
         self.before = self.after = before
         self.commits: list[r.Commit] = []
         self.inputs: list[RecordedInput] = []
+        self.put_off: set[int] = set()  # commits that left an action due, as for a backlog
         self.calls: list[RecordedCall] = []
         self.ending: r.Rested | None = None
         self.usage: Usage = NO_USAGE  # without that of its sub-agents
@@ -67,6 +68,8 @@ class RecordedRun:
     def add(self, step: Step) -> None:
         before, commit, self.after, _ = step
         self.commits.append(commit)
+        if self.after.next_action:
+            self.put_off.add(commit.seq)
         if given := _input_of(step):
             self.inputs.append(given)
             self._note_input(given)
@@ -74,6 +77,9 @@ class RecordedRun:
             self._note(record, step)
             if (usage := r.usage_of(record)) and not r.is_relayed(record):
                 self.usage += usage
+        for each in self.after.calls:
+            if each.state == "held" and (call := self.call(each.id)):
+                call.held = call.held or each
         for each in (*before.calls, *before.running):
             if (call := self.call(each.id)) and not (call.result or self.after.open_call(each.id)):
                 results = (m for m in reversed(self.after.messages) if m.tool_call_id == each.id)
@@ -193,8 +199,7 @@ def _input_of(step: Step) -> RecordedInput | None:
             return None
     alarm = next_alarm(before)
     records = [first, *_of_tool(step)]
-    came_first = before.next_action is not None
-    return RecordedInput(commit, records, before.status, came_first, alarm and alarm[0], send)
+    return RecordedInput(commit, records, before.status, alarm and alarm[0], send)
 
 
 def _of_tool(step: Step) -> list[r.Record]:
