@@ -16,6 +16,7 @@ from . import (
     dead_letters,
     demo,
     erasing,
+    evaluating,
     history,
     init,
     inspecting,
@@ -53,6 +54,7 @@ def command_line() -> cyclopts.App:
         "The past": [
             history.why,
             backtesting.backtest,
+            evaluating.eval_,
             capturing.capture,
             history.fork,
             erasing.erase,

@@ -84,7 +84,7 @@ def export(
                 )
 
     with _writing(file) as output:
-        tally = _run(work(output))
+        tally = run_interruptibly(work(output))
     _report("Exported", tally, options, stderr=file == STANDARD)
 
 
@@ -119,12 +119,12 @@ def import_(
             say(("Warning: ", "yellow"), warning, stderr=True)
         return tally
 
-    with _reading(file) as source:
-        tally = _run(work(Export(source, "Standard input" if file == STANDARD else file)))
+    with reading_file(file) as source:
+        tally = run_interruptibly(work(Export(source, "Standard input" if file == STANDARD else file)))
     _report("Imported", tally, options)
 
 
-def _run(work: Coroutine[Any, Any, T]) -> T:
+def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
     # SIGTERM unwinds as Ctrl-C does, so that no store and no half-written file is left behind.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
@@ -195,7 +195,7 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _reading(file: str) -> Iterator[IO[bytes]]:
+def reading_file(file: str) -> Iterator[IO[bytes]]:
     """A pipe is copied to a temporary file, so that all of it is checked before any is written."""
     if file == STANDARD and sys.stdin.isatty():
         raise SetupError("There is nothing to import. Name a file, or pipe an export in.")
