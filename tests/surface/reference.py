@@ -36,7 +36,7 @@ _COLUMN = {"Args": "argument", "Attributes": "attribute", "Raises": "raises"}
 
 
 def page():
-    homes, aliases = {}, {}
+    homes, aliases = {}, set()
     for name, thing in exported():
         homes.setdefault(thing, name.rpartition(".")[0])
     index, sections = ["| module | names |", "|---|---|"], []
@@ -47,7 +47,7 @@ def page():
         sections += [f"## {module}", importlib.import_module(module).__doc__]
         sections += [part for thing in things for part in _entry(thing, aliases)]
     legend = "The signatures above use these names for longer types. They are not exported."
-    types = _fenced(sorted(f"{name} = {value}" for name in aliases for value in aliases[name]))
+    types = _fenced(sorted(aliases))
     parts = [INTRODUCTION, "\n".join(index), *sections, "## Type aliases", legend, types]
     return "\n\n".join(parts) + "\n"
 
@@ -156,16 +156,18 @@ def _default(value):
 
 
 def _type(annotation, module, aliases):
-    """Its text. Those of our type aliases that it uses are added to `aliases`."""
+    """Its text. Of our type aliases, a `Literal` is spelled out, and others join `aliases`."""
     if isinstance(annotation, ast.Constant) and isinstance(annotation.value, str):
         annotation = ast.parse(annotation.value, mode="eval").body
-    for node in ast.walk(annotation):
-        if isinstance(node, ast.Name) and (found := _alias(module, node.id)):
+    text = ast.unparse(annotation)
+    for name in {node.id for node in ast.walk(annotation) if isinstance(node, ast.Name)}:
+        if found := _alias(module, name):
             home, value = found
-            if ast.unparse(value) not in aliases.setdefault(node.id, set()):
-                aliases[node.id].add(ast.unparse(value))
-                _type(value, home, aliases)
-    return ast.unparse(annotation)
+            if (meaning := _type(value, home, aliases)).startswith("Literal["):
+                text = re.sub(rf"\b{name}\b", meaning, text)
+            else:
+                aliases.add(f"{name} = {meaning}")
+    return re.sub(r"Literal\[Literal\[(.*?)\]", r"Literal[\1", text)
 
 
 @cache
