@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from .._agent.agent import as_duration
-from .._agent.compiled import CompiledAgent
+from .._agent.compiled import NO_LIFESPAN, CompiledAgent
 from .._app.app import compile_app
 from .._config import Limits
 from .._core.errors import SetupError
@@ -49,6 +49,9 @@ def backtest(
     *,
     agent: Annotated[str | None, Parameter(help="Only this agent.")] = None,
     since: Annotated[str | None, Parameter(help="Only this far back, such as 7d.")] = None,
+    deps: Annotated[
+        bool, Parameter(help="Enter the app's lifespan, for hooks that use deps().")
+    ] = False,
     options: Stored = STORED,
 ) -> int:
     """Run the app's hooks over recorded history, and report where they would have acted otherwise.
@@ -71,6 +74,7 @@ def backtest(
         _test(
             [compiled_agents[agent]] if agent else list(compiled_agents.values()),
             span_ms or None,
+            deps,
             options,
         )
     )
@@ -112,12 +116,13 @@ async def opened_store(options: Stored, limits: Limits) -> AsyncIterator["RedisS
 
 
 async def _test(
-    compiled_agents: Sequence[CompiledAgent], span_ms: int | None, options: Stored
+    compiled_agents: Sequence[CompiledAgent], span_ms: int | None, deps: bool, options: Stored
 ) -> list["Tested"]:
     from .._history.backtest import backtest
     from .._store.journal import Journal
 
-    async with opened_store(options, Limits.from_env()) as store:
+    lifespan = compiled_agents[0].lifespan if deps and compiled_agents else NO_LIFESPAN
+    async with opened_store(options, Limits.from_env()) as store, lifespan:
         since = store.now() - span_ms if span_ms else 0
         work = [
             (k, a)

@@ -152,7 +152,7 @@ def _calls(
                 compiled.tool_name(made.name) if compiled else made.name,
                 thaw(made.args),
                 call.ran is not None,
-                result and result.text,
+                result.text if result else None,
                 bool(result and result.is_error),
                 divergences.get(call),
             )

@@ -30,7 +30,7 @@ class PastStore(MemoryStore):
         self.tables = self._tables = _PastTables(history, self, writes)
         self._logs, self._start, self._first_name = history.journal.store, start, first_name
         self._entries: list[Entry] = []
-        self._readings: dict[str, Usage] = {}
+        self._readings: dict[tuple[str, str], Usage] = {}  # by account, if any, and window
 
     def go_to(self, commit: r.Commit) -> None:
         """From now on, tell hooks what they were told in this recorded commit."""
@@ -40,10 +40,13 @@ class PastStore(MemoryStore):
         for record in commit.records:
             uncommitted += r.usage_of(record) or NO_USAGE
             if isinstance(record, r.Read):
-                self._readings[record.window] = record.total - uncommitted
+                self._readings[record.account, record.window] = record.total - uncommitted
 
     async def usage(self, agent: str, window: Window) -> Usage:
-        return self._readings.get(window, NO_USAGE) if agent == self._first_name else NO_USAGE
+        return await self.account_usage("", window) if agent == self._first_name else NO_USAGE
+
+    async def account_usage(self, account: str, window: Window) -> Usage:
+        return self._readings.get((account, window), NO_USAGE)
 
     async def commit(self, lease: Lease, write: Write) -> Front:
         self._entries += write.entries

@@ -134,6 +134,8 @@ class _Replay:
     async def _take(self, given: RecordedInput, may_act: bool, skips_stop: bool) -> None:
         record = given.records[0]
         match record:
+            case _ if self._i.held and given.status not in ("paused", "failed"):
+                pass  # only the replay has paused or failed, and nobody is there to resume it
             case r.Responded() | r.ModelErred():
                 while not self._i.model_call and await self._work():
                     pass
@@ -152,9 +154,7 @@ class _Replay:
                 await self._worker.apply([self._task], may_act)
             case r.Controlled(name="stop") if skips_stop:
                 pass
-            case r.Controlled() | r.Repaired():
-                await self._worker.apply(given.records, may_act)
-            case _ if not self._i.held:
+            case _:
                 await self._worker.apply(given.records, may_act)
 
     async def _mirror(self, first: r.Record, may_act: bool) -> None:
@@ -196,7 +196,7 @@ class _Replay:
         return False
 
     async def _ask_model(self, may_act: bool = True) -> None:
-        while self._i.model_call and not self._i.held:
+        while self._i.model_call:
             records = await ModelCall(self._compiled, self._services, self._began[None]).run()
             if not isinstance(retry := records[0], r.Retrying):
                 return await self._worker.apply(records, may_act)
@@ -207,13 +207,12 @@ class _Replay:
     async def _advance(self, call: ToolCall, may_act: bool = True) -> bool:
         """Give an open call what it waits for, if that can be had."""
         records: Sequence[r.Record] | None = None
-        if self._i.held:
-            return False
         if call.state == "held":
             records = self._verdict(call)
         elif child := self._unplayed.pop(call.id, None):
             await child.play()
-            records = child._answer and [self._services.redactions.record(self._i, child._answer)]
+            if child._answer:
+                records = [self._services.redactions.record(self._i, child._answer)]
         elif call.state == "started" and self.tree.run.call(call.id) not in self.tree.children:
             records = await self._result(call)
         if records:
