@@ -55,7 +55,8 @@ async def _of_the_run(feed: AsyncIterator[Json], message_id: str) -> AsyncIterat
     async for item in feed:
         yield item
         if item["kind"] == "commit":
-            taken = taken or item["records"][0].get("id") == message_id
+            first = item["records"][0].get("id") if item["records"] else item.get("received")
+            taken = taken or first == message_id
             if item["status"] in ("paused", "failed", "deleted") or (
                 taken and item["status"] == "idle"
             ):
@@ -80,6 +81,11 @@ class _Printer:
             say(item["text"], end="")
         for record in item.get("records", ()):
             self._show_record(record, item["seq"])
+        for message in item.get("messages", ())[-1:]:  # all that a chat token gets
+            if message["role"] == "assistant":
+                self._show_record({"type": "response", "message": message}, item["seq"])
+        if item.get("records") == [] and item["status"] in ("paused", "failed"):
+            say((f"[{item['status']}]", "red"))
 
     def _end_line(self, seq: int, rest: str = "") -> None:
         if self._shown or rest:
