@@ -2,12 +2,13 @@
 
 import { instanceView } from "./instance/view.js";
 import { fill, h } from "./lib/dom.js";
-import { currentRoute, overviewLink } from "./lib/routes.js";
-import { session } from "./lib/session.js";
+import { agentLink, currentRoute, overviewLink, remember } from "./lib/routes.js";
+import { can, session } from "./lib/session.js";
 import { empty } from "./parts/basics.js";
 import { instancesView } from "./views/instances.js";
 import { notesView } from "./views/notes.js";
 import { overviewView } from "./views/overview.js";
+import { scoresView } from "./views/scores.js";
 import { shell } from "./views/shell.js";
 import { signIn } from "./views/sign-in.js";
 
@@ -18,6 +19,7 @@ function viewFor(route, signal) {
   if (!route)
     return empty("There is no such page", h("a", { href: overviewLink }, "Go to the overview"));
   if (route.notes) return notesView(route, signal);
+  if (route.agent && route.query.view === "scores") return scoresView(route, signal);
   const view = route.key ? instanceView : route.agent ? instancesView : overviewView;
   return view(route, signal);
 }
@@ -31,6 +33,7 @@ function showConsole(signal) {
     leaving?.abort();
     leaving = new AbortController();
     closeDialogs();
+    if (!can("inspect") && !currentRoute()?.agent) remember(agentLink(session.scope.agents[0]));
     const route = currentRoute();
     document.title = [route?.key, route?.agent, route?.table, route?.notes && "Notes", "Wakeloop"]
       .filter(Boolean)

@@ -5,8 +5,7 @@ import { h } from "../lib/dom.js";
 import { isStopped, oneLine } from "../lib/format.js";
 import { parseTyped } from "../lib/json.js";
 import { instanceLink } from "../lib/routes.js";
-import { can } from "../lib/session.js";
-import { ask, checkbox, field } from "../parts/dialog.js";
+import { ask, checkbox, choices, field } from "../parts/dialog.js";
 import { actionButton, toast } from "../parts/feedback.js";
 import { icon } from "../parts/icons.js";
 import { erase } from "./erasing.js";
@@ -16,7 +15,8 @@ const WATCH_MS = 60_000;
 /** Apply a control, and return `said` with a word on when it takes effect. */
 async function steer(page, action, said, fields) {
   const state = await control(page.instance, action, fields).finally(page.refresh);
-  const waits = isStopped(state) && action !== "pause";
+  const passesPause = state.status === "paused" && ["interrupt", "cancel-tools"].includes(action);
+  const waits = isStopped(state) && action !== "pause" && !passesPause && state.pending > 0;
   return waits ? "Stored. It applies when the instance is resumed." : said;
 }
 
@@ -77,14 +77,29 @@ const restart = (page) =>
       steer(page, "restart", "Restarted.", { content: content.trim() ? content : null }),
   });
 
-export const fork = ({ instance }, at) =>
+const DRY =
+  "No tool runs and nothing is sent. A call gets the result that the original got, or waits for you to answer. Model calls are real, and are paid for.";
+const KINDS = [
+  ["dry", "A dry copy", DRY],
+  [
+    "live",
+    "A live copy",
+    "Its tools really run, and it can send. It may repeat what the original did.",
+  ],
+];
+
+export const fork = ({ instance, isDry }, at) =>
   ask({
     title: `Fork at commit ${at}`,
     about: "The copy starts paused, with no claim on this one's children, aliases or conversation.",
-    fields: field("New key", "to", { value: `${instance.key}-fork-${at}`, required: true }),
+    fields: [
+      isDry ? h("p", `A copy of a dry copy is dry too. ${DRY}`) : choices("kind", KINDS),
+      field("New key", "to", { value: `${instance.key}-fork-${at}`, required: true }),
+    ],
     confirm: "Make the fork",
-    async submit({ to }) {
-      await about(instance, "fork", { method: "POST", query: { messages: 0 }, body: { to, at } });
+    async submit({ to, kind }) {
+      const body = { to, at, dry: kind !== "live" };
+      await about(instance, "fork", { method: "POST", query: { messages: 0 }, body });
       location.hash = instanceLink({ ...instance, key: to });
     },
   });
@@ -98,24 +113,25 @@ export function actions(page, state, isLive) {
   ];
   const now = (action, kind, label, said) =>
     item(label, kind, label, () => steer(page, action, said));
-  const forking = item("fork", "fork", "Fork", () => fork(page, page.seq));
-  const erasing =
-    isLive && can("steer") && item("erase", "erase", "Erase", () => erase(page.instance));
-  if (!page.can("steer")) return [erasing];
+  const forking = page.can("write") && item("fork", "fork", "Fork", () => fork(page, page.seq));
   if (!isLive) return [forking];
 
+  const canSteer = page.can("steer");
   const inRun = state.run_number > 0 && !state.outcome;
   const hasCalls = state.calls.length + state.running.length > 0;
   const resumed = state.error ? "Trying again…" : "Resumed.";
+  const hold = isStopped(state)
+    ? item("hold", "resume", "Resume", () => resume(page, resumed), resumed)
+    : item("hold", "pause", "Pause", () => steer(page, "pause", "Paused."));
   return [
-    hasCalls && now("cancel-tools", "cancel", "Cancel pending tools", "The calls are cancelled."),
-    inRun && now("interrupt", "interrupt", "Interrupt", "Interrupted."),
-    isStopped(state)
-      ? item("hold", "resume", "Resume", () => resume(page, resumed), resumed)
-      : item("hold", "pause", "Pause", () => steer(page, "pause", "Paused.")),
-    item("event", "event", "Send event", () => sendEvent(page)),
-    item("restart", "restart", "Restart", () => restart(page)),
+    canSteer &&
+      hasCalls &&
+      now("cancel-tools", "cancel", "Cancel pending tools", "The calls are cancelled."),
+    page.can("interrupt") && inRun && now("interrupt", "interrupt", "Interrupt", "Interrupted."),
+    canSteer && hold,
+    page.can("write") && item("event", "event", "Send event", () => sendEvent(page)),
+    canSteer && item("restart", "restart", "Restart", () => restart(page)),
     forking,
-    erasing,
+    page.can("erase") && item("erase", "erase", "Erase", () => erase(page.instance)),
   ];
 }

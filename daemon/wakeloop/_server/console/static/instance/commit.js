@@ -4,16 +4,17 @@ import { about } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { oneLine } from "../lib/format.js";
 import { diffLines, fold, json, name, problem, timeOfDay } from "../parts/basics.js";
-import { explain } from "../parts/causes.js";
+import { explain, showEffects } from "../parts/causes.js";
 import { actionButton } from "../parts/feedback.js";
 import { fork } from "./actions.js";
 import { changedIn } from "./files.js";
 import { describe } from "./records.js";
 
-const line = ({ label, tone, text, hook, reason }) => [
+const line = ({ label, tone, text, hook, reason, by }) => [
   h("span.kind", { "data-tone": tone }, label),
   h(
     "span.what",
+    by && h("strong.by", name(oneLine(by, 80)), ": "),
     hook && h("strong.mono", name(hook), " "),
     reason && h("em", name(oneLine(reason)), " · "),
     name(oneLine(text)),
@@ -48,8 +49,9 @@ async function details(page, { seq, records }) {
       actionButton(".small", "Why?", () =>
         explain(`Why commit ${seq} happened`, page.instance, seq),
       ),
+      actionButton(".small", "What did it lead to?", () => showEffects(page.instance, seq)),
       actionButton(".small", "Show this state", () => page.goTo(seq)),
-      page.can("steer") && actionButton(".small", "Fork here", () => fork(page, seq)),
+      page.can("write") && actionButton(".small", "Fork here", () => fork(page, seq)),
     ),
     fold(".small.muted", "Records", () => json(records)),
   );

@@ -3,6 +3,7 @@
 
 import { callText } from "../lib/format.js";
 import { findLast } from "../lib/log.js";
+import { can } from "../lib/session.js";
 import { readChange } from "./wording.js";
 
 const confirmed = new Map();
@@ -24,6 +25,7 @@ async function isInLog(state, id, ran) {
 
 /** Call this before a state's calls are drawn. */
 export async function confirmEdits(state) {
+  if (!can("inspect")) return; // the note then stays in the result, as the model reads it
   for (const result of state.messages.filter((message) => message.role === "tool")) {
     const change = readChange(result.text);
     if (!change || confirmed.has(idOf(state, result, change))) continue;

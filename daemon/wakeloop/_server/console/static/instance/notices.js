@@ -30,7 +30,12 @@ export function notices(page, state, isLive) {
   const waiting = isLive && pending > 0 && ` (${plural(pending, "input")} waiting)`;
   const canAct = isLive && page.can("steer");
   return [
-    page.isRemoved && ["removed", null, () => removedNotice(state.agent)],
+    page.definition?.removed && ["removed", null, () => removedNotice(state.agent)],
+    state.dry && [
+      "dry",
+      null,
+      () => notice("info", "dry copy", "No tool runs, and nothing is sent."),
+    ],
     error && ["failed", [error, canAct], () => failure(page, state, canAct)],
     status === "paused" && [
       "paused",

@@ -1,6 +1,6 @@
 // Inputs that are stored and not yet applied. They follow the transcript, and can be withdrawn.
 
-import { SENDER, about } from "../lib/api.js";
+import { about, sender } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, isStopped } from "../lib/format.js";
 import { ago, badge, longText } from "../parts/basics.js";
@@ -27,7 +27,7 @@ const withdraw = (page, input) =>
     isFinal: true,
     async submit() {
       const path = `pending/${encodeURIComponent(input.id)}`;
-      const options = { method: "DELETE", query: { messages: 0, by: SENDER } };
+      const options = { method: "DELETE", query: { messages: 0, by: sender() } };
       await about(page.instance, path, options).finally(page.refresh);
       return "Withdrawn.";
     },

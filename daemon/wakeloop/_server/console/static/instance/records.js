@@ -72,7 +72,7 @@ const LINES = {
   control: (r) => [
     "control",
     "info",
-    joined(": ", joined(" ", r.name, r.call && callText(r.call), r.by && `by ${r.by}`), r.reason),
+    joined(": ", joined(" ", r.name, r.call && callText(r.call)), r.reason),
   ],
   response: (r) => ["model", "running", messageText(r.message ?? {}) || "(nothing)"],
   deferred: () => ["deferred", "waiting", "the call's result will come later"],
@@ -89,6 +89,14 @@ const LINES = {
   run: (r) => ["run", "idle", `${r.number} begins`],
   rest: (r) => ["rest", "idle", joined(": ", r.outcome, r.reason)],
   fork: (r) => ["fork", "info", `copied from ${r.key} at commit ${r.seq}`],
+  dry: () => ["dry", "info", "from now on no tool runs, and nothing is sent"],
+  replayed: (r) => [
+    "replayed",
+    "info",
+    `no tool ran: the result is from ${r.key}, commit ${r.seq}`,
+  ],
+  withheld: () => ["withheld", "info", "an item of the outbox was dropped, unsent"],
+  accounts: (r) => ["accounts", "idle", `charged to ${r.names?.join(", ") || "none"}`],
   cancelled: (r) => [
     "cancelled",
     "idle",
@@ -102,7 +110,7 @@ const LINES = {
   withdrawn: (r) => [
     "withdrawn",
     "info",
-    joined(", ", joined(" ", "a pending input", r.by && `by ${r.by}`), r.too_late && "too late"),
+    r.too_late ? "too late: the input was applied" : "a pending input",
   ],
   paused: (r) => ["paused", "paused", r.reason],
   sent: () => ["sent", "idle", "an item of the outbox was delivered"],
@@ -114,11 +122,12 @@ const LINES = {
 
 const unknown = (r) => [r.type.replaceAll("_", " "), "idle", r.why ?? r.reason ?? ""];
 
-/** `{ label, tone, text, hook, reason }` for each record that a person would read. */
+/** `{ label, tone, text, hook, reason, by }` for each record that a person would read. */
 export function describe(records) {
   const telling = records.filter((record) => !FOR_MACHINES.has(record.type));
   return (telling.length ? telling : records).map((record) => {
+    const { hook, reason, by } = record;
     const [label, tone, text] = (LINES[record.type] ?? unknown)(record);
-    return { label, tone, text, hook: record.hook, reason: record.hook && record.reason };
+    return { label, tone, text, hook, reason: hook && reason, by };
   });
 }

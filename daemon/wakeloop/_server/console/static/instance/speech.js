@@ -3,6 +3,7 @@
 import { h } from "../lib/dom.js";
 import { findLast } from "../lib/log.js";
 import { instanceLink } from "../lib/routes.js";
+import { can } from "../lib/session.js";
 import { badge, fold, longText, name } from "../parts/basics.js";
 import { actionButton } from "../parts/feedback.js";
 import { isParsed, markdown } from "./answers.js";
@@ -60,7 +61,7 @@ export function spoken(message, note = "") {
 function cut(title, locate, ...more) {
   const show = async () => void (location.hash = await locate());
   const button = actionButton(".small", "Show the earlier messages", show);
-  return h("article.cut", h("header", h("strong", title), button), more);
+  return h("article.cut", h("header", h("strong", title), can("inspect") && button), more);
 }
 
 export const restarted = (state) =>

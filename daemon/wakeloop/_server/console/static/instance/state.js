@@ -99,7 +99,7 @@ export function stateSections(page, state, isLive) {
     ...Object.entries(state.sections).map(([key, text]) => [`sections.${key}`, text]),
   ];
   const aliases = state.aliases.map((alias) => [alias, null]);
-  const canCancel = isLive && page.can("steer");
+  const canCancel = isLive && page.can("write");
   const reminders = remindersOf(state).map((each) => [each.key, { ...each, canCancel }]);
   const ifAny = (title, entries, draw) => (entries.length ? section(title, entries, "", draw) : []);
   return [

@@ -26,9 +26,13 @@ export function streamedAnswer() {
       text.append(visible(token.text));
     },
 
-    hearCommit({ seq, records }) {
-      if (records.some((record) => ENDS_A_CALL.has(record.type))) ended = seq;
-      if (records.some((record) => record.type === "deleted")) since = ended = 0;
+    /** A chat token gets a commit's `messages`, and none of its records. */
+    hearCommit({ seq, status, records, messages = [] }) {
+      const isAnswered =
+        ["idle", "waiting", "failed"].includes(status) ||
+        messages.some(({ role }) => role === "assistant");
+      if (isAnswered || records.some((record) => ENDS_A_CALL.has(record.type))) ended = seq;
+      if (status === "deleted") since = ended = 0;
     },
 
     show(state, isLive) {

@@ -2,10 +2,14 @@
 
 import { h } from "../lib/dom.js";
 import { count, dollars, short, tokens } from "../lib/format.js";
-import { ago, badge, instanceName, name } from "../parts/basics.js";
+import { ago, badge, dryTag, instanceName, name } from "../parts/basics.js";
 
-export const standing = ({ status, outcome }) =>
-  badge(status === "idle" && outcome ? `idle · ${outcome}` : status, status);
+export const standing = ({ status, outcome, dry }) =>
+  h(
+    ".standing",
+    badge(status === "idle" && outcome ? `idle · ${outcome}` : status, status),
+    dryTag({ dry }),
+  );
 
 export function facts(state) {
   const { usage } = state;
@@ -18,6 +22,7 @@ export function facts(state) {
       "Spend",
       `${dollars(usage.usd)}${usage.unpriced_tokens ? " + unpriced" : ""} · ${short(tokens(usage))} tokens`,
     ],
+    ["Charged to", state.accounts?.length > 0 && name(state.accounts.join(", "))],
     ["Changed", ago(state.now)],
     ["Pending inputs", state.pending > 0 && count(state.pending)],
     ["Parent", state.parent && instanceName(state.parent)],

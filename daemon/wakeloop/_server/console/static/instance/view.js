@@ -39,10 +39,11 @@ export function instanceView({ agent, key, query }, signal) {
     instance: { agent, key },
     signal,
     seq: 0,
-    at: /^[1-9]\d{0,14}$/.test(query.at) ? Number(query.at) : null,
+    at: can("inspect") && /^[1-9]\d{0,14}$/.test(query.at) ? Number(query.at) : null,
     onState: null,
-    isRemoved: false, // its agent, from the app
-    can: (right) => can(right) && !page.isRemoved,
+    definition: null, // of its agent
+    isDry: false,
+    can: (right) => can(right, page.definition),
     refresh: () => refresh(),
     goTo(seq) {
       page.at = seq;
@@ -73,15 +74,17 @@ export function instanceView({ agent, key, query }, signal) {
   const [notes, sections] = [h(".stack"), h(".pane.state")];
   const approvals = approvalList(signal, page.refresh);
   const alerts = h(".stack.alerts", notes, approvals.element);
-  const panes = h(
-    ".panes",
-    tabs,
-    h("section.pane.talk", { "aria-label": "Transcript" }, talk.element, alerts, message),
-    commits.element,
-    sections,
-    files.element,
+  const conversation = h(
+    "section.pane.talk",
+    { "aria-label": "Transcript" },
+    talk.element,
+    alerts,
+    message,
   );
-  const loaded = h(".instance-body", figures, slider.element, trouble, panes);
+  const panes = h(".panes", tabs, conversation, commits.element, sections, files.element);
+  const loaded = can("inspect")
+    ? h(".instance-body", figures, slider.element, trouble, panes)
+    : h(".instance-body.conversation", trouble, conversation);
   const body = h(".instance-body", loading());
 
   function showPane(pane) {
@@ -122,15 +125,15 @@ export function instanceView({ agent, key, query }, signal) {
     const read = (query) => about(page.instance, "", { query });
     const now = await read({ messages: at ? 0 : talk.wanted() });
     page.onState?.(now);
-    page.isRemoved = !!(await definitionOf(agent))?.removed;
+    page.definition = await definitionOf(agent);
+    page.isDry = now.dry;
     message.hidden = !page.can("chat");
     hasFiles = now.has_files;
     // Neither its sub-agents' commits nor an input that has to wait are in its feed.
     const hasChildren = Object.keys(now.children).length > 0;
-    isPolled = hasChildren || isStopped(now) || now.pending > 0 || page.isRemoved;
+    isPolled = hasChildren || isStopped(now) || now.pending > 0 || page.definition?.removed;
     redraw(body, "loaded", () => loaded);
-    const first = await commits.show(now.seq, at);
-    slider.show(first, now.seq);
+    if (can("inspect")) slider.show(await commits.show(now.seq, at), now.seq);
 
     let state = now;
     try {
@@ -139,7 +142,7 @@ export function instanceView({ agent, key, query }, signal) {
       if (error.isOutage) throw error;
       return showNoState(at, error); // no such commit, or trimmed: the slider leads back
     }
-    const pending = at ? { inputs: [], items: [] } : await loadPending(now);
+    const pending = at || !can("inspect") ? { inputs: [], items: [] } : await loadPending(now);
     const [waits] = await Promise.all([
       waitItems(state, !at, pending.inputs),
       parseAnswers(state, at, refresh),
@@ -151,7 +154,7 @@ export function instanceView({ agent, key, query }, signal) {
     loaded.classList.toggle("loading-state", at !== page.at);
     loaded.classList.remove("missing");
     loaded.classList.toggle("past", !!at);
-    redraw(status, [state.status, state.outcome], () => standing(state));
+    redraw(status, [state.status, state.outcome, state.dry], () => standing(state));
     redraw(figures, [state.seq, state.pending], () => facts(state));
     sync(buttons, actions(page, state, !at));
     sync(notes, [...notices(page, state, !at), ...waits]);
@@ -163,6 +166,8 @@ export function instanceView({ agent, key, query }, signal) {
   }
 
   function fail(error) {
+    if (error.isOutage && loaded.isConnected)
+      return trouble.firstChild || fill(trouble, problem(error));
     for (const part of [status, buttons]) sync(part, []);
     const gone = () =>
       empty(
@@ -184,7 +189,7 @@ export function instanceView({ agent, key, query }, signal) {
         refresh();
       },
       commit(commit) {
-        if (commit.records.some((record) => record.type === "deleted")) commits.distrust();
+        if (commit.status === "deleted") commits.distrust();
         answer.hearCommit(commit);
         refresh();
       },

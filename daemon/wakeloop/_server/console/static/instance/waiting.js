@@ -110,7 +110,7 @@ export function waitingFor(page) {
       const { kind } = wait;
       const call = state.running.find((each) => each.id === wait.call);
       if (kind === "approval" || (kind === "sub-agent" && isLive)) continue;
-      if (kind === "daemon" && page.isRemoved) continue; // which has its own notice
+      if (kind === "daemon" && page.definition?.removed) continue; // which has its own notice
       if (kind === "event" && !call) continue; // a standing subscription, which is under State
       if (call && kind !== "sub-agent") {
         const isAnswered = isStopped(state) && pending.some((input) => input.call === call.id);

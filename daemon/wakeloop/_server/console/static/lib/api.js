@@ -4,8 +4,12 @@ import { parse } from "./json.js";
 import { queryString } from "./routes.js";
 import { endSession, session } from "./session.js";
 
-/** Whom the log names as the sender of a control. */
-export const SENDER = "the console";
+/** Whom the log names as the sender of a control. The daemon names a scoped token by itself. */
+export const sender = () => (session.scope ? null : "the console");
+
+/** The daemon's words for a token that has ended. Those for a wrong one are about headers. */
+export const refusalOf = (detail, otherwise) =>
+  /expired|revoked/.test(detail) ? detail : otherwise;
 
 const PATIENCE_MS = 20_000;
 const SLOW = "No answer has come yet, so this may or may not be done. Check before you repeat it.";
@@ -15,17 +19,17 @@ export const connection = new EventTarget();
 
 export class ApiError extends Error {
   /** `status` is 0 if nothing answered. */
-  constructor(message, status) {
+  constructor(message, status, path = "") {
     super(message);
     this.status = status;
     this.isOutage = [0, 502, 503, 504].includes(status);
+    // One agent's or instance's 503 may be about the archive or an index, while all else works.
+    this.isLocal = status === 503 && path.includes("/");
   }
 }
 
-/** An instance's 503 may be about its archive or its repository, while all else works. */
-function failed(error, method, path = "") {
-  const isOwn = error.status === 503 && path.split("/").length > 2;
-  const lost = method === "GET" ? error.isOutage && !isOwn : error.status === 0;
+function failed(error, method) {
+  const lost = method === "GET" ? error.isOutage && !error.isLocal : error.status === 0;
   if (lost) connection.dispatchEvent(new CustomEvent("down", { detail: error.message }));
   return error;
 }
@@ -50,13 +54,13 @@ export async function open(path, options = {}) {
     connection.dispatchEvent(new Event("up"));
     return reply;
   }
+  const { detail = `The answer was ${reply.status}.` } = await reply.json().catch(() => ({}));
   if (reply.status === 401 && !options.token && token === session.token) {
-    endSession("The daemon no longer accepts your token.");
+    endSession(refusalOf(detail, "The daemon no longer accepts your token."));
   }
-  const problem = await reply.json().catch(() => ({}));
-  const error = new ApiError(problem.detail ?? `The answer was ${reply.status}.`, reply.status);
+  const error = new ApiError(detail, reply.status, path);
   if (!error.isOutage) connection.dispatchEvent(new Event("up"));
-  throw failed(error, method, path);
+  throw failed(error, method);
 }
 
 export async function request(path, options = {}) {
@@ -78,7 +82,7 @@ export const control = (instance, action, fields = {}) =>
   about(instance, action, {
     method: "POST",
     query: { messages: 0 },
-    body: { by: SENDER, ...fields },
+    body: { by: sender(), ...fields },
   });
 
 /** With the same `id`, a message whose answer was lost can safely be sent again. */

@@ -19,7 +19,7 @@ async function untilVisible() {
 
 /**
  * Run `load` now, and again whenever the returned function is called: one run at a time, however
- * many calls. While the daemon is away it tries again by itself; other errors go to `onError`.
+ * many calls. After an outage it tries again by itself. All but the daemon's go to `onError`.
  */
 export function refresher(signal, load, onError) {
   let wanted = false;
@@ -36,7 +36,7 @@ export function refresher(signal, load, onError) {
         failures = 0;
       } catch (error) {
         if (error.isOutage) wanted = true;
-        else if (!signal.aborted) onError(error);
+        if ((!error.isOutage || error.isLocal) && !signal.aborted) onError(error);
         await backOff(failures++);
       }
       await sleep(PACE_MS);

@@ -9,15 +9,36 @@ const STORED = "wakeloop.token";
 export const session = Object.assign(new EventTarget(), {
   token: localStorage.getItem(STORED),
   role: null,
+  scope: null, // a scoped token's `agents` and `prefix`
+  name: null, // and its holder
 });
 
+/** The roles that have each right. */
 const RIGHTS = {
-  review: ["inspect", "approve"],
-  full: ["inspect", "approve", "chat", "steer"],
+  inspect: ["read", "review", "full"], // see more than the conversation
+  approve: ["review", "full"],
+  chat: ["chat", "full"],
+  interrupt: ["chat", "full"],
+  write: ["full"], // send an event, change `ext`, or fork
+  steer: ["full"],
+  oversee: ["review", "full"], // see sources, spend and scores
+  erase: ["full"],
 };
+const UNSCOPED_ONLY = ["oversee", "erase"];
+const NOT_ON_SUB_AGENTS = ["chat", "write"]; // for a scoped token
+const ON_REMOVED_AGENTS = ["inspect", "oversee", "erase"];
 
-/** Whether the token may `inspect` states and logs, `approve`, `chat`, or `steer` in other ways. */
-export const can = (right) => RIGHTS[session.role].includes(right);
+/** Whether the daemon would allow it, and if a `definition` is given, on that agent's instances. */
+export function can(right, definition = null) {
+  const { role, scope } = session;
+  if (!RIGHTS[right].includes(role) || (scope && UNSCOPED_ONLY.includes(right))) return false;
+  if (definition?.removed) return ON_REMOVED_AGENTS.includes(right);
+  return !(definition && NOT_ON_SUB_AGENTS.includes(right)) || isInScope(definition);
+}
+
+/** Whether the token names this agent itself, and does not only reach it as a sub-agent. */
+export const isInScope = ({ name, formerly }) =>
+  !session.scope || [name, ...formerly].some((each) => session.scope.agents.includes(each));
 
 /** The token of a sign-in link, which leaves the address bar at once. */
 export function takeLinkToken() {
@@ -27,8 +48,8 @@ export function takeLinkToken() {
   return token;
 }
 
-export function beginSession(token, role) {
-  Object.assign(session, { token, role });
+export function beginSession(token, { role, scope = null, name = null }) {
+  Object.assign(session, { token, role, scope, name });
   localStorage.setItem(STORED, token);
 }
 

@@ -7,7 +7,7 @@ import { callText, isStopped, oneLine, pretty } from "../lib/format.js";
 import { parseTyped } from "../lib/json.js";
 import { commitsAfter } from "../lib/log.js";
 import { can } from "../lib/session.js";
-import { argumentList, badge, instanceName, longText, name } from "./basics.js";
+import { argumentList, badge, dryTag, instanceName, longText, name } from "./basics.js";
 import { ask, field } from "./dialog.js";
 import { actionButton, aimed } from "./feedback.js";
 import { icon } from "./icons.js";
@@ -110,13 +110,13 @@ export function approval(instance, call, changed, { named = false } = {}) {
     "header",
     badge("needs approval", "waiting"),
     h("strong.mono", name(call.name)),
-    named && instanceName(instance),
+    named ? instanceName(instance) : dryTag(instance),
   );
   const footer = h(
     "footer",
-    can("approve") && [
+    (can("approve") || instance.approvable?.includes(call.id)) && [
       aimed(actionButton(".primary", [icon("check"), "Approve"], () => answer({ approve: true }))),
-      aimed(h("button.button", { onclick: edit }, "Edit")),
+      can("approve") && aimed(h("button.button", { onclick: edit }, "Edit")),
       aimed(h("button.button", { onclick: deny }, "Deny")),
     ],
   );
@@ -138,7 +138,8 @@ export function approval(instance, call, changed, { named = false } = {}) {
     async showHeld(status) {
       if (outcome) return;
       const isRemoved = (await definitionOf(agent).catch(() => null))?.removed;
-      const found = isStopped({ status }) && (await pendingAnswer(instance, call));
+      const found =
+        isStopped({ status }) && can("inspect") && (await pendingAnswer(instance, call));
       if (outcome || isAnswering) return;
       if (found) conclude({ ...found, waits: true });
       footer.hidden = !found && !!isRemoved;
@@ -149,6 +150,7 @@ export function approval(instance, call, changed, { named = false } = {}) {
     async showClosed() {
       if (outcome && !outcome.waits) return;
       if (!isAnswering) conclude(GONE);
+      if (!can("inspect")) return;
       const commits = await commitsAfter(instance, call.since, COMMITS_SEARCHED).catch(() => []);
       const records = commits.flatMap((commit) => commit.records);
       const found = records.map((record) => outcomeIn(record, call)).find(Boolean);

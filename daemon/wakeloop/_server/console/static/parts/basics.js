@@ -13,6 +13,9 @@ export const STATUSES = ["running", "waiting", "idle", "paused", "failed"];
 /** `tone` is a status, whose colour it takes. */
 export const badge = (text, tone = text) => h("span.badge", { "data-tone": tone }, text);
 
+export const dryTag = ({ dry }) =>
+  dry && h("span.tag.dry", { title: "A dry copy: no tool runs, and nothing is sent" }, "dry");
+
 /** Somebody else's short text, kept from reordering what is around it. */
 export const name = (text) => h("bdi", visible(text));
 
@@ -34,6 +37,7 @@ export const instanceName = (instance, query) =>
     { href: instanceLink(instance, query) },
     h("span.muted", `${instance.agent} / `),
     wrappingName(instance.key),
+    instance.dry && [" ", dryTag(instance)],
   );
 
 /** Somebody else's text of any length. Past a few screens, the rest waits behind a button. */

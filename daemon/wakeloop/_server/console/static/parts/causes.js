@@ -1,10 +1,12 @@
-// Answers to "why?": for a commit, and for an event's id.
+// Answers to "why?" and "what did it lead to?": for a commit, and for an event's id.
 
 import { about, request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { instanceLink } from "../lib/routes.js";
 import { badge, instanceName, name, timeOfDay } from "./basics.js";
 import { tell } from "./dialog.js";
+
+const EFFECTS_PATIENCE_MS = 120_000; // the daemon reads every log that was reached
 
 const TONES = {
   applied: "running",
@@ -34,6 +36,30 @@ function chain(causes) {
 export async function explain(title, instance, seq, query = {}) {
   const { causes } = await about(instance, `why/${seq}`, { query });
   tell(title, causes.length ? chain(causes) : h("p.muted", "Nothing in its log has set that."));
+}
+
+function effect(each) {
+  return h(
+    "li.finding",
+    h(
+      "header",
+      badge(each.kind, each.direct ? "accent" : "idle"),
+      instanceName(each, { at: each.seq }),
+      h("span.muted.small", `commit ${each.seq} · `, timeOfDay(each.time)),
+      !each.direct && h("span.tag", "may have another cause"),
+    ),
+    h("p", name(each.text), each.outcome && h("span.muted", " · ", name(each.outcome))),
+  );
+}
+
+function effectList({ effects }) {
+  if (!effects.length) return h("p.muted", "It led to no call, reply, sub-agent, note or emit.");
+  return h("ul.plain.effects", effects.map(effect));
+}
+
+export async function showEffects(instance, seq) {
+  const reply = await about(instance, `effects/${seq}`, { patienceMs: EFFECTS_PATIENCE_MS });
+  tell(`What commit ${seq} led to`, effectList(reply));
 }
 
 export async function explainEvent(id, source) {

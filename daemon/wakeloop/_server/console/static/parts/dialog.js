@@ -21,6 +21,17 @@ export function field(label, name, options) {
 export const checkbox = (label, name) =>
   h("label.checkbox", h("input", { type: "checkbox", name }), label);
 
+/** Radio buttons, each `[value, label, hint]`. The first is chosen. */
+export const choices = (name, options) =>
+  options.map(([value, label, hint], index) =>
+    h(
+      "label.choice",
+      h("input", { type: "radio", name, value, checked: index === 0 }),
+      h("strong", label),
+      h("small", hint),
+    ),
+  );
+
 function show(title, content) {
   // The button that opened it may be gone when it closes, so note what was around that.
   const around = [];
@@ -66,6 +77,6 @@ export function ask({ title, about, fields, confirm, danger = false, isFinal = f
   }
 
   const footer = h("footer", closer("Cancel"), isFinal ? aimed(button) : button);
-  const form = h("form", { onsubmit }, h("p.muted", about), fields, refusal, footer);
+  const form = h("form", { onsubmit }, about && h("p.muted", about), fields, refusal, footer);
   const dialog = show(title, form);
 }

@@ -6,11 +6,12 @@ import { h, redraw, sync } from "../lib/dom.js";
 import { count, dollars, oneLine } from "../lib/format.js";
 import { follow, refresher } from "../lib/live.js";
 import { agentLink, instanceLink, remember, rememberPlace } from "../lib/routes.js";
-import { can } from "../lib/session.js";
+import { can, session } from "../lib/session.js";
 import {
   STATUSES,
   ago,
   badge,
+  dryTag,
   empty,
   wrappingName,
   loading,
@@ -23,6 +24,7 @@ import {
 import { ask, field } from "../parts/dialog.js";
 import { icon } from "../parts/icons.js";
 import { listWaits } from "./list-waits.js";
+import { scoresLink, statsOf } from "./scores.js";
 
 const PAGE = 50;
 const FILTERS = [["", "all"], ...["held", ...STATUSES].map((status) => [status, status])];
@@ -33,7 +35,11 @@ function row(head, wait) {
     held || wait.text || head.reason || (head.status === "idle" && head.result?.text) || "";
   return h(
     "tr",
-    h("th.key", { scope: "row" }, h("a", { href: instanceLink(head) }, wrappingName(head.key))),
+    h(
+      "th.key",
+      { scope: "row" },
+      h("a", { href: instanceLink(head) }, wrappingName(head.key), head.dry && [" ", dryTag(head)]),
+    ),
     h("td.status", held || wait.isHeld ? badge("needs approval", "waiting") : badge(head.status)),
     h(
       `td.muted.note.${wait.text ? "wait" : "wide"}`,
@@ -52,7 +58,7 @@ function startInstance(agent) {
     title: `New instance of ${agent}`,
     about: "A first message creates it. If the key is taken, that instance gets the message.",
     fields: [
-      field("Key", "key", { required: true }),
+      field("Key", "key", { required: true, value: session.scope?.prefix }),
       field("Message", "content", { required: true, rows: 4 }),
     ],
     confirm: "Start",
@@ -64,7 +70,13 @@ function startInstance(agent) {
 }
 
 export function instancesView({ agent, query }, signal) {
-  const filter = { search: query.search ?? "", status: query.status ?? "" };
+  const where = Object.entries(query).filter(([field]) => field.startsWith("ext."));
+  /** @type {Record<string, string>} */
+  const filter = {
+    search: query.search ?? "",
+    status: query.status ?? "",
+    ...Object.fromEntries(where),
+  };
   let cursors = history.state?.cursors ?? []; // one for each page that was turned
 
   const [filters, pager, rows] = [h(".scrolls"), h(""), h("tbody")];
@@ -78,7 +90,7 @@ export function instancesView({ agent, query }, signal) {
     "th.number Changed",
   ];
   const table = h(
-    "table.instances",
+    can("inspect") ? "table.instances" : "table.instances.conversations",
     h(
       "thead",
       h(
@@ -91,7 +103,7 @@ export function instancesView({ agent, query }, signal) {
   const search = searchBox("Search keys", filter.search, signal, () =>
     narrow({ search: search.value }),
   );
-  const notes = h("");
+  const [notes, extSearch] = [h(""), h(".where")];
   const waits = listWaits(signal, drawRows);
   let heads = [];
 
@@ -101,6 +113,18 @@ export function instancesView({ agent, query }, signal) {
       rows,
       heads.map((head) => item(head, waits.of(head))),
     );
+  }
+
+  function extField(field) {
+    const oninput = () => narrow({ [field]: input.value });
+    const options = {
+      type: "search",
+      value: filter[field],
+      placeholder: "An exact value",
+      oninput,
+    };
+    const input = h("input.input", options);
+    return h("label", h("span.mono.muted", name(field)), input);
   }
 
   function drawFilters() {
@@ -123,8 +147,11 @@ export function instancesView({ agent, query }, signal) {
   }
 
   const nothing = () =>
-    filter.search || filter.status || cursors.length
-      ? empty("No instance matches", "Try another part of the key, or another status.")
+    Object.values(filter).some(Boolean) || cursors.length
+      ? empty(
+          "No instance matches",
+          "Try another part of the key, or another status. A value of ext must match exactly.",
+        )
       : empty(
           "No instances yet",
           "One appears here when an event or a message arrives for a new key.",
@@ -147,18 +174,25 @@ export function instancesView({ agent, query }, signal) {
   }
 
   async function load() {
+    const definition = await definitionOf(agent);
+    sync(notes, [definition?.removed && ["removed", null, () => removedNotice(agent)]]);
+    create.hidden = !definition || !can("chat", definition);
+    const indexed = (definition?.index ?? []).map((key) => `ext.${key}`);
+    const fields = new Set([...indexed, ...where.map(([field]) => field)]); // a link's can be cleared
+    sync(
+      extSearch,
+      [...fields].map((field) => [field, null, () => extField(field)]),
+    );
+
     const pages = cursors;
     const asked = { ...filter, limit: PAGE, cursor: pages.at(-1) };
     const { instances, next } = await request(`agents/${encodeURIComponent(agent)}`, {
       query: asked,
     });
-    const removed = !!(await definitionOf(agent))?.removed;
     if (pages !== cursors) return; // the filter changed meanwhile
     heads = instances;
-    waits.follow(heads);
+    if (can("inspect")) waits.follow(heads);
     drawRows();
-    sync(notes, [removed && ["removed", null, () => removedNotice(agent)]]);
-    create.hidden = removed || !can("chat");
     redraw(list, instances.length ? "table" : asked, instances.length ? () => table : nothing);
     redraw(pager, [pages, next], () => (next || pages.length ? pageButtons(pages, next) : h("")));
   }
@@ -175,11 +209,15 @@ export function instancesView({ agent, query }, signal) {
     icon("plus"),
     "New instance",
   );
+  const scores = h("a.button", { hidden: true, href: scoresLink(agent) }, "Scores");
+  if (can("oversee"))
+    statsOf(agent, { limit: 1 }).then(({ rows }) => (scores.hidden = !rows.length), console.warn);
   const element = h(
     ".page",
-    h("header.title", h("h1", name(agent)), create),
+    h("header.title", h("h1", name(agent)), h(".actions", scores, create)),
     notes,
     h(".toolbar", search, filters),
+    extSearch,
     list,
     pager,
   );

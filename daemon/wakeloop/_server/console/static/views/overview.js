@@ -5,6 +5,7 @@ import { fill, h, redraw, sync } from "../lib/dom.js";
 import { count, dollars, plural, short } from "../lib/format.js";
 import { every, refresher } from "../lib/live.js";
 import { agentLink, remember, overviewLink, queryString } from "../lib/routes.js";
+import { can } from "../lib/session.js";
 import { STATUSES, badge, loading, name, problem, segments } from "../parts/basics.js";
 import { plot } from "../parts/plot.js";
 import { attention } from "./attention.js";
@@ -102,7 +103,7 @@ function agentTable(agents) {
     h("th.wide", "Model"),
     ["held", ...STATUSES].map((s) => h("th.number", s)),
   ];
-  return h("table.agents", h("thead", h("tr", titles)), h("tbody", agents.map(row)));
+  return h("table.agents.figures", h("thead", h("tr", titles)), h("tbody", agents.map(row)));
 }
 
 export function overviewView({ query }, signal) {
@@ -115,9 +116,9 @@ export function overviewView({ query }, signal) {
     ".sections",
     counts,
     h("section", h("h2", "Needs a person"), needs.element),
-    plots,
+    can("oversee") && plots,
     h("section", h("h2", "Agents"), agentList),
-    h("section", h("header", h("h2", "Sources"), eventLookup()), sources),
+    can("oversee") && h("section", h("header", h("h2", "Sources"), eventLookup()), sources),
   );
   const body = h("", loading());
 
@@ -135,16 +136,17 @@ export function overviewView({ query }, signal) {
     fill(trouble);
     redraw(body, null, () => sections);
     redraw(counts, agents, () => tiles(agents));
+    redraw(agentList, agents, () => agentTable(agents));
+    if (!can("oversee")) return;
     sync(plots, [
       ["events", hours.map((x) => [x.start, x.events, x.refused]), () => eventsPlot(hours)],
       ["spend", hours.map((x) => [x.start, x.usd, x.tokens]), () => spendPlot(hours)],
     ]);
-    redraw(agentList, agents, () => agentTable(agents));
     sync(sources, sourceRows(overview.sources, unrouted(overview.sources)));
   }
 
   const refresh = refresher(signal, load, (error) => fill(trouble, problem(error)));
   every(signal, 2000, refresh); // refusals and sources' health are not in the feed
   redraw(spans, span, () => segments("Time shown", SPANS, span, choose));
-  return h(".page", h("header.title", h("h1", "Overview"), spans), trouble, body);
+  return h(".page", h("header.title", h("h1", "Overview"), can("oversee") && spans), trouble, body);
 }

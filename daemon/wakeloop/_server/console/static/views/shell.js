@@ -7,8 +7,8 @@ import { short } from "../lib/format.js";
 import { every, refresher } from "../lib/live.js";
 import { agentLink, notesLink, overviewLink } from "../lib/routes.js";
 import { scrollKeeper } from "../lib/scrolling.js";
-import { endSession, session } from "../lib/session.js";
-import { badge } from "../parts/basics.js";
+import { can, endSession, isInScope, session } from "../lib/session.js";
+import { badge, name, wrappingName } from "../parts/basics.js";
 import { toasts } from "../parts/feedback.js";
 import { icon } from "../parts/icons.js";
 
@@ -27,8 +27,16 @@ function switchTheme() {
 export const brand = () =>
   h("a.brand", { href: overviewLink }, h("img", { src: LOGO, alt: "" }), "Wakeloop");
 
-const tool = (name, label, onclick) =>
-  h("button.button.quiet", { "aria-label": label, title: label, onclick }, icon(name));
+const tool = (kind, label, onclick) =>
+  h("button.button.quiet", { "aria-label": label, title: label, onclick }, icon(kind));
+
+const holder = () =>
+  h(
+    "p.holder.small",
+    h("strong", name(session.name ?? "")),
+    h("span.tag", session.role),
+    session.scope.prefix && h("span.muted", "keys ", wrappingName(session.scope.prefix), "…"),
+  );
 
 export function shell(signal) {
   const links = h("nav", { "aria-label": "Pages" });
@@ -56,19 +64,22 @@ export function shell(signal) {
     ];
     const total = (agent) => Object.values(agent.instances).reduce((a, b) => a + b);
     sync(links, [
-      link(overviewLink, !!route && !route.agent && !route.notes, "overview", "Overview"),
-      link(notesLink(), !!route?.notes, "notes", "Notes"),
+      can("inspect") &&
+        link(overviewLink, !!route && !route.agent && !route.notes, "overview", "Overview"),
+      can("inspect") && link(notesLink(), !!route?.notes, "notes", "Notes"),
       ["agents", null, () => h("h2", "Agents")],
-      ...agents.map((each) =>
-        link(
-          agentLink(each.name),
-          each.name === route?.agent,
-          "agent",
-          each.name,
-          total(each),
-          each.removed,
+      ...agents
+        .filter((each) => can("inspect") || isInScope(each))
+        .map((each) =>
+          link(
+            agentLink(each.name),
+            each.name === route?.agent,
+            "agent",
+            each.name,
+            total(each),
+            each.removed,
+          ),
         ),
-      ),
     ]);
   }
 
@@ -96,10 +107,11 @@ export function shell(signal) {
     "aside.sidebar",
     brand(),
     links,
+    session.scope && holder(),
     h(
       "footer",
       status,
-      session.role === "review" && badge("Reviewer", "paused"),
+      !session.scope && session.role === "review" && badge("Reviewer", "paused"),
       tool("theme", "Switch between light and dark", switchTheme),
       tool("leave", "Sign out", () => endSession()),
     ),

@@ -1,6 +1,6 @@
 // Finding a token that the daemon accepts: a link's, the stored one, or one typed into the form.
 
-import { ApiError, request } from "../lib/api.js";
+import { ApiError, refusalOf, request } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { backOff } from "../lib/live.js";
 import { beginSession, session, takeLinkToken } from "../lib/session.js";
@@ -15,10 +15,10 @@ const page = (...content) => fill(document.body, h("main.sign-in", h(".card", br
 // A token is stored only once it is accepted, so a link with a wrong one signs nobody out.
 async function tryToken(token) {
   if (!/^[ -~]+$/.test(token)) throw new ApiError(REFUSED, 401); // no header could carry it
-  const { role } = await request("token", { token }).catch((error) => {
-    throw error.status === 401 ? new ApiError(REFUSED, 401) : error;
+  const holder = await request("token", { token }).catch((error) => {
+    throw error.status === 401 ? new ApiError(refusalOf(error.message, REFUSED), 401) : error;
   });
-  beginSession(token, role);
+  beginSession(token, holder);
 }
 
 async function tryPatiently(token) {
