@@ -105,9 +105,7 @@ export function instanceView({ agent, key, query }, signal) {
     try {
       await loadAt(at);
     } catch (error) {
-      if (!loaded.isConnected && error.status === 503)
-        fail(error); // as when its archive is down
-      else if (at !== shownAt) showNoState(at, error);
+      if (at !== shownAt) showNoState(at, error);
       throw error;
     }
   }

@@ -3,7 +3,7 @@
 import { about, request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { instanceLink } from "../lib/routes.js";
-import { badge, instanceName, name, timeOfDay } from "./basics.js";
+import { badge, fold, instanceName, name, timeOfDay } from "./basics.js";
 import { tell } from "./dialog.js";
 
 const EFFECTS_PATIENCE_MS = 120_000; // the daemon reads every log that was reached
@@ -52,14 +52,20 @@ function effect(each) {
   );
 }
 
-function effectList({ effects }) {
-  if (!effects.length) return h("p.muted", "It led to no call, reply, sub-agent, note or emit.");
-  return h("ul.plain.effects", effects.map(effect));
+async function effectList(asking) {
+  const { effects, gaps } = await asking({ patienceMs: EFFECTS_PATIENCE_MS });
+  const gap = (text) => h("p.problem", "The list may be incomplete. ", name(text));
+  const none = h("p.muted", "No call, reply, sub-agent, note or emit was found.");
+  return h(
+    ".stack",
+    gaps.map(gap),
+    effects.length ? h("ul.plain.effects", effects.map(effect)) : none,
+  );
 }
 
 export async function showEffects(instance, seq) {
-  const reply = await about(instance, `effects/${seq}`, { patienceMs: EFFECTS_PATIENCE_MS });
-  tell(`What commit ${seq} led to`, effectList(reply));
+  const list = await effectList((options) => about(instance, `effects/${seq}`, options));
+  tell(`What commit ${seq} led to`, list);
 }
 
 export async function explainEvent(id, source) {
@@ -76,5 +82,15 @@ export async function explainEvent(id, source) {
       h("p", name(each.text)),
       each.causes.length > 0 && chain(each.causes),
     );
-  tell(["The event ", name(id)], [h("p", name(summary)), h("ul.plain", findings.map(finding))]);
+  const effects = () =>
+    effectList((options) => request("events/effects", { ...options, query: { id, source } }));
+  tell(
+    ["The event ", name(id)],
+    [
+      h("p", name(summary)),
+      h("ul.plain", findings.map(finding)),
+      findings.some((each) => each.outcome === "applied") &&
+        fold(".finding", "What did it lead to?", effects),
+    ],
+  );
 }
