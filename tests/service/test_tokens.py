@@ -124,6 +124,9 @@ async def test_the_command_prints_a_token_and_revokes_it(serve, wakeloop):
     command = ["token", "--url", daemon.url]
     minted = await wakeloop(*command, "--agent", "support", "--prefix", "acme:", "--role", "chat")
     assert await Client(daemon.url, token=minted.stdout.removesuffix("\n")).role() == "chat"
+    holder = {"WAKELOOP_TOKEN": minted.stdout.strip(), "WAKELOOP_URL": daemon.url}
+    chat = await wakeloop("chat", "support", "acme:1", env=holder, input="hello\n")
+    assert (chat.returncode, chat.stdout.split()[-1]) == (0, "ok")
     revoked = await wakeloop(*command, "--revoke", "all", "--prefix", "acme:", "--json")
     assert json.loads(revoked.stdout) == {"revoked": 1}
     assert await status(daemon, minted.stdout.strip()) == 401

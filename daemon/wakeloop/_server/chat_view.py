@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from .._core.fold import fold
 from .._core.instance import Address, Instance
 from .._core.messages import Message, ToolCall
+from .._core.records import MessageReceived
 from .._core.state import Failure, RunResult, State, spelled_out
 from .._core.usage import NO_USAGE
 from .._core.values import NO_KEYS, FrozenDict
@@ -84,6 +85,16 @@ def visible_head(h: Head) -> Head:
     return Head(*kept, None, h.turn, 0, NO_USAGE, None, h.updated, [], dry=h.dry)
 
 
+def _difference(old: Iterable[Message], new: Iterable[Message]) -> dict[str, object]:
+    if old is new:
+        return {}
+    was, now = visible_messages(old), visible_messages(new)
+    same = sum(1 for _ in takewhile(bool, map(eq, was, now)))
+    if same == len(was) == len(now):
+        return {}
+    return {"messages": spelled_out(now[same:]), "message_offset": same}
+
+
 class ChatFeed:
     """What each commit changes in the visible conversation.
 
@@ -98,17 +109,14 @@ class ChatFeed:
         """Nothing if the instance has been deleted since, or its log trimmed."""
         if (before := await self._before(entry)) is None:
             return {}
-        after = self._latest[entry.address] = fold(before, entry.commit.decoded())
+        commit = entry.commit.decoded()
+        after = self._latest[entry.address] = fold(before, commit)
         if len(self._latest) > _FOLLOWED:
             del self._latest[next(iter(self._latest))]
-        old, new = vetted(before).messages, vetted(after).messages
-        if old is new:
-            return {}
-        was, now = visible_messages(old), visible_messages(new)
-        same = sum(1 for _ in takewhile(bool, map(eq, was, now)))
-        if same == len(was) == len(now):
-            return {}
-        return {"messages": spelled_out(now[same:]), "message_offset": same}
+        changes = _difference(vetted(before).messages, vetted(after).messages)
+        if isinstance(first := commit.records[0], MessageReceived):
+            changes["received"] = first.id
+        return changes
 
     async def _before(self, entry: FeedEntry) -> Instance | None:
         wanted = entry.incarnation, entry.commit.seq - 1

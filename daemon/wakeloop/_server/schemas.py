@@ -230,6 +230,7 @@ class FeedCommit(Struct):
     records: list[dict[str, Any]]
     messages: list[Message] | UnsetType = UNSET
     message_offset: int | UnsetType = UNSET
+    received: str | UnsetType = UNSET  # the id of the message that it took
 
 
 class FeedToken(Struct):
