@@ -37,6 +37,8 @@ async def spend(
         return say_json(found)
     if not found:
         return say("Nothing has been charged to an account. See budget(scope=function).")
+    if account is not None and not any(found[0]["usage"].values()):
+        return say(f"Nothing is charged to {account!r}. `wakeloop spend` lists the accounts.")
     rows = [_row(each["account"], each["usage"]) for each in found]
     if account is not None:
         rows = [*(_row(*day) for day in found[0]["days"].items()), _row("total", found[0]["usage"])]

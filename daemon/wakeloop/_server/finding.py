@@ -39,8 +39,8 @@ async def searchable(call: Call, values: Iterable[tuple[str, str]]) -> Where:
             others = f" {suggest(name, indexed)}" if indexed else ""
             raise Rejected(
                 400,
-                f"Agent {call.agent!r} cannot be searched by ext.{name}, which is not indexed. "
-                f"Add it to the agent's index=.{others}",
+                f"Agent {call.agent!r} cannot be searched by ext.{name}, which is not indexed."
+                f"{others} To index it, add it to the agent's index=.",
             )
     with anyio.move_on_after(_PATIENCE_SECONDS):
         for name in names:
