@@ -21,7 +21,8 @@ ROLES = ["chat", "full", "read", "review"]
 # To open a route, add it here, and have its handler keep to the caller's scope.
 OPEN = {
     "chat full read review": """
-        show_token list_agents list_instances show_state show_markdown follow_feed""",
+        show_token list_agents list_instances show_state show_markdown follow_feed
+        run_thread serve_mcp""",
     "full read review": """
         show_overview show_log list_pending explain_commit show_differences show_changes
         list_dead_letters list_tables list_entries list_spend""",

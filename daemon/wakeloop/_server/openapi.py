@@ -28,10 +28,12 @@ _MEANINGS = {
     422: "The edited arguments were refused, and the call is still held.",
     413: "It is over a limit.",
     415: "Its Content-Encoding is not read.",
+    501: "A package that it needs is not installed.",
     502: "The receiver did not take it.",
     503: "It cannot be done now. Try again after Retry-After.",
 }
 _SEQ = {"anyOf": [{"type": "integer", "minimum": 1}, {"enum": ["last"]}]}
+_SSE = {"type": ["string", "object"]}  # tools check the whole stream against it, or each event
 _VERDICT = {"required": ["approve"], "properties": {"approve": {"type": "boolean"}}}
 
 
@@ -51,7 +53,7 @@ class _Schemas:
             return {"content": {kind: {"schema": {"type": "string"}}}}
         if isinstance(kind, dict):  # server-sent events, for which OpenAPI 3.1 has no words
             events = {name: self.of(data) for name, data in kind.items()}
-            return {**self.content("text/event-stream"), "x-events": events}
+            return {"content": {"text/event-stream": {"schema": _SSE}}, "x-events": events}
         return {} if kind is None else {"content": {media_type: {"schema": self.of(kind)}}}
 
 
@@ -88,7 +90,10 @@ def _operation(endpoint: Endpoint, schemas: _Schemas) -> Json:
     summary, _, description = (inspect.getdoc(endpoint.handler) or "").partition("\n\n")
     contents = {status: schemas.content(kind) for status, kind in endpoint.replies.items()}
     refusal = schemas.content(Problem, "application/problem+json")
-    contents |= dict.fromkeys(_refusals(endpoint), refusal)
+    for status in _refusals(endpoint):  # MCP has errors of its own beside ours
+        contents[status] = {
+            "content": contents.get(status, refusal)["content"] | refusal["content"]
+        }
     operation = {
         "operationId": endpoint.handler.__name__,
         "summary": summary,
