@@ -119,6 +119,10 @@ def quote(text: str) -> str:
     return f'"{line}"' if len(line) <= _LONGEST_QUOTE else f'"{line[:_LONGEST_QUOTE]}…"'
 
 
+def _by(name: str | None) -> str:
+    return f", by {name}" if name else ""
+
+
 def shown(calls: Sequence[ToolCall]) -> str:
     return ", ".join(f"{c.name}({encode(c.args).decode()[1:-1][:_LONGEST_QUOTE]})" for c in calls)
 
@@ -161,7 +165,7 @@ async def _explain(past: _Past, commit: r.Commit, record: r.Record) -> tuple[str
             return f"the tool {record.name} {did}", cause
         case r.ToolAnswered(since=since, message=result):
             started = r.ToolStarted(result.tool_call_id or "", result.tool_name or "")
-            text = f"{result.tool_name} returned {quote(result.text)}"
+            text = f"{result.tool_name} returned {quote(result.text)}{_by(record.by)}"
             return text, _Link(past.address, since, started)
         case r.Responded(message=message):
             calls = shown(message.tool_calls) if message else ""
@@ -188,9 +192,9 @@ async def _explain(past: _Past, commit: r.Commit, record: r.Record) -> tuple[str
             )
             return f"its parent gave it the task {quote(record.message.text)}", link
         case r.MessageReceived():
-            return f"a user sent {quote(record.message.text)}", None
+            return f"{record.by or 'a user'} sent {quote(record.message.text)}", None
         case r.EventReceived(event=event, sender=sender):
-            text = f"{event.source} delivered {event.type} (id {event.id})"
+            text = f"{event.source} delivered {event.type} (id {event.id}){_by(record.by)}"
             return text, _Link(Address(*sender[:2]), sender[2]) if sender else None
         case r.Matched(event=event):
             return f"{event.source} delivered {event.type} (id {event.id}) to a subscription", None
@@ -202,9 +206,9 @@ async def _explain(past: _Past, commit: r.Commit, record: r.Record) -> tuple[str
             text = f"{record.by or 'an operator'} said {record.name}{why}"
             return text, await past.latest(seq, lambda x: _makes(x, call.id)) if call else None
         case r.ExtChanged():
-            return f"ext was set from outside: {', '.join(record.ext)}", None
+            return f"ext was set from outside: {', '.join(record.ext)}{_by(record.by)}", None
         case r.Repaired():
-            return f"an operator repaired ext: {', '.join(record.ext)}", None
+            return f"{record.by or 'an operator'} repaired ext: {', '.join(record.ext)}", None
         case r.Migrated() if record.name:
             return (
                 f"migration {record.number} ({record.name}) set ext: {', '.join(record.ext)}",
@@ -216,7 +220,7 @@ async def _explain(past: _Past, commit: r.Commit, record: r.Record) -> tuple[str
             return "the agent's definition gave it", None
         case r.Forked():
             original = past.address._replace(key=record.key)
-            return f"it was copied from {record.key!r}", _Link(original, record.seq)
+            return f"it was copied from {record.key!r}{_by(record.by)}", _Link(original, record.seq)
     return f"the engine noted {type(record).__struct_config__.tag}", change
 
 
