@@ -12,6 +12,7 @@ from wakeloop_hooks import (
     permissions,
     reminders,
     reply_once,
+    score,
     wait_for,
 )
 from wakeloop_sources import GitHub, Slack
@@ -44,6 +45,7 @@ assistant = Agent(
         ask_human(via=slack),
         permissions(ask=deploy),
         approvals(via=slack, approvers=TEAM, expires="1d"),
+        score("approved", on={"call.approved": 1, "call.*": 0}, tools=deploy, per="call"),
         compact(100_000),
         budget(turns=30),
     ],

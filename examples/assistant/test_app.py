@@ -68,6 +68,7 @@ async def test_three_months():
     assert deploys == []
     await harness.approve()
     assert deploys == [("billing", "4f2a")]
+    assert harness.state.ext["score:approved"]["value"] == 1
     await harness.advance(timedelta(days=30))
 
     # April: nobody answers, so nothing is deployed.

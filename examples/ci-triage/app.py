@@ -1,7 +1,7 @@
 """Comments on a pull request with the likely cause of its failed CI run, once for each push."""
 
 from wakeloop import Agent, App, Event, Patch, Route, State, env
-from wakeloop_hooks import budget, deliver, loop_breaker, reply_once
+from wakeloop_hooks import budget, deliver, loop_breaker, reply_once, score
 from wakeloop_sources import GitHub
 
 github = GitHub(env("GITHUB_WEBHOOK_SECRET"), token=env("GITHUB_TOKEN"))
@@ -30,6 +30,13 @@ def drop_old_news(s: State) -> Patch:
     return Patch(ext={"inbox": [] if done else current})
 
 
+def led_to_a_fix(s: State) -> bool | None:
+    """The push that follows a comment counts as a fix, until a run of its own fails."""
+    if s.event and s.event.type == "pull_request.synchronize":
+        return True
+    return False if s.event and s.event in s.inbox else None
+
+
 triage = Agent(
     "triage",
     model=env("MODEL", "claude-opus-5-5"),
@@ -38,6 +45,7 @@ triage = Agent(
     hooks=[
         follow_the_pull_request,
         drop_old_news,
+        score("fixed", led_to_a_fix, tools=github.comment, per="call"),
         deliver(),
         reply_once(github.comment),
         budget(turns=10),

@@ -83,3 +83,14 @@ async def test_a_bot_that_answers_each_comment_with_a_push_pauses_it(ci_seconds,
         await harness.route(failure(sha))
 
     assert (harness.state.status, len(comments)) == ("paused", most)
+
+
+async def test_a_comment_scores_if_the_next_push_does_not_fail():
+    harness, _ = start(TRIAGE * 2)
+    grades = []
+
+    push = github("pull_request.synchronize", "b2")
+    for event in (failure(), failure(), push, failure("a1"), failure("b2")):
+        grades.append((await harness.route(event)).ext["score:fixed"]["value"])
+
+    assert grades == [None, None, 1, 1, 0]

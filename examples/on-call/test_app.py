@@ -23,8 +23,8 @@ def start(model):
     return Harness(app, model=model, tools={"slack_reply": post}), posts
 
 
-def alert(group):
-    return Event("alert.firing", source="alertmanager", key=group, text=f"{group} is firing.")
+def alert(group, status="firing"):
+    return Event(f"alert.{status}", source="alertmanager", key=group, text=f"{group} is {status}.")
 
 
 async def test_a_storm_is_one_wake_up_and_a_mention_reaches_its_incident():
@@ -64,3 +64,12 @@ async def test_each_morning_sums_up_the_day_before():
     assert posts[1:] == [("morning", "One incident: disks."), ("morning", "A quiet day.")]
     assert "filling up" in str(model.requests[1].messages)
     assert "filling up" not in str(model.requests[2].messages)
+
+
+async def test_an_incident_scores_while_it_is_resolved():
+    harness, _ = start(Scripted(lambda request: "Looking."))
+    await harness.route(alert("disk"))
+    await harness.advance(30)
+
+    assert (await harness.route(alert("disk", "resolved"))).ext["score:resolved"]["value"] == 1
+    assert (await harness.route(alert("disk"))).ext["score:resolved"]["value"] == 0

@@ -2,7 +2,7 @@
 
 from wakeloop import Agent, App, Event, Hold, Patch, Route, State, ToolCall, before, env
 from wakeloop.tools import Workspace
-from wakeloop_hooks import budget, compact, deliver, loop_breaker, reply_once
+from wakeloop_hooks import budget, compact, deliver, loop_breaker, reply_once, score
 from wakeloop_sources import Gitea, GitHub
 
 Host = Gitea if env("GITEA_URL", None) else GitHub
@@ -57,6 +57,12 @@ def say_if_nothing_was_pushed(s: State) -> Patch | None:
     return None
 
 
+def was_merged(s: State) -> bool | None:
+    if s.event and s.event.type == "pull_request.closed":
+        return s.event.data["pull_request"].get("merged") is True
+    return None
+
+
 fixer = Agent(
     "fixer",
     model=env("MODEL", "claude-opus-5-5"),
@@ -80,6 +86,7 @@ fixer = Agent(
         compact(100_000),
         budget(turns=60),
         loop_breaker(),
+        score("merged", was_merged, tools="git_push"),
     ],
     retain="30d",
 )

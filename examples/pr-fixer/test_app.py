@@ -25,10 +25,11 @@ class PullRequest:
         app = Path(__file__).with_name("app.py")
         self.harness = Harness(app, model=Scripted(script), tools=tools)
 
-    async def send(self, type, sha="a1", ci=None, trusted=True, review=None):
+    async def send(self, type, sha="a1", ci=None, trusted=True, review=None, merged=False):
         facts = {"number": 12, "sha": sha, "ci": ci, "review": review}
         fields = {"source": "github", "key": "acme/app#12", "facts": facts, "trusted": trusted}
-        await self.harness.route(Event(type, text=type, **fields))
+        data = {"pull_request": {"merged": merged}}
+        await self.harness.route(Event(type, text=type, data=data, **fields))
         return await self.harness.advance(5)
 
     async def fail(self, sha="a1"):
@@ -106,3 +107,14 @@ async def test_it_sleeps_while_the_pull_request_is_closed():
     await pr.send("pull_request.reopened")
     await pr.fail()
     assert pr.pushes == ["Fix the sum"]
+
+
+@pytest.mark.parametrize(
+    ("script", "merged", "grade"), [(FIX, True, 1), (FIX, False, 0), (["No idea."], True, None)]
+)
+async def test_a_pull_request_is_scored_by_its_merge_if_it_got_a_push(script, merged, grade):
+    pr = PullRequest(script)
+    await pr.send("pull_request.opened")
+    await pr.fail()
+    state = await pr.send("pull_request.closed", merged=merged)
+    assert state.ext["score:merged"]["value"] == grade

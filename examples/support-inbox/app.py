@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from wakeloop import Agent, App, Patch, Route, State, env, tool
-from wakeloop_hooks import budget, deliver, permissions, skills, stale_guard
+from wakeloop_hooks import budget, deliver, permissions, score, skills, stale_guard
 from wakeloop_sources import Imap
 
 login = {"user": env("MAIL_USER"), "password": env("MAIL_PASSWORD")}
 mail = Imap(env("IMAP_HOST"), smtp=env("SMTP_HOST"), name="mail", **login)
 SILENCE_SECONDS = float(env("FOLLOW_UP_DAYS", 3)) * 86_400
+AS_DRAFTED = {"call.approved": 1, "call.edited": 0, "call.denied": 0}
 ORDERS = {1001: "A desk lamp, shipped on 2 March.", 1002: "Two chairs, not yet shipped."}
 
 
@@ -43,6 +44,7 @@ support = Agent(
         stale_guard(mail.reply),  # and is withdrawn if another mail comes meanwhile
         follow_up,
         budget(turns=20),
+        score("sent_as_drafted", on=AS_DRAFTED, tools=mail.reply, per="call"),
     ],
     retain="90d",
 )

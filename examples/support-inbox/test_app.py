@@ -74,3 +74,14 @@ async def test_an_answer_calls_the_follow_up_off():
     assert "silence" in (await harness.approve()).timers
 
     assert (await harness.route(mail("It works, thanks."))).timers == {}
+
+
+async def test_only_a_draft_that_is_sent_unchanged_scores():
+    harness, _ = start(reply("No."), reply("Yes."), "Done.", reply("Bye."), "Done.")
+    await harness.route(mail("Can I have a refund?"))
+    states = [await harness.deny(), await harness.approve()]
+
+    await harness.route(mail("Thanks."))
+    states.append(await harness.approve(args={"text": "You are welcome."}))
+
+    assert [state.ext["score:sent_as_drafted"]["value"] for state in states] == [0, 1, 0]

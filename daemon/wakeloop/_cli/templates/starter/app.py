@@ -6,7 +6,7 @@ wakeloop show assistant shop
 """
 
 from wakeloop import Agent, App, Patch, Route, State, env, tool
-from wakeloop_hooks import budget, deliver
+from wakeloop_hooks import budget, deliver, score
 from wakeloop_sources import Webhook
 
 OWNERS = {"shop": "the storefront team", "billing": "the payments team"}
@@ -25,12 +25,15 @@ def stop_while_muted(s: State) -> Patch | None:
     return None
 
 
+# Later events grade its advice. Post one of these types, and see `wakeloop stats`.
+right_team = score("right_team", on={"ticket.accepted": 1, "ticket.reassigned": 0})
+
 assistant = Agent(
     "assistant",
     model=env("MODEL", "claude-opus-5-5"),
     system="You watch our services. When something goes wrong, say who should look at it, and why.",
     tools=[owner_of],
-    hooks=[deliver(), stop_while_muted, budget(turns=20)],
+    hooks=[deliver(), stop_while_muted, budget(turns=20), right_team],
 )
 
 app = App([assistant], routes=[Route(Webhook(secret=env("WEBHOOK_SECRET")), to=assistant)])

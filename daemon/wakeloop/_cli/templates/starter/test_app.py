@@ -31,3 +31,12 @@ async def test_a_muted_assistant_sleeps_on():
     state = await harness.route(FAILURE)
 
     assert (state.status, model.requests) == ("idle", [])
+
+
+async def test_a_ticket_that_is_reassigned_counts_against_the_advice():
+    harness = Harness(APP, model=Scripted(["Ask the payments team.", "Noted."]))
+    await harness.route(FAILURE)
+
+    state = await harness.route(Event("ticket.reassigned", source="webhook", key="shop"))
+
+    assert state.ext["score:right_team"]["value"] == 0
