@@ -24,7 +24,7 @@ _SECONDS = 120
 class ChangesQuery(Struct):
     at: Annotated[Seq, Meta(description="The files as they were after this commit.")] | None = None
     only: Annotated[bool, Meta(description="Give only what that commit changed.")] = False
-    path: Annotated[str, Meta(max_length=4096, description="Only this file or folder.")] = ""
+    path: Annotated[str, Meta(description="Only this file or folder.")] = ""
 
 
 async def show_changes(call: Call) -> web.Response:

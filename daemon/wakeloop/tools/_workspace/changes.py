@@ -27,7 +27,7 @@ from .remote import borrowed
 MAX_FILES = 1000
 _MAX_DIFF_BYTES = 5 * MIB  # more than one file's can have
 _SETTINGS = "[core]\n\tbigFileThreshold = 1m\n"  # a larger file counts as binary
-_HUNK = re.compile(r"@@ \S+ \+(\d+)\S* @@")
+_HUNK = re.compile(r"@@ \S+ \+(\d+)")
 _UNUSUAL = re.compile(r"old mode|new mode|(new|deleted) file mode (?!100644)")
 
 Status = Literal["added", "changed", "deleted"]
@@ -158,6 +158,6 @@ def _readable(lines: list[str]) -> Iterator[str]:
     yield from (f"@{line}" for line in lines[:start] if _UNUSUAL.match(line))
     for line in lines[start:]:
         if hunk := _HUNK.match(line):
-            yield f"@line {int(hunk[1]) or 1}{line[hunk.end() :]}"
+            yield f"@line {int(hunk[1]) or 1}"
         else:
             yield f"@{line[2:]}" if line.startswith("\\") else line

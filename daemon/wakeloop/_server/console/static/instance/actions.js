@@ -104,6 +104,11 @@ export const fork = ({ instance, isDry }, at) =>
     },
   });
 
+function eraseButton(page) {
+  const button = actionButton(".quiet", icon("erase"), () => erase(page.instance));
+  return Object.assign(button, { ariaLabel: "Erase", title: "Erase" });
+}
+
 /** Items for `sync`: only the actions that make sense now. The past can only be forked. */
 export function actions(page, state, isLive) {
   const item = (id, kind, label, work, data = label) => [
@@ -132,6 +137,6 @@ export function actions(page, state, isLive) {
     page.can("write") && item("event", "event", "Send event", () => sendEvent(page)),
     canSteer && item("restart", "restart", "Restart", () => restart(page)),
     forking,
-    page.can("erase") && item("erase", "erase", "Erase", () => erase(page.instance)),
+    page.can("erase") && ["erase", null, () => eraseButton(page)],
   ];
 }

@@ -38,7 +38,10 @@ export async function erase({ agent, key }) {
     fields: [
       h(
         "ul.erased",
-        instances.slice(0, MOST_LISTED).map(member),
+        instances
+          .toSorted((a, b) => a.key.length - b.key.length)
+          .slice(0, MOST_LISTED)
+          .map(member),
         rest > 0 && h("li.muted", `And ${count(rest)} more`),
       ),
       field(`Type “${WORD}” to confirm`, "word", { required: true }),

@@ -69,7 +69,7 @@ function heading({ total, commit }) {
   return h(
     "header",
     h("h2", total ? plural(total, "changed file") : "No changed files"),
-    h("p.muted", tip ? ["Not yet pushed: compared with ", tip] : "Compared with an empty folder"),
+    tip && h("p.muted", "Compared with the branch at ", tip),
   );
 }
 

@@ -87,9 +87,14 @@ function childItem(child) {
 
 function reminderItem(reminders) {
   const [next, ...later] = reminders;
-  const more = later.length > 0 && ` And ${later.length} more, under State.`;
-  const when = () => h("span.muted", ago(next.due), ".", more);
-  const draw = () => notice("info", "reminder", [name(oneLine(next.note, 300)), " ", when()]);
+  const more = later.length > 0 && ` · ${later.length} more under State`;
+  const draw = () =>
+    h(
+      "article.notice",
+      { "data-tone": "info" },
+      h("header", badge("reminder", "info"), h("span.muted.small", ago(next.due), more)),
+      h("p", name(oneLine(next.note, 300))),
+    );
   return next && ["reminder", [next, more], draw];
 }
 

@@ -87,7 +87,7 @@ export async function explainEvent(id, source) {
   tell(
     ["The event ", name(id)],
     [
-      h("p", name(summary)),
+      summary !== findings[0]?.text && h("p", name(summary)),
       h("ul.plain", findings.map(finding)),
       findings.some((each) => each.outcome === "applied") &&
         fold(".finding", "What did it lead to?", effects),

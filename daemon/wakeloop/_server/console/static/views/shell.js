@@ -57,8 +57,7 @@ export function shell(signal) {
           "a",
           { href, "aria-current": current && "page" },
           icon(kind),
-          h("span.label", label),
-          removed && h("span.tag", "removed"),
+          h("span.label", wrappingName(label), removed && [" ", h("span.tag", "removed")]),
           total != null && h("span.count", short(total)),
         ),
     ];
