@@ -5,6 +5,8 @@ from functools import lru_cache
 
 from .values import Frozen
 
+GROUP = "variant "
+
 
 class Variant(Frozen, kw_only=True):
     """The prompt, model and app version of a model call.
@@ -16,6 +18,11 @@ class Variant(Frozen, kw_only=True):
     prompt: str = ""
     model: str = ""
     version: str = ""
+
+    @property
+    def group(self) -> str:
+        """Its group of `Patch(totals=)`, which `wakeloop stats` shows as a row."""
+        return f"{GROUP}{self.prompt} {self.version} {self.model}"
 
 
 @lru_cache(64)  # every model call asks, and so does its replay
