@@ -1,19 +1,22 @@
 """`score()`: which work a grade is for, and what it adds to the totals."""
 
 from collections import defaultdict
+from datetime import timedelta
+from itertools import chain
 
 import pytest
 
-from support.agents import Slow, add, call, event, harness, records
-from wakeloop import Agent, Deny, Patch, SetupError, ToolCall, before, run
+from support.agents import Slow, add, call, event, harness, on, records
+from support.asking import InSlack
+from support.vendor_api import VendorApi
+from wakeloop import Agent, App, Deny, Patch, Route, SetupError, ToolCall, before, run
 from wakeloop._core.records import decode
 from wakeloop._core.values import encode
+from wakeloop._engine.metering import cost_totals
 from wakeloop._history.scores import Grade, grades_in
 from wakeloop.models import Price
 from wakeloop.testing import Harness, Scripted
-from wakeloop_hooks import deliver, permissions, review, score
-
-pytestmark = pytest.mark.anyio
+from wakeloop_hooks import approvals, deliver, permissions, review, score
 
 MERGES = {"merged": 1, "reverted": 0}
 VERDICTS = {"call.approved": 1, "call.edited": 0.5, "call.denied": 0}
@@ -23,8 +26,9 @@ PRICE = Price(input=1000, output=1000)
 async def totals(h, *fields):
     """By model, the sums of these fields."""
     sums = defaultdict(lambda: defaultdict(float))
-    for patch in await records(h, "patch"):
-        for group, amounts in patch.get("totals", {}).items():
+    async for step in h._engine.journal.history(h._address):
+        patched = (getattr(record, "totals", {}).items() for record in step.commit.records)
+        for group, amounts in chain(*patched, cost_totals([step], "")):
             for name, amount in amounts.items():
                 sums[group.split(" ", 3)[3]][name] += amount
     return {model: tuple(round(each[f], 8) for f in fields) for model, each in sums.items()}
@@ -128,6 +132,42 @@ async def test_each_held_call_is_graded_by_its_persons_answer_and_can_be_regrade
     assert await graded(h, "ok") == {"scripted": (3, -0.5)}
 
 
+@pytest.mark.parametrize(("verb", "value"), [("approve", 1), ("deny", 0), (None, None)])
+async def test_an_answer_in_chat_counts_but_not_a_strangers_or_an_expiry(verb, value):
+    async with VendorApi() as api:
+        slack, grade = InSlack(api), score("ok", on=VERDICTS, per="call")
+        asking = [deliver(), permissions(ask=add), approvals(via=slack.source, approvers=slack.ann)]
+        model = Scripted([call(a=1, b=2), "Done."])
+        agent = Agent("agent", model=model, tools=[add], hooks=[asking, grade])
+        h = Harness(App([agent], routes=[Route(slack.source, to=agent, key="k")]), key="k")
+
+        async def hear(request):
+            for each in await slack.source.receive(request):
+                await h.route(each)
+            return (await h.advance(0.01)).ext["score:ok"]["value"]
+
+        await hear(slack.opening())
+        for strangers in ("approve", "deny"):
+            assert await hear(slack.answer(slack.ticket(), slack.eve, strangers)) is None
+        if verb:
+            await hear(slack.answer(slack.ticket(), slack.ann, verb))
+        state = await h.advance(timedelta(days=4))
+
+    assert (state.outcome, state.ext["score:ok"]["value"]) == ("answered", value)
+    with pytest.raises(SetupError, match="after approvals"):
+        await run("Go.", model=model, tools=[add], hooks=[grade, asking])
+
+
+async def test_a_toml_app_names_its_function(tmp_path):
+    (tmp_path / "grades.py").write_text("def stars(s):\n    return s.event and s.event.data\n")
+    hooks = '[{ use = "score", name = "stars", function = "grades:stars", per = "run" }]'
+    (tmp_path / "wakeloop.toml").write_text(f"model = 'ollama:small'\n[agents.agent]\nhooks = {hooks}\n")
+    h = Harness(tmp_path / "wakeloop.toml", model=Scripted(["Hello."]))
+    await h.send("Hello.")
+    await h.push(event(data=4))
+    assert await graded(h, "stars") == {"scripted": (1, 4)}
+
+
 async def test_a_rules_denial_is_no_review():
     seen = []
     deny = before("tool", lambda s: Patch(calls={c.id: Deny("no") for c in s.calls}))
@@ -135,15 +175,26 @@ async def test_a_rules_denial_is_no_review():
     assert set(seen) == {None}
 
 
-async def test_cost_has_sub_agents_and_is_counted_once_for_two_scores():
-    child = Agent("child", description="Helps.", model=Scripted(["Yes."], name="c", price=PRICE))
-    model = Scripted([call("child", task="Help."), "Done."], price=PRICE)
-    hooks = [score("a", on=MERGES), score("b", on=MERGES)]
-    h = Harness(Agent("agent", model=model, agents=[child], hooks=hooks))
-    state = await h.send("Go.")
-    own = sum(each["usage"]["usd"] for each in await records(h, "response"))
-    assert state.usage.usd > own
-    assert await totals(h, "usd", "runs") == {"scripted": (round(state.usage.usd, 8), 1)}
+async def test_cost_has_that_of_a_sub_agent_which_reports_after_its_parent_has_stopped():
+    slow = Slow()
+    helper = Scripted([call("slow")], name="helper", price=PRICE)
+    child = Agent("child", description="Helps.", model=helper, tools=[slow.tool])
+    model = Scripted([call("child", task="Help.")], price=PRICE)
+    hooks = [on("event", Patch(stop=True)), score("merged", on=MERGES)]
+    async with Harness(Agent("agent", model=model, agents=[child], hooks=hooks)) as h:
+        own = (await h.send("Go.", wait=False)).usage.usd
+        usd = (await h.push(event("closed"))).usage.usd
+        assert usd > own > 0
+        assert await totals(h, "usd", "runs") == {"scripted": (round(usd, 8), 1)}
+
+
+async def test_a_regrade_on_a_later_day_is_still_one_grade():
+    h = harness(None, score("merged", on=MERGES, per="run"))
+    await h.send("Fix it.")
+    await h.push(event("merged"))
+    await h.advance(timedelta(days=40))
+    await h.push(event("reverted"))
+    assert await graded(h) == {"scripted": (1, 0)}
 
 
 @pytest.mark.parametrize("value", ["good", float("nan"), float("inf"), 10**400, [1], KeyError()])

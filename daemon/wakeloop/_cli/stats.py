@@ -1,5 +1,6 @@
 """The command that compares prompts, models and versions by their scores and cost."""
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Annotated
@@ -8,7 +9,7 @@ from cyclopts import Parameter
 
 from .options import REMOTE, Remote
 from .render import Json
-from .terminal import Piece, say, say_json, say_table
+from .terminal import Piece, one_line, say, say_json, say_table
 
 
 async def stats(
@@ -24,7 +25,7 @@ async def stats(
     Example: `wakeloop stats fixer --by version`
     """
     async with remote.client() as client:
-        found = await client.stats(agent, by=by.split(","), limit=limit)
+        found = await client.stats(agent, by=by, limit=limit)
     if remote.json:
         return say_json(found)
     for name, rows in groupby(found["rows"], lambda row: row["agent"]):
@@ -54,7 +55,7 @@ def _say_rows(rows: Sequence[Json]) -> None:
     if any(row["unpriced_tokens"] for row in rows):
         say(("+ and tokens of a model with no known price", "dim"))
     for name in rows[0]["scores"]:
-        _say_comparison(name, rows)
+        _say_comparison(name, labels, rows)
 
 
 def _figures(score: Json | None, is_unpriced: bool) -> list[str]:
@@ -65,16 +66,20 @@ def _figures(score: Json | None, is_unpriced: bool) -> list[str]:
     return [f"{score['count']:,}", f"{score['sum']:,.10g}", f"{score['mean']:.2f}", cost]
 
 
-def _say_comparison(name: str, rows: Sequence[Json]) -> None:
-    """The current row against the one before it, if both have points and a known cost."""
+def _say_comparison(name: str, labels: Sequence[str], rows: Sequence[Json]) -> None:
+    """The current row against the next that has this score, if both have points and a price."""
     pair = [row for row in rows if name in row["scores"]][:2]
     costs = [row["scores"][name]["usd_per_point"] for row in pair if not row["unpriced_tokens"]]
-    if rows[0]["current"] and len(costs) == 2 and all(costs):
-        say(f"{name}: {_dollars(costs[0])} each, against {_dollars(costs[1])} before")
+    if len(costs) == 2 and all(costs) and pair[0]["current"]:
+        now, before = pair
+        was = ", ".join(f"{x} {before[x] or '-'}" for x in labels if before[x] != now[x])
+        say(f"{name}: {_dollars(costs[0])} each, against {_dollars(costs[1])} with {one_line(was)}")
 
 
 def _dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.4f}"
+    """With at least two digits that count."""
+    decimals = max(2, 1 - math.floor(math.log10(usd))) if usd > 0 else 2
+    return f"${usd:,.{decimals}f}"
 
 
 def _total(total: Json) -> list[Piece]:

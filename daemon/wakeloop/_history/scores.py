@@ -8,13 +8,13 @@ import msgspec
 
 from .._core import records as r
 from .._core.state import moment
-from .._core.variant import Variant
+from .._core.variant import GROUP, Variant
 from .._store.redis.totals import Total
 
 Dimension = Literal["prompt", "model", "version"]
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 
-_KEY, _GROUP = "score:", "scores "
+_KEY = "score:"
 
 
 class Grade(NamedTuple):
@@ -45,8 +45,9 @@ class Score(msgspec.Struct):
 
 
 class StatsRow(msgspec.Struct):
-    """A prompt, model or version is null if rows are not split by it, and empty if it is unknown.
+    """A prompt, model or version is null if rows are not split by it.
 
+    It is "unknown" for work from before the agent had the score, and an app may have no version.
     The row is `current` if the daemon that answers runs the agent with these.
     """
 
@@ -64,7 +65,7 @@ class StatsRow(msgspec.Struct):
 
 
 def is_row(group: str) -> bool:
-    return group.startswith(_GROUP) and group.count(" ") >= len(DIMENSIONS)
+    return group.startswith(GROUP) and group.count(" ") >= len(DIMENSIONS)
 
 
 def rows_of(
@@ -92,7 +93,7 @@ def _row(agent: str, labels: tuple[str | None, ...], current: bool, total: Total
         if field.startswith("count:") and count >= 1:
             name = field.removeprefix("count:")
             points = round(sums.get(f"sum:{name}", 0), 8)
-            cost = usd / points if points > 0 else None
+            cost = usd / points if points > 0 and "unknown" not in labels else None
             scores[name] = Score(int(count), points, points / count, cost)
     instances, runs, unpriced = (
         int(sums.get(name, 0)) for name in ("instances", "runs", "unpriced_tokens")
@@ -104,5 +105,6 @@ def _row(agent: str, labels: tuple[str | None, ...], current: bool, total: Total
 
 
 def _newness(row: StatsRow) -> tuple[object, ...]:
-    version = [(len(number), number) for number in (row.version or "").split(".")]
-    return row.current, version, row.updated
+    version = [int(number) for number in (row.version or "").split(".") if number.isdecimal()]
+    is_known = "unknown" not in (row.prompt, row.model, row.version)
+    return row.current, is_known, version, row.updated

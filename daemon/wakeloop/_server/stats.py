@@ -47,7 +47,7 @@ async def show_stats(call: Call) -> web.Response:
     They are running totals, so they include instances that have been archived or removed.
     """
     query, engine, census = call.query(StatsQuery), call.engine, call.service.census
-    by = [name.strip() for name in query.by.split(",") if name.strip()]
+    by = [name.strip() for name in query.by.split(",")]
     for name in (name for name in by if name not in DIMENSIONS):
         raise Rejected(400, f"Rows cannot be split by {name!r}. {suggest(name, DIMENSIONS)}")
     agents = [*census.agents, *census.removed]

@@ -1,7 +1,8 @@
 """Let what happens later grade an instance's work.
 
 A score keeps one key of `ext`: the `work` that a grade would now be for, the `grades` that can
-still be replaced, and the latest `value`. A grade is a piece of work with a value.
+still be replaced, and the latest `value`. A grade is a piece of work with a value. Under
+another instance's `key` they are a fork's copies, and add to no total.
 """
 
 import re
@@ -13,7 +14,6 @@ from typing import Any, Literal, get_args
 from wakeloop import Agent, Hook, Message, Patch, SetupError, State, Variant
 
 from .._options import Tools, called, check_function, is_among, name_globs
-from ._cost import COUNTING, UNKNOWN, group_of, is_fork
 from ._review import review
 
 Value = float | bool | None
@@ -21,6 +21,7 @@ Per = Literal["instance", "run", "call"]
 Work = Mapping[str, Any]
 
 _LARGEST_VALUE = 1e9
+_UNKNOWN = Variant(prompt="unknown", model="unknown", version="unknown")
 _UNITS = {"instance": (), "run": ("run",), "call": ("run", "call")}
 
 
@@ -59,8 +60,7 @@ def score(
     globs = [] if tools is None else name_globs("score(tools=)", tools)
     scoring = _Score(name, function or _by_type(on), globs or ["*"] * (per == "call"), per)
     return [
-        *COUNTING,
-        Hook(scoring.note_work, name=scoring.key, optional=True, check=scoring.check),
+        Hook(scoring.note_work, name=scoring.key, optional=True, check=scoring.check, metered=True),
         Hook(scoring.grade, name=scoring.key, optional=True, watches=globs),
     ]
 
@@ -86,12 +86,12 @@ def _is_value(value: object) -> bool:
 
 
 def _work(variant: Variant | None, run: int, call: str | None = None) -> Work:
-    v = variant or UNKNOWN
+    v = variant or _UNKNOWN
     return {"prompt": v.prompt, "model": v.model, "version": v.version, "run": run, "call": call}
 
 
 def _group(work: Work) -> str:
-    return group_of(Variant(prompt=work["prompt"], model=work["model"], version=work["version"]))
+    return Variant(prompt=work["prompt"], model=work["model"], version=work["version"]).group
 
 
 class _Score:
@@ -122,13 +122,13 @@ class _Score:
             work = _work(s.variant, s.run_number, result.tool_call_id)
         if self.key not in s.ext:
             work = work or self._earlier_work(s)
-            return Patch(ext={self.key: {"value": None, "work": work, "grades": []}})
+            return Patch(ext={self.key: {"value": None, "work": work, "grades": [], "key": s.key}})
         return Patch(ext={self.key: {**s.ext[self.key], "work": work}}) if work else None
 
     def _earlier_work(self, s: State) -> Work | None:
-        """What an instance did before its agent had this score. Who did it was not noted."""
+        """What an instance did before its agent had this score. Its cost was not counted."""
         if not self._tools:
-            return _work(None, s.run_number) if s.usage.turns else None
+            return _work(None, s.run_number) if s.seq and s.usage.turns else None
         result = next((m for m in reversed(s.messages) if self._is_work(s, m)), None)
         return _work(None, s.run_number, result.tool_call_id) if result else None
 
@@ -171,7 +171,7 @@ class _Score:
         replaceable = [*(grade for unit, grade in grades.items() if unit in live), new]
         return Patch(
             ext={self.key: {**kept, "value": new["value"], "grades": replaceable}},
-            totals=None if is_fork(s) else self._totals(old, new),
+            totals=self._totals(old, new) if kept["key"] == s.key else None,
             reason=f"graded {new['value']:g}" + (f" in place of {old['value']:g}" if old else ""),
         )
 
