@@ -26,6 +26,7 @@ from .._store.journal import Loaded, Step, Trimmed, Unreadable, prepare, trims_a
 from .capacity import Party
 from .crash_guard import POISON, CrashGuard
 from .jobs import Jobs
+from .metering import cost_totals
 from .outbox import look_backs, next_sends, notifications
 from .past_events import to_keep
 from .queue import InputQueue
@@ -398,6 +399,8 @@ class Worker:
         services, compiled, steps = self._services, self._compiled, self._unstored
         write, loaded = prepare(self._loaded, steps, compiled.agent.max_log)
         write.version, write.release = compiled.version, release
+        if compiled.is_metered:
+            write.totals = [*write.totals, *cost_totals(steps, compiled.version_name)]
         write.unless = "pause" if starts_work else ""
         await self.queue.acknowledge(write, acts)
         front = await services.persist(self._store.commit, self.lease, write)
