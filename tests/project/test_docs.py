@@ -73,7 +73,8 @@ def folder(tmp_path, monkeypatch):
 def test_only_known_languages_are_fenced():
     """A block marked `py` or `bash` would be passed over by the tests below."""
     languages = {each for page in PAGES for each, _ in FENCE.findall(page.read_text())}
-    assert languages <= {"python", "pyi", "toml", "sh", "yaml", "nginx", "caddyfile", "js", "text", ""}
+    tested, others = {"python", "pyi", "toml", "sh"}, {"yaml", "nginx", "caddyfile", "js", "text"}
+    assert languages <= {*tested, *others, ""}
 
 
 @pytest.mark.parametrize("code", samples(blocks("python")))
