@@ -19,8 +19,12 @@ agent.subscribe({
   onCustomEvent({ event }) {
     if (event.name === "wakeloop.waiting") notify("This will take a while. Come back later.");
   },
-  onRunErrorEvent: ({ event }) => notify(event.message),
+  onRunErrorEvent: ({ event }) => fail(event),
 });
+
+function fail({ message }) {
+  notify(`${message} `, make("button", { textContent: "Try again", onclick: run }));
+}
 
 function ask({ id, metadata }) {
   return new Promise((resolve) => {
@@ -48,7 +52,7 @@ async function run() {
       await agent.runAgent({ resume });
     } while (agent.pendingInterrupts.length);
   } catch (error) {
-    notify(`${error.message} `, make("button", { textContent: "Try again", onclick: run }));
+    fail(error);
   }
   $("fieldset").disabled = false;
 }

@@ -35,7 +35,7 @@ async def cancel_order(ctx: ToolContext, number: int) -> str:
 
 
 def shop(s: State) -> str:
-    return s.key.partition(":")[0] + ":"
+    return s.key.partition(":")[0]
 
 
 support = Agent(

@@ -10,7 +10,8 @@ from ..._core.messages import ToolCall
 from ..._core.values import encode
 from ..._engine.subagents import family_of
 from ..._ingest.sources import Rejected
-from ..answering import give_answer, may_answer
+from ..answering import give_answer
+from ..approving import may_answer
 from ..call import Call
 from ..schemas import AnswerBody
 from .client_copy import Json

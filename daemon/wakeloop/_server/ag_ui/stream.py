@@ -43,6 +43,7 @@ class Stream:
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         self._response = web.StreamResponse(headers=headers)
         self._response.content_type = "text/event-stream"
+        self._heartbeat_due = 0.0
 
     def _concerns(self, address: Address) -> bool:
         """It is the instance, or may be one of its sub-agents, whose commits only wake us."""
@@ -72,7 +73,11 @@ class Stream:
 
     async def _write(self, events: Iterable[Json]) -> None:
         if data := b"".join(b"data: %b\n\n" % encode(event) for event in events):
-            await self._response.write(data)
+            await self._write_bytes(data)
+
+    async def _write_bytes(self, data: bytes) -> None:
+        await self._response.write(data)
+        self._heartbeat_due = anyio.current_time() + _HEARTBEAT_SECONDS
 
     async def _follow(self, thread: Thread) -> None:
         await self._write(thread.changes(self._ext_keys))
@@ -87,15 +92,14 @@ class Stream:
         await self._write([*thread.changes(self._ext_keys), *self._ending(family)])
 
     async def _next_commit(self, thread: Thread) -> None:
-        """Pass tokens on until there is one, or until the feed has long been quiet."""
+        """Pass tokens on until there is one, or until a heartbeat is due."""
         follower = self.follower
         while follower.unsent or not follower.ended:
+            if (seconds := self._heartbeat_due - anyio.current_time()) <= 0:
+                await self._write_bytes(b": alive\n\n")  # also finds a client that has gone
+                return await self._reload(thread)  # the feed may have lost a commit
             if not follower.unsent:
-                with anyio.move_on_after(_HEARTBEAT_SECONDS) as quiet:
-                    await follower.bell.wait()
-                if quiet.cancelled_caught:
-                    await self._response.write(b": alive\n\n")  # also finds a client that has gone
-                    return await self._reload(thread)
+                await follower.bell.wait(seconds)
             elif isinstance(item := follower.take(), bytes):
                 with suppress(msgspec.DecodeError):  # any client may publish on the channel
                     token = msgspec.json.decode(item, type=FeedToken)

@@ -18,7 +18,7 @@ async def serve_mcp(call: Call) -> web.Response:
     """
     body = (await read_request(call.request, call.engine.limits)).body
     try:  # the first import takes a second
-        await in_thread(partial(importlib.import_module, ".transport", __name__))
+        await in_thread(partial(importlib.import_module, "mcp.server.lowlevel"))
     except ImportError:
         raise Rejected(
             501, "/mcp needs the mcp package. Install it with: pip install mcp"
