@@ -126,9 +126,8 @@ class _Replay:
         """Do what the record had done by then, and fire the timers that only the replay has."""
         until = min(given.commit.time + 1, given.alarm or given.commit.time + 1)
         while True:
-            if given.status != "running" and self._i.status == "running":
-                await self._work()
-            elif not await self._fire_alarm(before=until):
+            is_behind = given.status != "running" and self._i.status == "running"
+            if not ((is_behind and await self._work()) or await self._fire_alarm(before=until)):
                 return
 
     async def _take(self, given: RecordedInput, may_act: bool, skips_stop: bool) -> None:

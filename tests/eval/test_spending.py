@@ -1,0 +1,160 @@
+"""The cap, saved answers, judges, and the choice of runs."""
+
+import asyncio
+import json
+
+import pytest
+
+from support.agents import event
+from support.evals import evaluated
+from wakeloop import Agent, Patch, SetupError, Usage, before, complete
+from wakeloop._eval.judges import by_function, by_rubric
+from wakeloop._eval.meter import SavedAnswers, _settings
+from wakeloop._eval.picking import ScoreCondition
+from wakeloop._eval.report import wilson
+from wakeloop.models import OpenAICompatible
+from wakeloop.testing import Harness, Scripted
+from wakeloop_hooks import score
+
+
+class Paid(Scripted):
+    """A dollar a call, or else ten tokens of unknown price."""
+
+    def __init__(self, script=lambda _: "new", priced=True):
+        super().__init__(script)
+        self._priced = priced
+
+    priced = property(lambda self: self._priced)
+
+    async def respond(self, request, stream):
+        await asyncio.sleep(0)
+        reply = await super().respond(request, stream)
+        stream.usage = Usage(usd=1) if self.priced else Usage(unpriced_tokens=10)
+        return reply
+
+
+def asking(model):
+    async def plan(s):
+        return Patch(sections={"plan": await complete("Plan.", model=model)})
+
+    return [before("model", plan)]
+
+
+@pytest.fixture
+async def history():
+    """Ten instances, a minute apart, with one and the same run."""
+    hooks = [score("merged", on={"merged": 1, "reverted": 0})]
+    h = Harness(Agent("agent", model=Scripted(lambda _: "old"), hooks=hooks))
+    for key in range(10):
+        h.select("agent", str(key))
+        await h.send("go")
+        await h.advance(60)
+    return h
+
+
+async def test_it_stops_at_the_cap_and_goes_on_without_paying_twice(history, tmp_path):
+    model = Paid(lambda _: f"sample {len(model.requests)}")
+    planner, judge = Paid(), Paid(lambda _: '{"reason": "", "better": "tie"}')
+
+    async def run(max_usd, system=""):
+        new = Agent("agent", model=model, hooks=asking(planner), system=system)
+        options = {
+            "saved": SavedAnswers(tmp_path / "saved"),
+            "judge": by_rubric("", lambda _: judge),
+        }
+        return await evaluated(history, new, max_usd=max_usd, at_once=8, **options)
+
+    first, _ = await run(13)
+    assert (first.spent.usd, first.stopped) == (13, "It reached --max-usd 13.")
+    assert first.pass_rate < 0.5
+    second, pairs = await run(100)
+    assert (second.spent.usd, second.reused.usd, second.played, second.stopped) == (
+        17,
+        13,
+        10,
+        None,
+    )
+    assert [len(each.requests) for each in (model, planner, judge)] == [10, 10, 10]
+    assert second.new.usd == 20  # the judge is no part of a run's cost
+    assert (await run(0))[1] == pairs
+    assert len({pair.new.answer for pair in pairs}) == 10  # equal requests, each with its sample
+    assert (await run(100, "Another prompt."))[0].spent.usd == 20
+
+
+def test_a_providers_options_are_part_of_what_an_answer_is_saved_under():
+    def model(key="a", **options):
+        return _settings(
+            OpenAICompatible("m", base_url="http://127.0.0.1:1", api_key=key * 20, options=options)
+        )
+
+    assert model(temperature=0) == model("b", temperature=0) != model(temperature=1)
+
+
+async def test_a_model_without_a_price_needs_its_own_cap(history):
+    unpriced = Paid(priced=False)
+    with pytest.raises(SetupError, match="--max-unpriced-tokens"):
+        await evaluated(history, Agent("agent", model=unpriced))
+    summary, _ = await evaluated(history, Agent("agent", model=Paid(), hooks=asking(unpriced)))
+    assert (summary.played, unpriced.requests) == (0, [])
+    assert "price of scripted is unknown" in summary.stopped
+
+    summary, _ = await evaluated(history, Agent("agent", model=unpriced), tokens=30)
+    assert (summary.played, summary.stopped) == (3, "It reached --max-unpriced-tokens 30.")
+
+
+async def test_a_model_judges_in_either_order_and_its_verdicts_are_labelled(history):
+    for n in range(20):  # so that one order for all would not be chance
+        history.select("agent", f"more {n}")
+        await history.send("go")
+
+    def prefer_new(request):
+        shown = json.loads(request.messages[0].text)
+        return json.dumps({"reason": "", "better": "A" if shown["A"]["answer"] == "new" else "B"})
+
+    judge = Scripted(prefer_new, name="judge")
+    summary, pairs = await evaluated(
+        history, Agent("agent", model=Paid()), judge=by_rubric("Be new.", lambda _: judge)
+    )
+    assert {json.loads(r.messages[0].text)["A"]["answer"] for r in judge.requests} == {"old", "new"}
+    assert {(pair.verdict, pair.labelled_by) for pair in pairs} == {("win", "judge")}
+    assert (summary.judged.interval, summary.judged.model_labelled) == ((0.8865, 1), ["judge"])
+    assert wilson(81, 263) == (0.2553, 0.3662)  # Newcombe's example, from 1998
+
+
+async def test_a_judge_that_fails_gives_no_verdict_and_says_why(history):
+    new, said = Agent("agent", model=Paid()), iter(["old", "tie", "new"])
+    summary, pairs = await evaluated(
+        history, new, judge=by_function(lambda old, new: next(said), 5)
+    )
+    judged = summary.judged
+    assert (judged.wins, judged.losses, judged.ties, judged.unjudged) == (1, 1, 1, 7)
+    assert (summary.pass_rate, judged.model_labelled) == (0.2, [])
+    assert "The judge raised StopIteration" in {pair.why for pair in pairs}
+
+    _, pairs = await evaluated(history, new, judge=by_rubric("", lambda _: Paid(lambda _: "A!")))
+    assert all(pair.verdict is None and "does not fit" in pair.why for pair in pairs)
+    with pytest.raises(SetupError, match="This one returned True"):
+        await evaluated(history, new, judge=by_function(lambda old, new: True, 5))
+
+
+async def test_runs_are_picked_by_time_and_by_their_latest_score(history):
+    for key, news in {"1": ["merged"], "2": ["merged", "reverted"]}.items():
+        history.select("agent", key)
+        for each in news:
+            await history.push(event(each), into="news")
+
+    async def picked(*scores, **choice):
+        choice["scores"] = list(map(ScoreCondition.parse, scores))
+        summary, pairs = await evaluated(history, Agent("agent", model=Paid()), choice=choice)
+        return "".join(pair.key for pair in pairs) or summary.notes[0]
+
+    assert await picked(limit=3) == "789"
+    assert await picked(since=history._now - 130_000) == "89"
+    assert [await picked(each) for each in ("merged", "merged=0", "merged >= .5")] == [
+        "12",
+        "2",
+        "1",
+    ]
+    assert "No run has the score 'merge'" in await picked("merge")
+    with pytest.raises(SetupError, match="--score"):
+        await picked("merged=yes")
