@@ -124,7 +124,7 @@ class Agent:
         if not isinstance(workspace, Workspace | None):
             raise SetupError(f"The workspace= of agent {name!r} is a Workspace(...).")
         self.workspace = workspace
-        tools = [*(workspace.tools if workspace else ()), *tools]
+        tools = [*(workspace._tools if workspace else ()), *tools]
         self.tools = as_tools([each for each in tools if not isinstance(each, Toolset)])
         self.toolsets = tuple(each for each in tools if isinstance(each, Toolset))
         self.hooks = tuple(flatten(hooks))

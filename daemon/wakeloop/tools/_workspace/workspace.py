@@ -104,11 +104,11 @@ class Workspace:
         amounts = {n: v for n, v in options._asdict().items() if n.endswith(("timeout", "_bytes"))}
         check_amounts("Workspace", **amounts)
         self._discard_when = discard_when
-        self.tools = workspace_tools(has_repository=locate is not None)
+        self._tools = workspace_tools(has_repository=locate is not None)
 
     def _check(self, tools: Mapping[str, Tool]) -> None:
         """`tools` are the agent's. A test that replaces ours needs no git or sandbox."""
-        if tools.get("run_command") in self.tools:
+        if tools.get("run_command") in self._tools:
             git_program()
             self._options.sandbox.check()
 
