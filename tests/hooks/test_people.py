@@ -113,7 +113,7 @@ async def test_the_first_listed_person_to_answer_decides(place):
     await office.answer(place.bob, "approve")
 
     assert office.paid == [("acme", 5)]
-    assert f"Approved by {place.source.asking.mention(place.bob)}." in place.posts[0]
+    assert f"Approved by {place.source._asking.mention(place.bob)}." in place.posts[0]
     rulings = [x for record in await office.h.log() for x in record.get("calls", {}).values()]
     assert rulings[-1]["by"] == f"{place.source.name}:{place.bob}"
     await office.assert_is_settled()
@@ -375,7 +375,7 @@ def test_a_set_up_that_could_not_verify_or_post_is_refused(via, options, fix):
 
 async def test_run_posts_and_takes_the_answer_from_a_pull_source(by_mail):
     class Mailbox:
-        name, asking = "mail", by_mail.source.asking
+        name, _asking = "mail", by_mail.source._asking
 
         async def listen(self, cursor, send):
             await until(by_mail.mails)

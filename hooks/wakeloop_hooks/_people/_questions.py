@@ -20,7 +20,7 @@ _CODE_LETTERS = "bcdfghjkmnpqrstv"  # no digits for a redact= to match, and no w
 
 
 class Asking(Protocol):
-    """What a source has as its `asking`."""
+    """What a source has as its `_asking`."""
 
     tool: Tool
     longest: int
@@ -37,7 +37,7 @@ class Via(Protocol):
     name: str
 
     @property
-    def asking(self) -> Asking: ...
+    def _asking(self) -> Asking: ...
 
 
 class Answer(NamedTuple):
@@ -52,16 +52,16 @@ class Answer(NamedTuple):
 
 class Questions:
     def __init__(self, hook: str, via: Via, people: str | Sequence[str], where: str | None) -> None:
-        if not hasattr(via, "asking"):
+        if not hasattr(via, "_asking"):
             raise SetupError(f"{hook}(via=) takes a Slack, GitHub or mail source, not {via!r}.")
         people = [people] if isinstance(people, str) else people
         if not (isinstance(people, list | tuple) and all(isinstance(p, str) for p in people)):
             raise SetupError(f"{hook}() takes a list of people's ids, not {people!r}.")
         try:
-            via.asking.check(people, where)
+            via._asking.check(people, where)
         except SetupError as error:
             raise SetupError(f"{hook}(via={via.name}): {error}") from None
-        self.name, self.via, self.asking = f"{hook}:{via.name}", via, via.asking
+        self.name, self.via, self.asking = f"{hook}:{via.name}", via, via._asking
         self._people = {self.asking.enroll(person): person for person in people}
         self._where, self._place_key = where, f"place:{via.name}"
         # Sub-agents get no events, so they inherit the place.

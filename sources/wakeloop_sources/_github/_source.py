@@ -62,7 +62,7 @@ class GitHub(CodeHost):
         else:
             raise SetupError("GitHub() takes either token=, or both app_id= and private_key=.")
         self._tools = GitHubTools(name, api, self._secrets, Authors(trusted))
-        self.asking = GitHubAsking(self._tools, bool(self._secrets))
+        self._asking = GitHubAsking(self._tools, bool(self._secrets))
 
     async def receive(self, request: Request) -> Sequence[Event] | Reply:
         """One event, or the answer to a ping. Raises `Rejected` for a bad signature or body."""
@@ -79,7 +79,7 @@ class GitHub(CodeHost):
 
         delivery = Delivery(name, payload)
         id = request.headers.get("x-github-delivery") or content_id(name, payload.value)
-        if (events := self.asking.events_in(delivery, id)) is not None:
+        if (events := self._asking.events_in(delivery, id)) is not None:
             return events
         echo_of = await self._tools.signer_of(delivery)
         is_trusted = delivery.is_by_member or delivery.author in self._tools.trusted

@@ -37,7 +37,7 @@ class MailTools:
         self._smtp = smtp._account if smtp else None
         self._author = as_author(address, login or (self._smtp.user if self._smtp else None))
         self._trust = trust
-        self.asking = MailAsking(name, self._smtp, self._author, trust)
+        self._asking = MailAsking(name, self._smtp, self._author, trust)
 
     def _event(self, raw: bytes, is_authentic: bool = True, problem: str | None = None) -> Event:
         """The mail, or the answer that it is. Its headers count only if it `is_authentic`."""
@@ -47,7 +47,7 @@ class MailTools:
             return mail
         headers = Headers(_mime.parse_head(head))
         is_verified = is_authentic and mail.type == RECEIVED and self._trust.verifies(headers)
-        return self.asking.answer_in(mail, headers, is_verified) or mail
+        return self._asking.answer_in(mail, headers, is_verified) or mail
 
     @cached_property
     def reply(self) -> Tool:

@@ -47,7 +47,7 @@ class MailWebhook(MailTools):
     ) -> None:
         super().__init__(name, address, smtp, Trust(trusted_senders, verified_by))
         self._secrets = Secrets("MailWebhook", secret, insecure)
-        self.asking.has_secret = bool(self._secrets)
+        self._asking.has_secret = bool(self._secrets)
 
     @property
     def draft(self) -> Tool:

@@ -30,9 +30,6 @@ class Slack:
         channel: Where `reply` starts a thread for an instance that has heard nothing from Slack.
         per_person: Keep one instance for each person's direct messages, whose key is that
             conversation's id. By default each message there starts a thread and an instance.
-
-    Attributes:
-        asking: How `approvals(via=)` and `ask_human(via=)` post here.
     """
 
     def __init__(
@@ -53,7 +50,7 @@ class Slack:
         base_url = base_url or env("SLACK_API_URL", "https://slack.com/api")
         api = Api("Slack", base_url, token)
         self._tools = SlackTools(name, api, self._secrets, channel, per_person)
-        self.asking = SlackAsking(self._tools, bool(self._secrets), trusted)
+        self._asking = SlackAsking(self._tools, bool(self._secrets), trusted)
 
     @cached_property
     def reply(self) -> Tool:
@@ -73,7 +70,7 @@ class Slack:
             return Reply()
 
         delivery = Delivery(payload, self._tools.per_person)
-        if answer := self.asking.answer_in(delivery):
+        if answer := self._asking.answer_in(delivery):
             return [answer]
         echo_of = self._tools.marks.agent_of(delivery.mark)
         if delivery.is_from_this_app and not echo_of:
