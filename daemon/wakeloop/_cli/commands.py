@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import cyclopts
 
 from . import (
+    accounts,
     answering,
     backtesting,
     capturing,
@@ -24,7 +25,6 @@ from . import (
     once,
     serve,
     shared,
-    spend,
     stats,
     steering,
     tokens,
@@ -49,7 +49,7 @@ def command_line() -> cyclopts.App:
             inspecting.log,
             inspecting.tail,
             stats.stats,
-            spend.spend,
+            accounts.accounts,
         ],
         "The past": [
             history.why,
