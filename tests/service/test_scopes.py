@@ -25,7 +25,7 @@ OPEN = {
         run_thread serve_mcp""",
     "full read review": """
         show_overview show_log list_pending explain_commit show_differences show_changes
-        list_dead_letters list_tables list_entries list_spend""",
+        list_dead_letters list_tables list_entries list_accounts""",
     "chat full review": "answer_call",
     "chat full": "send_message interrupt",
     "full": """

@@ -422,7 +422,7 @@ class Client:
         """Forget a dead letter."""
         await self._transport.json("DELETE", f"/v1/dead-letters/{segment(id)}")
 
-    async def spend(
+    async def account_usage(
         self, account: str, *, since: date | str | None = None, until: date | str | None = None
     ) -> Usage:
         """What one value of a `budget(scope=)` has used: ever, or on these UTC days, inclusive."""
@@ -436,17 +436,17 @@ class Client:
         since: date | str | None = None,
         until: date | str | None = None,
     ) -> AsyncIterator[Json]:
-        """Each `account`, or just the one, with its `usage` as in `spend`, and that by `days`."""
+        """Each `account`, or just the one, with its `usage` in all and by `days`."""
         page: Json = {"next": ""}
         while page["next"] is not None:
             query = {"account": account, "since": since, "until": until, "cursor": page["next"]}
-            page = await self._transport.json("GET", "/v1/spend", query=query)
+            page = await self._transport.json("GET", "/v1/accounts", query=query)
             for each in page["accounts"]:
                 yield each
 
     async def delete_account(self, account: str) -> None:
         """Forget what an account has used. Its caps start again from nothing."""
-        await self._transport.json("DELETE", "/v1/spend", query={"account": account})
+        await self._transport.json("DELETE", "/v1/accounts", query={"account": account})
 
     async def shared_tables(self) -> list[Json]:
         """The shared tables that have entries: `name`, `agent` or `scope`, and how many."""

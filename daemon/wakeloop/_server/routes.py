@@ -28,11 +28,11 @@ from . import (
 )
 from . import schemas as s
 from .access import EVERYONE, FULL, READERS, SENDERS, TokenRole
+from .accounts import AccountQuery, Accounts, AccountsQuery, delete_account, list_accounts
 from .call import Call
 from .changes import ChangesQuery, show_changes
 from .markdown import ParsedAnswers, show_markdown
 from .overview import Overview, OverviewQuery, show_overview
-from .spend import AccountQuery, Spend, SpendQuery, delete_spend, list_spend
 from .stats import Stats, StatsQuery, show_stats
 from .telemetry.http import metrics
 from .unrouted import Unrouted, list_unrouted
@@ -89,9 +89,15 @@ ENDPOINTS = [
     Endpoint("GET", "/v1/overview", show_overview, {200: Overview}, OverviewQuery, roles=READERS),
     Endpoint("GET", "/v1/stats", show_stats, {200: Stats}, StatsQuery, refusals=(404,)),
     Endpoint(
-        "GET", "/v1/spend", list_spend, {200: Spend}, SpendQuery, refusals=(410,), roles=READERS
+        "GET",
+        "/v1/accounts",
+        list_accounts,
+        {200: Accounts},
+        AccountsQuery,
+        refusals=(410,),
+        roles=READERS,
     ),
-    Endpoint("DELETE", "/v1/spend", delete_spend, {204: None}, AccountQuery, refusals=(404,)),
+    Endpoint("DELETE", "/v1/accounts", delete_account, {204: None}, AccountQuery, refusals=(404,)),
     Endpoint(
         "GET",
         "/v1/events/why",
