@@ -164,8 +164,8 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     active_instances: Count = 500
     subagent_depth: Count = 5
     emit_hops: Count = 16
-    token_requests: Count = 200
-    token_seconds: Seconds = 366 * 86_400
+    scoped_token_requests: Count = 200
+    scoped_token_seconds: Seconds = 366 * 86_400
     drain_seconds: Annotated[float, Meta(ge=0)] = 25
 
     @classmethod

@@ -63,7 +63,7 @@ async def test_a_bad_request_for_a_token_says_what_to_change(serve):
         ({"prefix": "x" * 500}, "WAKELOOP_MAX_KEY_BYTES"),
         ({"ttl": "soon"}, 'such as "30d"'),
         ({"ttl": -1}, 'such as "30d"'),
-        ({"ttl": "999w"}, "WAKELOOP_MAX_TOKEN_SECONDS"),
+        ({"ttl": "999w"}, "WAKELOOP_MAX_SCOPED_TOKEN_SECONDS"),
         ({"role": "admin"}, "admin"),
         ({"agent": "suport"}, "Did you mean 'support'"),
     ]:
@@ -111,7 +111,7 @@ async def test_a_stream_and_a_wait_end_with_their_token(serve, end):
 
 
 async def test_one_token_cannot_take_every_connection(serve, monkeypatch):
-    monkeypatch.setenv("WAKELOOP_MAX_TOKEN_REQUESTS", "1")
+    monkeypatch.setenv("WAKELOOP_MAX_SCOPED_TOKEN_REQUESTS", "1")
     daemon = await serve(make_app())
     busy, other = await mint(daemon), await mint(daemon)
     assert [await status(daemon, busy) for _ in "12"] == [200, 200]

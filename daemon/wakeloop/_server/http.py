@@ -68,8 +68,8 @@ async def _handle(endpoint: Endpoint, request: web.Request) -> web.StreamRespons
 def _counted(call: Call) -> Iterator[None]:
     """A scoped token is in a stranger's hands, and must not take every connection."""
     requests, id, limits = call.service.requests, call.caller.id, call.engine.limits
-    if requests[id] >= limits.token_requests:
-        limit = limits.cite("token_requests")
+    if requests[id] >= limits.scoped_token_requests:
+        limit = limits.cite("scoped_token_requests")
         raise Rejected(503, f"This token has too many requests open ({limit}). Close some.")
     requests[id] += 1
     try:

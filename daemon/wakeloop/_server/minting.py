@@ -90,8 +90,8 @@ async def mint_token(call: Call) -> web.Response:
         seconds = as_duration("ttl", body.ttl).total_seconds()
     except SetupError as error:
         raise Rejected(400, str(error)) from None
-    if seconds > limits.token_seconds:
-        raise Rejected(400, f"The ttl is too long ({limits.cite('token_seconds')}).")
+    if seconds > limits.scoped_token_seconds:
+        raise Rejected(400, f"The ttl is too long ({limits.cite('scoped_token_seconds')}).")
     scope = Scope(tuple(dict.fromkeys(map(call.known_agent, body.agents))), prefix)
     name = body.name and clean(body.name)
     token, caller = await call.service.tokens.mint(body.role, scope, seconds, name)
