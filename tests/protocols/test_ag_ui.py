@@ -359,8 +359,7 @@ async def test_a_thread_is_whole_after_its_daemon_is_killed(serve, spawn, open_c
     source = """
     import asyncio
     from wakeloop import Agent, App
-    from wakeloop._server.feed import Feed
-from wakeloop.testing import Scripted
+    from wakeloop.testing import Scripted
 
     class Stuck(Scripted):
         async def respond(self, request, stream):
