@@ -23,7 +23,7 @@ async def test_every_v1_route_needs_the_token(serve):
         path = each.path.format(agent="agent", key="k", source="s", id="i", seq=1, table="t")
         for headers in ({}, {"Authorization": "Bearer é"}):
             answer = await daemon.http(each.method, path, headers)
-            assert (answer.status == 401) == path.startswith("/v1"), path
+            assert (answer.status == 401) == path.startswith(("/v1", "/mcp")), path
 
 
 @pytest.mark.parametrize("key", ["octo/app#12", "..", "a b?c%2F", "{x}\n", "é😀", "k/log"])
