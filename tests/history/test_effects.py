@@ -140,6 +140,27 @@ async def test_a_call_is_shown_as_a_person_left_it(serve):
     ]
 
 
+async def test_a_dry_copy_is_not_said_to_have_run_or_sent_anything(serve):
+    daemon = await serve(app())
+    await mail(daemon, "bad", "do:pay:to:eve")
+    await daemon.rested("desk", "k")
+    async with daemon.client as client:
+        await client.fork("desk", "k", "dry", at=1, dry=True)
+        await client.resume("desk", "dry")
+        await daemon.rested("desk", "dry")
+
+        async def has_both():
+            found = (await client.event_effects("bad"))["effects"]
+            outcomes = [e["outcome"] for e in found if e["key"] == "dry" and e["outcome"]]
+            return outcomes == ["dry", "withheld"]
+
+        await until(has_both)
+        found = await client.event_effects("bad")
+        [call] = (each for each in found["effects"] if each["outcome"] == "dry")
+        [cause, *_] = await client.why("desk", "dry", call["seq"])
+    assert cause["text"] == "the tool pay was called in a dry copy"
+
+
 async def test_it_ends_with_the_transcript_unless_a_summary_carries_it_on(serve):
     def forget(s):
         if s.event and s.event.text in ("restart", "summarise"):

@@ -13,6 +13,7 @@ from wakeloop import Agent, App, Deny, Patch, Route, SetupError, ToolCall, befor
 from wakeloop._core.records import decode
 from wakeloop._core.values import encode
 from wakeloop._engine.metering import cost_totals
+from wakeloop._history.backtest import backtest
 from wakeloop._history.scores import Grade, grades_in
 from wakeloop.models import Price
 from wakeloop.testing import Harness, Scripted
@@ -130,6 +131,8 @@ async def test_each_held_call_is_graded_by_its_persons_answer_and_can_be_regrade
 
     await h.push(event("complaint"))  # about the last call that ran, not the denied one
     assert await graded(h, "ok") == {"scripted": (3, -0.5)}
+    tested = await backtest(h._engine.agents["agent"], h._engine.journal, h._address)
+    assert tested.differences == []
 
 
 @pytest.mark.parametrize(("verb", "value"), [("approve", 1), ("deny", 0), (None, None)])
