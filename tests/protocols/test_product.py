@@ -99,7 +99,11 @@ async def test_two_tenants_chat_and_approve_and_neither_reaches_the_other(site, 
             state = await client.state("support", keys[name])
             found = client.instances("support", where={"cancelled": number})
             assert [each["key"] async for each in found] == [keys[name]]
-            assert (await client.spend(keys[name].split(":")[0])).tokens == state.usage.tokens > 0
+            assert (
+                (await client.account_usage(keys[name].split(":")[0])).tokens
+                == state.usage.tokens
+                > 0
+            )
 
         await say(pages["ann"], 'call cancel_order {"number": 2}')
         await pages["ann"].get_by_role("button", name="Approve").click()
