@@ -32,6 +32,7 @@ def copy_of(i: Instance) -> r.Forked:
         migrations=i.migrations,
         ancestors=i.forked_from,
         lineage=i.lineage,
+        accounts=i.inherited_accounts,
     )
 
 
