@@ -1,5 +1,7 @@
 """A dry copy runs no tool and sends nothing, whatever happens to it."""
 
+from contextlib import suppress
+
 import pytest
 
 from support import until
@@ -106,8 +108,14 @@ async def test_an_approved_call_and_a_sub_agents_calls_do_not_run(serve):
         return kid.key
 
     await client.send("lead", "k", "5")
-    await approved_child("k")
+    original = await approved_child("k")
     await daemon.rested("lead", "k")
+
+    # A copy of the sub-agent, made while its approved call ran, asks for approval again.
+    await resumed_copy(client, "shop", original, "inner", at=3)
+    (held,) = (await daemon.state_when("shop", "inner", lambda s: s.status == "waiting")).calls
+    await client.approve("shop", "inner", held)
+    assert results(await daemon.rested("shop", "inner")) == ["refund 1"]
 
     await resumed_copy(client, "lead", at=2)
     kid = await daemon.rested("shop", await approved_child("copy"))
@@ -116,6 +124,25 @@ async def test_an_approved_call_and_a_sub_agents_calls_do_not_run(serve):
     await client.send("lead", "copy", "6")
     await waiting_call(daemon, "shop", await approved_child("copy"))
     assert ledger == [5]
+
+
+async def test_a_hook_does_not_remove_it_and_so_free_its_key_for_a_real_instance(
+    serve, monkeypatch
+):
+    monkeypatch.setattr("wakeloop._engine.worker._REMOVAL_DELAY_MS", 0)
+    agent, _ = shop(lambda s: Patch(remove="done" in s.ext))
+    client = (await serve(App([agent]))).client
+    await client.send("shop", "k", "5", wait=30)
+    await resumed_copy(client)
+    await client.set_ext("shop", "copy", {"done": True})
+    with suppress(ApiError):  # it may be gone before the reply
+        await client.set_ext("shop", "k", {"done": True})
+
+    async def only_the_copy_is_left():
+        return [each["key"] async for each in client.instances("shop")] == ["copy"]
+
+    await until(only_the_copy_is_left)
+    assert (await client.set_ext("shop", "copy", {"again": True})).dry
 
 
 class News:

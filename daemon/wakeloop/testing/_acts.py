@@ -42,9 +42,11 @@ def clipped(text: str, width: int = _WIDTH) -> str:
 def acts_of(records: Sequence[r.Record], after: Instance) -> Acts:
     acts = Acts([], [])
     for record in records:
+        if getattr(record, "hook", "").startswith("tool:"):
+            continue  # it came with the input
         if not isinstance(record, r.Patched):
             acts.shown.extend(_of_engine(record, after))
-        elif not record.hook.startswith("tool:"):  # which came with the input
+        else:
             acts.shown.extend(f"{record.hook}: {line}" for line in _of_patch(record, after))
             acts.details.extend(f"{record.hook}: {line}" for line in _details(record))
     return acts
@@ -102,8 +104,10 @@ def _of_engine(record: r.Record, i: Instance) -> Iterator[str]:
             yield f"pass over an optional hook: {record.error}"
         case r.Ignored():
             yield f"ignore it: {record.why}"
-        case r.Completed(hook=hook) if record.text is not None and not hook.startswith("tool:"):
-            yield f"{hook}: ask a model"
+        case r.Completed() if record.text is not None:
+            yield f"{record.hook}: ask a model"
+        case r.Charging():
+            yield f"charge its usage to {', '.join(record.accounts) or 'no account'}"
         case r.SharedUse(method="put" | "delete"):
             yield f"{record.hook}: {record.method} {record.key!r} in the table {record.table}"
 
@@ -191,7 +195,7 @@ def cause_of(records: Sequence[r.Record]) -> str:
         case r.EventReceived(event=event) | r.Matched(event=event):
             return f"{event.source} delivers {_event(event)}"
         case r.Responded(message=message):
-            return f"The model answers: {_message(message) if message else '(nothing)'}"
+            return f"The model answers: {_message(message or Message('assistant'))}"
         case r.ToolAnswered(message=message):
             did = "fails" if message.is_error else "returns"
             return f"{message.tool_name} {did}: {_message(message)}"

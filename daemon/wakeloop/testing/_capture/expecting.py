@@ -61,6 +61,8 @@ async def expect(
             break
 
     ignore: list[str] = []
+    if any(NEEDS_DEPS in each.shown for each in acts):
+        return Expected([*recording.logged_acts()], env, ignore, needs_deps=True)
     if await is_enough(given):
         env = dict(given)
     else:
@@ -68,8 +70,6 @@ async def expect(
     for name in sorted(env.keys() - given.keys()):
         if await is_enough(fewer := {key: value for key, value in env.items() if key != name}):
             env = fewer
-    if any(NEEDS_DEPS in each.shown for each in acts):
-        return Expected([*recording.logged_acts()], env, ignore, needs_deps=True)
     return Expected(acts, env, ignore)
 
 
