@@ -21,7 +21,7 @@ from pathlib import Path
 
 from wakeloop import Agent, App, Event, Patch, Send, ToolCall, deps, env, tool
 from wakeloop.testing import Scripted
-from wakeloop_hooks import compact, deliver, memory, permissions
+from wakeloop_hooks import budget, compact, deliver, memory, permissions
 
 TOKEN, GREETING, UNUSED = env("SHOP_TOKEN"), env("GREETING", "Hello"), env("UNUSED", "")
 MOVES = {
@@ -53,7 +53,8 @@ def follow_up(s):
 
 
 orders = Agent("orders", tools=[refund], hooks=[memory(), permissions(ask="refund")])
-shop = Agent("shop", agents=[orders], hooks=[deliver(), follow_up, compact(400)])  # redact
+cap = budget(turns=50, per="day", scope=lambda s: "tenant")
+shop = Agent("shop", agents=[orders], hooks=[deliver(), follow_up, compact(400), cap])  # redact
 app = App([shop, Agent("audit")], model=Scripted(think))
 '''
 SECRET = "hunter2/hunter2"
@@ -121,6 +122,7 @@ async def test_an_incident_becomes_a_test_of_the_hooks(incident, capture, tmp_pa
         ("up once", "up twice", r"(?s)Follow up once.*\+.*Follow up twice"),
         ('"mails", 0) + 1', '"mails", 0) + 2', r"\+follow_up: set ext.mails to 2"),
         ('ask="refund"', 'deny="refund"', None),
+        ('"tenant"', '"other"', "cannot answer"),
         (", follow_up,", ",", None),
         ("compact(400)", "compact(4000)", None),
     ]:

@@ -107,7 +107,7 @@ def _of_engine(record: r.Record, i: Instance) -> Iterator[str]:
         case r.Completed() if record.text is not None:
             yield f"{record.hook}: ask a model"
         case r.Charging():
-            yield f"charge its usage to {', '.join(record.accounts) or 'no account'}"
+            yield f"charge its usage to {', '.join(record.names) or 'no account'}"
         case r.SharedUse(method="put" | "delete"):
             yield f"{record.hook}: {record.method} {record.key!r} in the table {record.table}"
 

@@ -21,10 +21,10 @@ from ..._store.redaction import Redaction
 _LEFT_ALONE = {
     "account", "accounts", "agent", "aliases", "ancestors", "arrived", "checkpoints",
     "copied_accounts", "except_ids", "forked_from", "hook", "id", "ids", "incarnation", "into",
-    "key", "kind", "lineage", "method", "model", "models", "name", "outcome", "own_accounts",
-    "patched_model", "patched_tools", "renamed_agents", "renamed_tools", "role", "root", "scope",
-    "sender", "since", "source", "sources", "state", "stop_reason", "table", "time", "tool",
-    "tool_call_id", "tool_name", "tools", "type", "types", "variant", "window",
+    "key", "kind", "lineage", "method", "model", "models", "name", "names", "outcome",
+    "own_accounts", "patched_model", "patched_tools", "renamed_agents", "renamed_tools", "role",
+    "root", "scope", "sender", "since", "source", "sources", "state", "stop_reason", "table",
+    "time", "tool", "tool_call_id", "tool_name", "tools", "type", "types", "variant", "window",
 }  # fmt: skip
 _USERS_DATA = frozenset(("args", "data", "value"))
 _BY_NAME = frozenset(("ext", "append", "facts", "sections"))
