@@ -39,7 +39,12 @@ async def test_inputs_from_anywhere_are_queued_on_a_fork_and_can_be_withdrawn(ta
     await expect(queued).to_have_count(21)
     await expect(page.locator(".commit").first).to_contain_text("withdrawnthe console: a pending")
 
-    await tab.button("Resume").click()
+    await queued.last.get_by_role("button", name="Withdraw").click()
+    await client.resume("ops", "copy")
+    await expect(queued).to_have_count(0)
+    await tab.submit("Withdraw it")
+    await expect(page.get_by_role("alert")).to_contain_text("It may have been applied.")
+    await tab.button("Cancel").click()
     await tab.insist(tab.button("Approve"))
     await expect(page.locator(".deferred")).to_contain_text("waiting for a resultdeploy")
     await expect(page.locator(".user .text:visible")).to_have_text(["hello", "deploy to prod"])
@@ -68,13 +73,25 @@ async def test_inputs_from_anywhere_are_queued_on_a_fork_and_can_be_withdrawn(ta
     await expect(page.get_by_text("No instances yet")).to_be_visible()
 
 
-async def test_the_list_shows_a_call_that_a_sub_agent_holds(tab, client):
-    await client.send("ops", "k", "delegate deploy to prod")
+async def test_a_call_that_a_sub_agent_holds_shows_in_the_list_and_among_effects(tab, daemon):
+    async with daemon.client as client:
+        await client.send("ops", "k", "delegate deploy to prod")
+        await client.send_event("ops", "other", Event("paid", id="e1", text="news"))
+    await daemon.rested("ops", "other")
+    page, effects = tab.page, tab.page.locator(".effects > li")
+    await page.get_by_label("An event's id").fill("e1")
+    await tab.button("Trace").click()
+    await page.get_by_text("What did it lead to?").click()
+    await expect(effects.last).to_contain_text("Heard:")
     await tab.visit("ops")
-    row = tab.page.locator("tbody tr")
+    row = page.locator("tbody tr", has_text="needs approval")
     await expect(row).to_contain_text(
         'needs approvalFor approval of deploy(target="prod", build=1)'
     )
+    await row.get_by_role("link").click()
+    await page.locator(".commit > summary").last.click()
+    await tab.button("What did it lead to?").click()
+    await expect(effects.filter(has_text="helper /").last).to_contain_text("deploy")
 
 
 async def test_notes_reminders_waits_scores_and_search_by_ext(serve, open_tab):
@@ -145,8 +162,13 @@ async def test_files_show_as_a_diff_and_an_archive_that_is_down_needs_you(
 ):
     origin, folder = Origin(tmp_path, {"a.txt": "one\ntwo\n"}), tmp_path / "archive"
     daemon = await serve(App([agent(Workspace(repo=origin))]), archive=str(folder))
+    odd = (
+        "seq 1200 > long; printf '\\0' > bin; printf 'a\\r\\n' > crlf;"
+        "printf 'a\\r\\nb\\n' > mixed;"
+        "git init -q nested; printf %0900000d 1 > 'nested/日本 語.min.js'"
+    )
     async with daemon.client as client:
-        steps = write("a.txt", f"one\n{MARKUP}\n"), sh("seq 1200 > long; printf '\\0' > bin")
+        steps = write("a.txt", f"one\n{MARKUP}\n"), sh(odd)
         await client.send("agent", "k", orders(*steps), wait=60)
 
     async def has_left_the_disk():
@@ -163,12 +185,16 @@ async def test_files_show_as_a_diff_and_an_archive_that_is_down_needs_you(
 
     await tab.button("Files").click()
     files = page.get_by_role("region", name="Files")
-    await expect(files.locator("summary")).to_have_text(
-        ["a.txt+1\N{MINUS SIGN}1", "binadded", "longadded+1,200"]
-    )
+    listed = ["a.txt+1\N{MINUS SIGN}1", "binadded", "longadded+1,200"]
+    await expect(files.locator("summary")).to_contain_text(listed)
+    await expect(files.locator("summary").last).to_have_text("nested/日本 語.min.jsadded+1")
     await files.get_by_text("long").click()
     await tab.button("Show more lines (201)").click()
     await expect(files.locator(".difference ins")).to_have_count(1200)
+    for name in ("long", "crlf", "mixed", "min.js"):
+        await files.locator("summary", has_text=name).click()
+    lines = ["a", "a\\u000d", "b", "0" * 4000 + "… Show all 900,000 characters"]
+    await expect(files.locator(".difference ins:visible")).to_have_text(lines)
 
     away = folder.rename(tmp_path / "away")
     daemon.engine.journal.forget(Address("agent", "k"))

@@ -101,7 +101,10 @@ async def test_an_answer_past_the_limit_is_shown_whole_as_plain_text(tab, client
     await expect(tab.page.locator(".assistant .text:visible")).to_contain_text("end**")
 
 
-async def test_a_long_answer_stays_under_its_reader_when_it_ends(tab, client, model):
+@pytest.mark.parametrize("is_parsed_late", [False, True])
+async def test_a_long_answer_stays_under_its_reader_when_it_ends(
+    tab, client, model, is_parsed_late
+):
     model.halves = "\n\n".join(f"Paragraph {n} {'word ' * 20}" for n in range(100)), "\n\n**Done**"
     await client.send("ops", "k", "hello", wait=30)
     async with tab.page.expect_response("**/v1/feed*"):
@@ -111,7 +114,13 @@ async def test_a_long_answer_stays_under_its_reader_when_it_ends(tab, client, mo
     await expect(log).to_contain_text("Paragraph 99")
     await log.evaluate("log => log.scrollTop = log.scrollHeight * 0.7")
     await expect(log.locator(".streaming header")).not_to_be_in_viewport()
+    held = []
+    if is_parsed_late:
+        await tab.page.route("**/markdown?*", lambda route: held.append(route))
     model.go_on.set()
+    if is_parsed_late:
+        await expect(log.locator(".messages")).to_contain_text("**Done**")
+        await held[0].continue_()
     await expect(log.locator("strong")).to_have_text("Done")
     await expect(log.get_by_text("Paragraph 72 ")).to_be_in_viewport()
 
@@ -175,6 +184,8 @@ async def test_at_320_px_no_word_is_split_or_off_the_edge(open_tab, daemon, clie
     await daemon.webhook("key=event", {"Authorization": "Bearer wrong"}, data="x")
     await client.send("ops", "broken", "break")
     await client.send("ops", "deferred", "ask")
+    await client.send("ops", "broken", "This one is queued")
+    await client.set_shared("notes", "tone", "Answer in the customer's language", scope=LONG_KEY)
     await client.send("ops", key, f"say {ANSWER}", wait=30)
     await client.send("ops", key, "delegate deploy to production")
     tab = await open_tab(daemon, **{**PHONE, "viewport": {"width": 320, "height": 640}})
@@ -190,11 +201,19 @@ async def test_at_320_px_no_word_is_split_or_off_the_edge(open_tab, daemon, clie
     assert size == f"{text_size * 14 // 16}px"
     await check(".approval")
     await tab.visit("ops")
-    await check(".instances")
-    for other, ready in [("broken", ".notice"), ("deferred", ".deferred"), (key, ".approval")]:
+    await check(".instances .wait")
+    await tab.page.get_by_role("link", name="Notes").click()
+    await check(".rows article")
+    await tab.page.get_by_role("link", name="notes", exact=True).click()
+    await check(".rows .actions")
+    for other, ready in [("broken", ".pending"), ("deferred", ".deferred"), (key, ".approval")]:
         await tab.visit("ops", other)
         await tab.page.get_by_role("heading", name=other).wait_for()
         await check(ready)
     for button, ready in [("Timeline", ".commit"), ("State", ".entry"), ("Send event", "dialog")]:
+        await tab.button(button).click()
+        await check(ready)
+    for button, ready in [("Fork", ".choice"), ("Erase", ".erased")]:
+        await tab.button("Cancel").click()
         await tab.button(button).click()
         await check(ready)

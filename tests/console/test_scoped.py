@@ -74,15 +74,19 @@ async def test_a_chat_token_gets_the_conversation_alone(open_tab, daemon, client
     await expect(page.locator(".streaming")).to_be_hidden()
     await say("deploy to prod")
     await expect(page.locator(".approval")).to_contain_text("needs approval")
-    await expect(page.locator("main .button:visible")).to_have_text(
-        ["Interrupt", "Send"]
-    )
+    await expect(page.locator("main .button:visible")).to_have_text(["Interrupt", "Send"])
     await tab.button("Interrupt").click()
     await expect(page.locator(".call .badge")).to_have_text("cancelled")
+    await say("tip")
+    await expect(page.locator(".approval:not(.answered) button")).to_have_text(["Approve", "Deny"])
+    await tab.insist(tab.button("Approve"))
+    await expect(page.get_by_role("log")).to_contain_text("Result: tipped")
     assert refused == []
 
+    await page.get_by_role("textbox").fill("a draft")
     await client.revoke_tokens(name="chat-alice")
     await expect(page.get_by_role("alert")).to_contain_text("expired or been revoked")
     await tab.sign_in()
     await tab.visit("ops", "acme:1")
     await expect(page.locator(".commit").last).to_contain_text("chat-alice: say **bold**")
+    await expect(page.get_by_role("textbox")).to_have_value("")

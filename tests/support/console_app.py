@@ -32,8 +32,15 @@ async def ask_finance(amount: int) -> str:
     return Deferred(timeout=3600)
 
 
+@tool
+async def tip() -> str:
+    """A chat token may approve this."""
+    return "tipped"
+
+
 def ask_first(s):
-    return Patch(calls={c.id: Hold(f"risky {MARKUP}") for c in s.calls if c.name == "deploy"})
+    risky = (call for call in s.calls if call.name in ("deploy", "tip"))
+    return Patch(calls={call.id: Hold(f"risky {MARKUP}") for call in risky})
 
 
 def take_note(s):
@@ -62,6 +69,7 @@ def script(request):
     return {
         "ask": ToolCall("ask_finance", args={"amount": 500}),
         "deploy": ToolCall("deploy", args={"target": MARKUP, "build": BIG}),
+        "tip": ToolCall("tip"),
         "hang": ToolCall("hang"),
         "delegate": ToolCall("helper", args={"task": "deploy"}),
     }.get(last.text, f"Heard: {last.text}")
@@ -91,7 +99,9 @@ def make_app(model=None):
         "ops",
         model=model or Halting(),
         system=MARKUP,
-        tools=[deploy, hang, ask_finance],
+        tools=[deploy, hang, ask_finance, tip],
+        chat_approves=[tip],
+        index=["customer"],
         agents=[helper],
         hooks=[deliver(), take_note, fussy, gate],
     )

@@ -7,6 +7,7 @@ import { ago, badge, longText } from "../parts/basics.js";
 import { ask } from "../parts/dialog.js";
 
 const PAGE = 20;
+const CUT_AT = 2000; // the daemon lists this many characters of each
 const BRIEF_MS = 2000; // a running instance applies most inputs sooner, and they would only flicker
 const TITLES = {
   message: "User",
@@ -45,6 +46,7 @@ function card(page, input, label, canWithdraw) {
       canWithdraw && h("button.button.small.end", { onclick }, "Withdraw"),
     ),
     input.text && longText(".text", input.text),
+    [...input.text].length >= CUT_AT && h("p.muted.small", "Only its start is shown."),
   );
 }
 

@@ -45,9 +45,16 @@ export function transcript(page, answer) {
     return share > 0 && share < 1 ? share : null;
   }
 
-  /** The stored answer has replaced the streamed one, and as Markdown it has another height. */
-  function returnTo(share) {
-    const stored = [...list.querySelectorAll(":scope > .assistant")].at(-1);
+  /** Call `change`, and keep the reader's place in an answer that it draws anew with another height:
+   * a streamed one that is now stored, or a stored one whose Markdown has come late. */
+  function keepingPlace(change) {
+    const answers = () => [...list.querySelectorAll(":scope > .assistant")];
+    const before = isAtEnd ? [] : [...answers(), answer.element];
+    const index = before.findIndex(shareAbove);
+    const share = index >= 0 && shareAbove(before[index]);
+    change();
+    if (!share || shareAbove(before[index])) return;
+    const stored = answers().at(before[index] === answer.element ? -1 : index);
     if (!stored) return;
     const { top, height } = stored.getBoundingClientRect();
     element.scrollTop += top + share * height - element.getBoundingClientRect().top;
@@ -70,10 +77,10 @@ export function transcript(page, answer) {
       const button = () =>
         h("button.button", { onclick: showMore }, `Show earlier messages (${count(before)})`);
       redraw(earlier, before, () => (before ? button() : h("")));
-      const share = isAtEnd ? null : shareAbove(answer.element);
-      answer.show(state, !at);
-      sync(list, messageItems(state, { signal: page.signal, isLive: !at, pending }));
-      if (share && !shareAbove(answer.element)) returnTo(share);
+      keepingPlace(() => {
+        answer.show(state, !at);
+        sync(list, messageItems(state, { signal: page.signal, isLive: !at, pending }));
+      });
       if (keptFromEnd !== null) element.scrollTop = element.scrollHeight - keptFromEnd;
       keptFromEnd = null;
     },

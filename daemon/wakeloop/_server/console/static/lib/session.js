@@ -1,7 +1,7 @@
 // Who is signed in. The token travels as a header and never as a cookie, so a browser adds it to
 // no request that another site makes.
 
-import { forgetKept } from "./kept.js";
+import { forgetKept, kept } from "./kept.js";
 import { overviewLink, remember } from "./routes.js";
 
 const STORED = "wakeloop.token";
@@ -49,6 +49,10 @@ export function takeLinkToken() {
 }
 
 export function beginSession(token, { role, scope = null, name = null }) {
+  // Drafts outlast a token that expires, but not for another person.
+  const [last, holder] = [kept("holder"), JSON.stringify([name, scope])];
+  if (last.get() !== holder) forgetKept();
+  last.set(holder);
   Object.assign(session, { token, role, scope, name });
   localStorage.setItem(STORED, token);
 }

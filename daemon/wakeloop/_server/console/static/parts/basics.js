@@ -58,8 +58,15 @@ export const json = (value) => longText("pre.code", pretty(value));
 /** The lines of a diff, each of which begins with its mark. Many wait behind a button. */
 export function diffLines(lines) {
   const block = h("pre");
+  // A carriage return is spelled out only where some lines lack one.
+  const isCrlf = lines.every((each) => each.startsWith("@") || each.endsWith("\r"));
+  function line(each) {
+    const text = each.slice(1, isCrlf && each.endsWith("\r") ? -1 : undefined);
+    const element = longText(MARKS[each[0]] ?? "span", text);
+    element.dir = "ltr";
+    return element;
+  }
   function show(start, end) {
-    const line = (each) => h(MARKS[each[0]] ?? "span", visible(each.slice(1)));
     for (const each of lines.slice(start, end)) block.append(line(each));
     if (end >= lines.length) return;
     function onclick() {
