@@ -28,6 +28,8 @@ STORY = [
     "wait_for_event starts",
     "pull_request.closed",
     "stopped: the pull request is closed",
+    "wakeloop stats",
+    "merged  1  ",
     "because github delivered issue_comment.created",
     "Your turn",
     "Open the console",

@@ -28,6 +28,7 @@ from .logs import log_to_stderr
 from .options import Remote, Serving
 from .render import say_commit
 from .serve import link_for_terminal, run_daemon
+from .stats import stats
 from .terminal import say
 from .tour import AGENT, KEY, SECOND_KEY, Tour
 
@@ -70,6 +71,8 @@ def demo(
             remote = Remote(url=daemon.url, data_dir=folder.absolute())
             async with remote.client() as client, client.feed() as feed:
                 await tour.second_half(client, feed)
+                await tour.announce("`wakeloop stats` compares scores by prompt and model:")
+                await stats(remote=remote)
                 await tour.announce("Every step can be explained. This is `wakeloop why`:")
                 await why(AGENT, KEY, tour.commit_to_explain(), remote=remote)
                 if not once and not model:

@@ -56,7 +56,9 @@ class Tour:
         else:  # a real model goes its own way
             await self.announce("Nothing was lost. This model has asked for no approval.")
 
-        await self.announce("The pull request is merged. A hook stops the agent.")
+        await self.announce(
+            "The pull request is merged. One hook stops the agent, and one scores it."
+        )
         payload = {"action": "closed", "pull_request": {**_PULL, "merged": True}}
         await self._post(client, "pull_request", payload)
         await self._watch(feed)
@@ -113,8 +115,9 @@ class Tour:
 
 
 def _show(commit: Json) -> None:
-    """As `wakeloop tail` would, without the instance's name or the bookkeeping of `wait_for`."""
-    records = [each for each in commit["records"] if "wait_for" not in each.get("hook", "")]
+    """As `wakeloop tail` would, without the instance's name or the hooks' own bookkeeping."""
+    quiet = ("wait_for", "tool:wait_for_event", "score:merged")
+    records = [r for r in commit["records"] if r.get("hook") not in quiet or "totals" in r]
     say_commit({"time": commit["time"], "seq": commit["seq"], "records": records})
 
 

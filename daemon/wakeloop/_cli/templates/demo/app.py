@@ -5,7 +5,7 @@ import asyncio
 from wakeloop import Agent, App, Deny, Patch, Route, State, ToolCall, ToolContext, before, env, tool
 from wakeloop.models import ModelRequest
 from wakeloop.testing import Scripted
-from wakeloop_hooks import budget, deliver, permissions, wait_for
+from wakeloop_hooks import budget, deliver, permissions, score, wait_for
 from wakeloop_sources import GitHub, Webhook
 
 
@@ -42,6 +42,12 @@ def stop_while_closed(s: State) -> Patch | None:
     return None
 
 
+def was_merged(s: State) -> bool | None:
+    if s.event and s.event.type == "pull_request.closed":
+        return bool(s.event.data["pull_request"].get("merged"))
+    return None
+
+
 def script(request: ModelRequest) -> str | list[str | ToolCall]:
     """What a model might say, chosen by the last message."""
     last = request.messages[-1]
@@ -72,6 +78,7 @@ triage = Agent(
         permissions(ask=push_fix),
         wait_for(github, when=lambda s, event: event.key == s.key),
         budget(turns=12),
+        score("merged", was_merged),
     ],
 )
 
