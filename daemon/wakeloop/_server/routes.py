@@ -8,7 +8,7 @@ from aiohttp import web
 from .._history.effects.search import Effects
 from .._history.event_trace import Whereabouts
 from .._store.shared import SharedEntry
-from ..tools._workspace.changes import Changes
+from ..tools._workspace.comparison import ChangedFiles
 from . import (
     ag_ui,
     answering,
@@ -30,7 +30,7 @@ from . import schemas as s
 from .access import EVERYONE, FULL, READERS, SENDERS, TokenRole
 from .accounts import AccountQuery, Accounts, AccountsQuery, delete_account, list_accounts
 from .call import Call
-from .changes import ChangesQuery, show_changes
+from .files import FilesQuery, show_files
 from .markdown import ParsedAnswers, show_markdown
 from .overview import Overview, OverviewQuery, show_overview
 from .stats import Stats, StatsQuery, show_stats
@@ -255,10 +255,10 @@ ENDPOINTS = [
     ),
     Endpoint(
         "GET",
-        f"{_I}/changes",
-        show_changes,
-        {200: Changes},
-        ChangesQuery,
+        f"{_I}/files",
+        show_files,
+        {200: ChangedFiles},
+        FilesQuery,
         refusals=(410,),
         roles=READERS,
     ),
