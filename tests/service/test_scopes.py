@@ -24,7 +24,7 @@ OPEN = {
         show_token list_agents list_instances show_state show_markdown follow_feed
         run_thread serve_mcp""",
     "full read review": """
-        show_overview show_log list_pending explain_commit show_differences show_changes
+        show_overview show_log list_pending explain_commit show_differences show_files
         list_dead_letters list_tables list_entries list_accounts""",
     "chat full review": "answer_call",
     "chat full": "send_message interrupt",
