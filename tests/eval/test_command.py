@@ -67,14 +67,17 @@ async def test_from_a_store_and_from_an_export(
     await wakeloop("export", "backup.jsonl", *store)
     more = ["--tools", "evals.py", "--judge", "evals.py", "--json", "--html", "page.html"]
     judged = await wakeloop(
-        "eval", "--export", "backup.jsonl", "--max-usd", 1, "--fail-under", 1, *more
+        "eval", "--from-export", "backup.jsonl", "--max-usd", 1, "--fail-under", 1, *more
     )
     report = json.loads(judged.stdout)
     assert [(run["key"], run["verdict"]) for run in report["runs"]] == [
         ("<b>large", "win"),
         ("trimmed", "tie"),
     ]
-    assert (judged.returncode, report["summary"]["spent"]["turns"]) == (0, 1)  # the rest were saved
+    assert (judged.returncode, report["summary"]["spent"]["turns"]) == (
+        0,
+        1,
+    )  # the rest were cached
 
     page = lxml.html.parse(tmp_path / "page.html").getroot()
     assert page.xpath("//script | //*[@src or @href]") == []

@@ -1,4 +1,4 @@
-"""The cap, saved answers, judges, and the choice of runs."""
+"""The cap, cached answers, judges, and the choice of runs."""
 
 import asyncio
 import json
@@ -9,7 +9,7 @@ from support.agents import event
 from support.evals import evaluated
 from wakeloop import Agent, Patch, SetupError, Usage, before, complete
 from wakeloop._eval.judges import by_function, by_rubric
-from wakeloop._eval.meter import SavedAnswers, _settings
+from wakeloop._eval.meter import AnswerCache, _settings
 from wakeloop._eval.picking import ScoreCondition
 from wakeloop._eval.report import wilson
 from wakeloop.models import OpenAICompatible
@@ -59,7 +59,7 @@ async def test_it_stops_at_the_cap_and_goes_on_without_paying_twice(history, tmp
     async def run(max_usd, system=""):
         new = Agent("agent", model=model, hooks=asking(planner), system=system)
         options = {
-            "saved": SavedAnswers(tmp_path / "saved"),
+            "cache": AnswerCache(tmp_path / "cache"),
             "judge": by_rubric("", lambda _: judge),
         }
         return await evaluated(history, new, max_usd=max_usd, at_once=8, **options)
@@ -81,7 +81,7 @@ async def test_it_stops_at_the_cap_and_goes_on_without_paying_twice(history, tmp
     assert (await run(100, "Another prompt."))[0].spent.usd == 20
 
 
-def test_a_providers_options_are_part_of_what_an_answer_is_saved_under():
+def test_a_providers_options_are_part_of_what_an_answer_is_cached_under():
     def model(key="a", **options):
         return _settings(
             OpenAICompatible("m", base_url="http://127.0.0.1:1", api_key=key * 20, options=options)
@@ -158,3 +158,25 @@ async def test_runs_are_picked_by_time_and_by_their_latest_score(history):
     assert "No run has the score 'merge'" in await picked("merge")
     with pytest.raises(SetupError, match="--score"):
         await picked("merged=yes")
+
+
+@pytest.mark.parametrize(("max_concurrent", "expected"), [(None, 4), (2, 2)])
+async def test_runs_are_played_at_once_as_far_as_the_model_allows(
+    history, max_concurrent, expected
+):
+    in_flight, enough = [], asyncio.Event()
+
+    async def answer(request):
+        in_flight.append(request)
+        assert len(in_flight) <= expected
+        if len(in_flight) == expected:
+            enough.set()
+        if len(model.requests) > 1:  # the first goes alone, to learn what a call costs
+            await enough.wait()
+        in_flight.pop()
+        return "new"
+
+    model = Paid(answer)
+    model.max_concurrent = max_concurrent
+    summary, _ = await evaluated(history, Agent("agent", model=model), at_once=4)
+    assert (summary.new.outcomes, enough.is_set()) == ({"answered": 10}, True)

@@ -147,3 +147,17 @@ async def test_the_command_reports_and_writes_nothing(
         sum(s.usage.usd for s in states)
     )
     assert (await dump(), (tmp_path / "delivery_log").read_text()) == (before, "xxxx")
+
+
+async def test_it_names_what_has_changed_and_is_not_tested():
+    h = harness(system="Old.")
+    await h.send("go")
+
+    async def untested(**changes):
+        options = {"model": Scripted([]), "system": "Old.", "tools": [add]} | changes
+        compiled = compile_agents([Agent("agent", **options)], AppSettings(h._engine.limits))[0]
+        return (await backtest(compiled, h._engine.journal, h._address)).untested
+
+    assert await untested() == set()
+    assert await untested(system="New.", tools=[]) == {"prompt", "tools"}
+    assert await untested(model=Scripted([], name="other")) == {"model"}

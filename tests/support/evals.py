@@ -5,7 +5,7 @@ from wakeloop._config import Limits
 from wakeloop._eval.agents import Agents
 from wakeloop._eval.evaluation import evaluate
 from wakeloop._eval.history import History, newest_instances
-from wakeloop._eval.meter import Meter, SavedAnswers
+from wakeloop._eval.meter import Meter, AnswerCache
 from wakeloop._eval.picking import Choice
 from wakeloop._store.journal import Journal
 
@@ -16,12 +16,12 @@ def history_of(harness):
 
 
 async def evaluated(
-    history, agent, *, tools=None, max_usd=100, tokens=None, saved=None, choice=None, **options
+    history, agent, *, tools=None, max_usd=100, tokens=None, cache=None, choice=None, **options
 ):
     """The summary, and the comparisons from the oldest on."""
     history = history if isinstance(history, History) else history_of(history)
     agents = Agents(App([agent]), Limits(), stand_ins=tools)
-    meter = Meter(max_usd, tokens, saved or SavedAnswers(None))
+    meter = Meter(max_usd, tokens, cache or AnswerCache(None))
     chosen = Choice(agents.by_name[agent.name].names, **choice or {})
     report = await evaluate(history, agents, chosen, meter, **options)
     return report.summary, sorted(report, key=lambda pair: (pair.key, pair.seq))

@@ -67,7 +67,7 @@ class Evaluating:
     score: Annotated[
         tuple[str, ...], _option("Only runs with this score: merged, merged=0, 'rating<3'.")
     ] = ()
-    export: Annotated[str | None, _option("Read this export, and no store.")] = None
+    from_export: Annotated[str | None, _option("Read this export, and no store.")] = None
     model: Annotated[str | None, _option("Use this model for every agent.")] = None
     tools: Annotated[
         str | None, _option("A .py or .json file of stand-ins, for calls that the record lacks.")
@@ -91,10 +91,12 @@ class Evaluating:
     concurrency: Annotated[
         int, _option("How many runs to play at once.", validators.Number(gte=1, lte=256))
     ] = 4
-    answers: Annotated[
-        Path | None, _option("Where the model's answers are saved. By default, in the data folder.")
+    cache: Annotated[
+        Path | None, _option("The file that keeps models' answers. By default, in the data folder.")
     ] = None
-    fresh: Annotated[bool, _option("Ask again, and pay again, where an answer is saved.")] = False
+    no_cache: Annotated[bool, _option("Ask again, and pay again, where an answer is cached.")] = (
+        False
+    )
     connect: Annotated[bool, _option("Connect toolsets, only to list their tools.")] = False
     deps: Annotated[bool, _option("Enter the app's lifespan, for hooks that use deps().")] = False
 
@@ -135,14 +137,14 @@ def eval_(app: AppFile = None, /, *, how: Evaluating, options: Stored = STORED) 
 async def _evaluate(app: App, how: Evaluating, options: Stored) -> "Report":
     from .._eval.agents import Agents
     from .._eval.evaluation import evaluate
-    from .._eval.meter import Meter, SavedAnswers
+    from .._eval.meter import Meter, AnswerCache
 
     limits, stand_ins = Limits.from_env(), _stand_ins(how.tools) if how.tools else {}
     async with AsyncExitStack() as stack:
-        history = await stack.enter_async_context(_history(how.export, options, limits))
-        saved = SavedAnswers(how.answers or options.data_dir / "eval-answers.sqlite", not how.fresh)
-        stack.callback(saved.close)
-        meter = Meter(how.max_usd, how.max_unpriced_tokens, saved)
+        history = await stack.enter_async_context(_history(how.from_export, options, limits))
+        cache = AnswerCache(how.cache or options.data_dir / "eval-cache.sqlite", not how.no_cache)
+        stack.callback(cache.close)
+        meter = Meter(how.max_usd, how.max_unpriced_tokens, cache)
         judge = _judge(app, how, meter, limits)
         lifespan = Lifespan(app.lifespan) if how.deps else None
         agents = Agents(

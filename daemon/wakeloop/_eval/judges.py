@@ -52,7 +52,7 @@ def by_rubric(rubric: str, model_of: Callable[[str], Model]) -> Judge:
     """`model_of` takes the name of the agent whose run it is."""
 
     async def judge(pair: Comparison) -> tuple[Verdict | None, str]:
-        # Random, but the same for a run each time, so that a saved answer is found again.
+        # Random, but the same for a run each time, so that a cached answer is found again.
         is_swapped = hashlib.sha256(repr((pair.key, pair.seq, pair.time)).encode()).digest()[0] % 2
         a, b = (pair.new, pair.old) if is_swapped else (pair.old, pair.new)
         if _shown(a) == _shown(b):

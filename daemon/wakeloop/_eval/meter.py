@@ -1,6 +1,6 @@
 """Every model call of an eval: count it against the cap, and never pay for it twice.
 
-Answers are saved by their request, not results by their run. So an eval that is run again picks up
+Answers are cached by their request, not results by their run. So an eval that is run again picks up
 in the middle of a run, and a change to the app asks again for just what it changes.
 """
 
@@ -19,11 +19,11 @@ from .._core.values import encode
 from ..models import Model, ModelReply, ModelRequest, ModelStream
 from ..testing import Scripted
 
-_Saved = tuple[ModelReply, Usage]
+_Cached = tuple[ModelReply, Usage]
 _NOT_SETTINGS = ("_api_key", "max_concurrent")
 
 
-class SavedAnswers:
+class AnswerCache:
     """The file has the answers, and of each request only a digest."""
 
     def __init__(self, path: Path | None, reads: bool = True) -> None:
@@ -39,15 +39,15 @@ class SavedAnswers:
             )
         except (OSError, sqlite3.Error) as error:
             raise SetupError(
-                f"Cannot keep the model's answers in {path}: {error}. Name another with --answers."
+                f"Cannot keep the model's answers in {path}: {error}. Name another with --cache."
             ) from None
 
-    def get(self, request: bytes) -> _Saved | None:
+    def get(self, request: bytes) -> _Cached | None:
         query = "SELECT answer FROM answers WHERE request = ?"
         row = self._reads and self._database.execute(query, (request,)).fetchone()
-        return msgspec.json.decode(row[0], type=_Saved) if row else None
+        return msgspec.json.decode(row[0], type=_Cached) if row else None
 
-    def put(self, request: bytes, answer: _Saved) -> None:
+    def put(self, request: bytes, answer: _Cached) -> None:
         self._database.execute("REPLACE INTO answers VALUES (?, ?)", (request, encode(answer)))
 
     def close(self) -> None:
@@ -57,17 +57,15 @@ class SavedAnswers:
 class Meter:
     """A call starts only if those in flight, each as costly as any so far, would leave room.
 
-    So the cap is passed by about one call at most, however many runs are played at once.
+    So the cap is usually passed by one call at most, however many runs are played at once.
     """
 
-    def __init__(
-        self, max_usd: float, max_unpriced_tokens: int | None, saved: SavedAnswers
-    ) -> None:
+    def __init__(self, max_usd: float, max_unpriced_tokens: int | None, cache: AnswerCache) -> None:
         self.spent = self.reused = NO_USAGE  # `turns` counts the calls
         self.stopped: str | None = None  # why no more is spent
-        self.saved = saved
+        self.cache = cache
         self._max_usd, self._max_tokens = max_usd, max_unpriced_tokens
-        self._in_flight, self._dearest = 0, NO_USAGE
+        self._in_flight, self._dearest = Counter[str](), NO_USAGE  # by the model's name
         self._changed = anyio.Event()
 
     def unpriced_complaint(self, model: Model) -> str | None:
@@ -85,24 +83,26 @@ class Meter:
             return f"It reached --max-unpriced-tokens {self._max_tokens or 0}."
         return None
 
-    def _may_overrun(self) -> bool:
-        expected = sum([self._dearest] * self._in_flight, self.spent)
-        return bool(self._in_flight and (not self.spent.turns or self._passed(expected)))
+    def _must_wait(self, model: Model) -> bool:
+        if self._in_flight[model.name] == model.max_concurrent:
+            return True
+        others = [self._dearest] * self._in_flight.total()
+        return bool(others and (not self.spent.turns or self._passed(sum(others, self.spent))))
 
     async def call(
         self, model: Model, request: ModelRequest, stream: ModelStream
     ) -> ModelReply | None:
         """None if the cap forbids it."""
-        while self._may_overrun():
+        while self._must_wait(model):
             await self._changed.wait()
         self.stopped = self.stopped or self._passed(self.spent) or self.unpriced_complaint(model)
         if self.stopped:
             return None
-        self._in_flight += 1
+        self._in_flight[model.name] += 1
         try:
             return await model.respond(request, stream)
         finally:
-            self._in_flight -= 1
+            self._in_flight[model.name] -= 1
             self.spent += msgspec.structs.replace(stream.usage, turns=1)
             self._dearest = max(
                 self._dearest, stream.usage, key=lambda u: (u.usd, u.unpriced_tokens)
@@ -127,13 +127,13 @@ class Account:
         asked = (request.system, request.messages, request.tools, request.max_tokens)
         digest = hashlib.sha256(encode([self._name, _settings(model), *asked])).digest()
         key = digest + str(self._asked[digest]).encode()  # the same request again is a new call
-        if saved := self._meter.saved.get(key):
-            reply, stream.usage = saved
+        if cached := self._meter.cache.get(key):
+            reply, stream.usage = cached
             self._meter.reused += msgspec.structs.replace(stream.usage, turns=1)
         elif answered := await self._meter.call(model, request, stream):
             reply = answered
             if stream.usage.usd or not isinstance(model, Scripted):  # a script is edited often
-                self._meter.saved.put(key, (reply, stream.usage))
+                self._meter.cache.put(key, (reply, stream.usage))
         else:
             self.was_refused = True
             raise ModelError("The eval has stopped spending.", kind="eval")

@@ -57,12 +57,12 @@ def remarks(s: Summary) -> Iterator[str]:
     if s.stopped_at:
         yield (
             f"Runs stopped at calls that the record does not have: {_counted(s.stopped_at)}. "
-            "Give those tools stand-ins with --tools."
+            "Their turns and cost end there. Give those tools stand-ins with --tools."
         )
     if s.stood_in:
         yield f"Stand-ins answered calls that the record does not have: {_counted(s.stood_in)}."
     yield from s.notes
     spent = f"Spent {cost(s.spent.usd, s.spent.unpriced_tokens)} on {s.spent.turns:,} model call(s)"
-    yield spent + (f", and reused {s.reused.turns:,} saved answer(s)." if s.reused.turns else ".")
+    yield spent + (f", and reused {s.reused.turns:,} cached answer(s)." if s.reused.turns else ".")
     if s.stopped:
-        yield f"The eval is incomplete. {s.stopped} Run it again to go on from here."
+        yield f"The eval is incomplete. {s.stopped} Run it again to go on from the cache."
