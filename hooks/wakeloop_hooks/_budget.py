@@ -51,7 +51,7 @@ def budget(
             "day", it waits for the next.
         scope: "agent" makes it one cap for all instances, on all daemons. A function of the state
             makes it one cap for all that give the same value, of any agent, with their sub-agents.
-            That value names an account, whose spend `wakeloop spend` shows.
+            That value names an account, which `wakeloop accounts` shows.
         price: For tokens of a model whose price is not known.
     """
     given = {"turns": turns, "tokens": tokens, "usd": usd, "seconds": seconds}

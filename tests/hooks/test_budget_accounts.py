@@ -13,7 +13,7 @@ from support.agents import add, call
 from support.changing import calling
 from support.daemons import write_app
 from wakeloop import Agent, ApiError, App, Client, SetupError, Usage, complete
-from wakeloop._server import spend
+from wakeloop._server import accounts
 from wakeloop._store.export.reading import Export
 from wakeloop._store.redis import exporting, importing
 from wakeloop.models import Price
@@ -106,7 +106,7 @@ def test_a_scope_that_cannot_work_is_refused(options):
 async def test_spend_is_read_for_billing_by_its_owner_and_moves_with_an_export(
     serve, wakeloop, namespace, monkeypatch
 ):
-    monkeypatch.setattr(spend, "_PAGE", 1)
+    monkeypatch.setattr(accounts, "_PAGE", 1)
     app = App([desk(budget(usd=100, per="day", scope=tenant))])
     daemon, today = await serve(app, shards=4), datetime.now(UTC).date()
     days = {"since": today - timedelta(1), "until": today + timedelta(1)}
@@ -114,21 +114,21 @@ async def test_spend_is_read_for_billing_by_its_owner_and_moves_with_an_export(
         keys = [*(f"acme:{n}" for n in range(6)), "zeta:1"]
         *acme, zeta = [(await client.send("desk", key, "go", wait=30)).usage for key in keys]
         await client.erase("desk", prefix="acme:")
-        assert await client.spend("acme", **days) == sum(acme, Usage())
-        assert await client.spend("acme", since=today + timedelta(2)) == Usage()
-        assert await client.spend("acme", until=today - timedelta(1)) == Usage()
+        assert await client.account_usage("acme", **days) == sum(acme, Usage())
+        assert await client.account_usage("acme", since=today + timedelta(2)) == Usage()
+        assert await client.account_usage("acme", until=today - timedelta(1)) == Usage()
         bill = [each async for each in client.accounts()]
         assert [each["account"] for each in bill] == ["acme", "zeta"]
-        shown = await wakeloop("spend", "--since", days["since"], "--json", "--url", daemon.url)
+        shown = await wakeloop("accounts", "--since", days["since"], "--json", "--url", daemon.url)
         assert json.loads(shown.stdout) == bill
         with pytest.raises(ApiError, match="Days are kept from"):
-            await client.spend("acme", since="2001-01-01")
+            await client.account_usage("acme", since="2001-01-01")
 
         token = await client.mint_token("desk", prefix="zeta:", role="full")
         async with Client(daemon.url, token=token) as own:
             assert [each["account"] async for each in own.accounts()] == ["zeta"]
-            assert await own.spend("zeta") == zeta
-            for attempt in (own.spend("acme"), own.delete_account("zeta")):
+            assert await own.account_usage("zeta") == zeta
+            for attempt in (own.account_usage("acme"), own.delete_account("zeta")):
                 with pytest.raises(ApiError) as refused:
                     await attempt
                 assert refused.value.status == 403
@@ -160,7 +160,7 @@ async def test_two_daemons_pass_the_cap_by_at_most_the_calls_in_flight(serve):
         all_in.set()
         await asyncio.gather(*(second.rested("desk", f"acme:{n}") for n in range(4)))
         assert (await client.send("desk", "acme:late", "go", wait=30)).outcome == "stopped"
-        assert (await client.spend("acme")).turns == len(asked) == 4
+        assert (await client.account_usage("acme")).turns == len(asked) == 4
 
 
 APP = """
@@ -191,4 +191,4 @@ async def test_the_bill_equals_the_logs_after_a_kill(spawn, tmp_path):
     second = await spawn()
     state = await second.rested("desk", "k")
     async with second.client as client:
-        assert await client.spend("acme") == state.usage + Usage(turns=1)
+        assert await client.account_usage("acme") == state.usage + Usage(turns=1)
