@@ -10,7 +10,7 @@ const PATIENCE_MS = 130_000; // the daemon may have to fetch the repository
 const OPEN_LINES = 400; // a diff up to this size is shown unfolded
 
 const fetchChanges = (instance, query) =>
-  about(instance, "changes", { query, patienceMs: PATIENCE_MS });
+  about(instance, "files", { query, patienceMs: PATIENCE_MS });
 
 function fileEntry(file, isOpen, fetchAlone) {
   const isText = file.added !== null;

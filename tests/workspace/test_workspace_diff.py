@@ -1,4 +1,4 @@
-"""`GET .../changes`: the files as a diff, wherever their checkpoints are."""
+"""`GET .../files`: the files as a diff, wherever their checkpoints are."""
 
 import shutil
 
@@ -7,7 +7,7 @@ from support.agents import call
 from support.workspaces import Origin, agent, orders, push, sh, write
 from wakeloop import App
 from wakeloop.tools import Workspace
-from wakeloop.tools._workspace import changes
+from wakeloop.tools._workspace import comparison
 
 
 async def do(daemon, *steps, key="k"):
@@ -16,7 +16,7 @@ async def do(daemon, *steps, key="k"):
 
 
 async def ask(daemon, query="", key="k"):
-    return await daemon.api("GET", f"/v1/agents/agent/{key}/changes?{query}")
+    return await daemon.api("GET", f"/v1/agents/agent/{key}/files?{query}")
 
 
 async def lines(daemon, query="", key="k"):
@@ -72,7 +72,7 @@ async def test_the_files_are_compared_with_the_branch_also_from_the_archive(serv
 async def test_large_changes_are_cut_and_a_running_command_is_not_waited_for(
     serve, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(changes, "MAX_FILES", 9)
+    monkeypatch.setattr(comparison, "MAX_FILES", 9)
     daemon = await serve(App([agent()]))
     large = "for n in 1 2 3 4 5 6 7; do yes $(printf %0999d $n) | head -1000 > text$n; done"
     await do(daemon, sh(f"{large}; seq 300000 > huge; printf '\\0' > binary; touch z"))
@@ -102,5 +102,5 @@ async def test_sub_agents_changes_are_their_own_and_are_merged_in_the_parent(ser
     path = f"/v1/agents/{child['agent']}/{child['key'].replace('/', '%2F')}"
     log = (await daemon.api("GET", f"{path}/log")).json["commits"]
     (seq,) = (each["seq"] for each in log if each["records"][0]["type"] == "tool_result")
-    own = await daemon.api("GET", f"{path}/changes?at={seq}&only=true")
+    own = await daemon.api("GET", f"{path}/files?at={seq}&only=true")
     assert [file["path"] for file in own.json["files"]] == ["b"]
