@@ -16,14 +16,13 @@ from ._read_before_edit import read_before_edit
 from ._reminders import reminders
 from ._reply_once import reply_once
 from ._report import report
-from ._score import Review, review, score
+from ._score import score
 from ._skills import Skill, skills
 from ._stale_guard import stale_guard
 from ._untrusted_guard import untrusted_guard
 from ._wait_for import wait_for
 
 __all__ = [
-    "Review",
     "Skill",
     "approvals",
     "ask_human",
@@ -46,7 +45,6 @@ __all__ = [
     "reminders",
     "reply_once",
     "report",
-    "review",
     "score",
     "skills",
     "stale_guard",
