@@ -49,7 +49,7 @@ class CompiledAgent:
         self.private = settings.private
         self.peers = family if settings.closed else None
         self.version = ".".join(f"{number:020}" for number in settings.version)  # sorts as text
-        self.is_metered = any(hook.metered for hook in agent.hooks)
+        self.is_metered = any(hook.tracks_cost for hook in agent.hooks)
         self.version_name = ".".join(map(str, settings.version))
         self.retain_ms = int(agent.retain.total_seconds() * 1000) if agent.retain else None
         self.inheritable: list[Hook] = []  # from any agent that has this one as a sub-agent

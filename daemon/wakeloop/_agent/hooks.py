@@ -35,7 +35,7 @@ class Hook:
         check: Called with the `Agent` at start-up. Raise `SetupError` to refuse it.
         inherit: Pass the hook, and the `ext` key of its name, on to sub-agents.
         sends_to: The names of agents that it emits to. An app that lacks one is refused.
-        metered: Keep the agent's cost by prompt, model and app version, for `wakeloop stats`.
+        tracks_cost: Keep the agent's cost by prompt, model and app version, for `wakeloop stats`.
         drains_inbox: It empties the inbox in its own time, so events that wait there are no fault.
         watches: The names of the tools that it has rules for, or globs of them. One that matches
             no tool is reported at start-up and by `wakeloop check`.
@@ -54,7 +54,7 @@ class Hook:
         check: Callable[[Any], object] | None = None,
         inherit: bool = False,
         sends_to: Sequence[str] = (),
-        metered: bool = False,
+        tracks_cost: bool = False,
         drains_inbox: bool = False,
         watches: Sequence[str] = (),
         sources: Sequence[Any] = (),
@@ -68,7 +68,7 @@ class Hook:
         self.check = check
         self.inherit = inherit
         self.sends_to = (sends_to,) if isinstance(sends_to, str) else tuple(sends_to)
-        self.metered = metered
+        self.tracks_cost = tracks_cost
         self.drains_inbox = drains_inbox
         self.watches = (watches,) if isinstance(watches, str) else tuple(watches)
         self.sources = tuple(sources) if isinstance(sources, list | tuple) else (sources,)
