@@ -189,27 +189,36 @@ class EffectSearch:
         """From each start until nothing of it is left. What lies between is not read."""
         ahead = sorted(starts, reverse=True)
         while ahead:
-            first = seq = ahead.pop()
-            walk, is_open = Walk(self, self._names), True
             try:
-                loaded = await self._journal.load(address, first - 1)
-                origin = await self._store.origin(address)
-                if not (loaded and origin):
-                    return self.gaps.append(f"{self._shown(address)} has just been deleted.")
-                async for step in self._journal.replay(loaded.instance, origin.seq):
-                    self._count_commit()
-                    seq = step.commit.seq
-                    if ahead and ahead[-1] == seq:
-                        ahead.pop()
-                    walk.take(step, starts.get(seq, Level.NONE), self._commit == (address, seq))
-                    for mark in _marks_of(step.commit.records[0]) if walk.level else ():
-                        self._note_followed(address, mark, walk.level)
-                    if not (is_open := walk.can_reach(self._least)):
-                        break
+                span = await self._walk_from(address, starts, ahead)
             except (Trimmed, Unreadable) as error:
                 self.gaps.append(str(error))
-            if self._least < Level.DIRECT:
-                self._affected[address].append(range(first, seq + is_open))
+            else:
+                if self._least < Level.DIRECT:
+                    self._affected[address].append(span)
+
+    async def _walk_from(
+        self, address: Address, starts: dict[int, Level], ahead: list[int]
+    ) -> range:
+        """Take the starts that it passes off `ahead`. Returns the commits that are affected."""
+        first = ahead.pop()
+        if not (loaded := await self._journal.load(address, first - 1)):
+            raise Trimmed(f"{self._shown(address)} has just been deleted.")
+        walk, seq = Walk(loaded.instance, self, self._names), first - 1
+        async for entry in self._journal.entries(address, seq):
+            self._count_commit()
+            if entry.seq != (seq := seq + 1):
+                raise Trimmed(f"The log of {self._shown(address)} no longer has commit {seq}.")
+            if ahead and ahead[-1] == seq:
+                ahead.pop()
+            with reading(address, f"commit {seq}"):
+                commit = entry.decoded()
+                walk.take(commit, starts.get(seq, Level.NONE), self._commit == (address, seq))
+            for mark in _marks_of(commit.records[0]) if walk.level else ():
+                self._note_followed(address, mark, walk.level)
+            if not walk.can_reach(self._least):
+                return range(first, seq)
+        return range(first, seq + 1)
 
     def _note_followed(self, address: Address, mark: Mark, level: Level) -> None:
         """So that a sub-agent's answer does not have its parent walked again."""

@@ -14,13 +14,12 @@ from urllib.parse import urlsplit
 import msgspec
 
 from ..._core import records as r
-from ..._core.fold import apply
+from ..._core.fold import apply, committed
 from ..._core.instance import Address, Instance
 from ..._core.messages import Message, ToolCall
 from ..._core.notices import UNKNOWN_OUTCOME
 from ..._core.state import moment
 from ..._core.values import as_text
-from ..._store.journal import Step
 from ..._store.names import Names
 from ..why import quote, shown, spoken
 
@@ -58,12 +57,12 @@ class Findings(Protocol):
 
 
 class Walk:
-    """Give it commits in order. Each of its dicts has only what is affected."""
+    """Give it the commits after a state, in order. Each of its dicts has only what is affected."""
 
-    _i: Instance  # after the record that is being looked at
     _begun: Level  # of any work that its commit begins
 
-    def __init__(self, findings: Findings, names: Names) -> None:
+    def __init__(self, start: Instance, findings: Findings, names: Names) -> None:
+        self._i = start  # after the record that is being looked at
         self._findings, self._names = findings, names
         self._inbox: dict[tuple[str, str], Level] = {}  # by source and id
         self._timers: dict[str, Level] = {}
@@ -85,18 +84,18 @@ class Walk:
             levels += (level for _, level in pairs.values())
         return max(levels) >= least
 
-    def take(self, step: Step, start: Level = Level.NONE, whole: bool = False) -> None:
+    def take(self, commit: r.Commit, start: Level = Level.NONE, whole: bool = False) -> None:
         """The commit's change has at least the level `start`. With `whole`, so has all it began."""
-        self._i = msgspec.structs.replace(step.before, now=step.commit.time)
+        self._i = msgspec.structs.replace(self._i, now=commit.time)
         self._begun = start if whole else Level.NONE
-        self.level = max(start, self._level_of(step.commit.records[0]))
-        for number, record in enumerate(step.commit.records):
+        self.level = max(start, self._level_of(commit.records[0]))
+        for number, record in enumerate(commit.records):
             self._i = apply(self._i, record)
             if start and number == 0 and (text := _arrival(record)):
                 self._add("start", "input", text, start)
             self._take(number, record)
 
-        i = step.after
+        self._i = i = committed(self._i)
         self._model_call = self._model_call if i.model_call else Level.NONE
         self._timers = {name: level for name, level in self._timers.items() if name in i.timers}
         for call in (call for call in i.calls if call.id in self._calls):
