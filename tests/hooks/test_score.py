@@ -17,7 +17,7 @@ from wakeloop._history.backtest import backtest
 from wakeloop._history.scores import Grade, grades_in
 from wakeloop.models import Price
 from wakeloop.testing import Harness, Scripted
-from wakeloop_hooks import approvals, deliver, permissions, review, score
+from wakeloop_hooks import approvals, deliver, permissions, score
 
 MERGES = {"merged": 1, "reverted": 0}
 VERDICTS = {"call.approved": 1, "call.edited": 0.5, "call.denied": 0}
@@ -164,18 +164,18 @@ async def test_an_answer_in_chat_counts_but_not_a_strangers_or_an_expiry(verb, v
 async def test_a_toml_app_names_its_function(tmp_path):
     (tmp_path / "grades.py").write_text("def stars(s):\n    return s.event and s.event.data\n")
     hooks = '[{ use = "score", name = "stars", function = "grades:stars", per = "run" }]'
-    (tmp_path / "wakeloop.toml").write_text(f"model = 'ollama:small'\n[agents.agent]\nhooks = {hooks}\n")
+    toml = f"model = 'ollama:small'\n[agents.agent]\nhooks = {hooks}\n"
+    (tmp_path / "wakeloop.toml").write_text(toml)
     h = Harness(tmp_path / "wakeloop.toml", model=Scripted(["Hello."]))
     await h.send("Hello.")
     await h.push(event(data=4))
     assert await graded(h, "stars") == {"scripted": (1, 4)}
 
 
-async def test_a_rules_denial_is_no_review():
-    seen = []
+async def test_a_rules_denial_is_not_a_persons():
     deny = before("tool", lambda s: Patch(calls={c.id: Deny("no") for c in s.calls}))
-    await harness([call(a=1, b=2), "Oh."], deny, lambda s: seen.append(review(s))).send("Add.")
-    assert set(seen) == {None}
+    state = await harness([call(a=1, b=2), "Oh."], deny, score("ok", on=VERDICTS)).send("Add.")
+    assert (state.messages[2].text, state.ext["score:ok"]["value"]) == ("Denied: no", None)
 
 
 async def test_cost_has_that_of_a_sub_agent_which_reports_after_its_parent_has_stopped():

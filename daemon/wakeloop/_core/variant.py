@@ -20,8 +20,8 @@ class Variant(Frozen, kw_only=True):
     version: str = ""
 
     @property
-    def group(self) -> str:
-        """Its group of `Patch(totals=)`, which `wakeloop stats` shows as a row."""
+    def id(self) -> str:
+        """The name of its group of `Patch(totals=)`, which `wakeloop stats` shows as a row."""
         return f"{GROUP}{self.prompt} {self.version} {self.model}"
 
 

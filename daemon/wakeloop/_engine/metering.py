@@ -1,4 +1,4 @@
-"""What commits cost, by the prompt, model and app version that spent it, for `Hook(metered=)`."""
+"""What commits cost, by prompt, model and app version, for `Hook(tracks_cost=)`."""
 
 from collections.abc import Iterable, Iterator
 
@@ -24,4 +24,4 @@ def cost_totals(steps: Iterable[Step], version: str) -> Iterator[tuple[str, dict
                 # An answer or a sub-agent's cost belongs to the call before this commit.
                 is_now = isinstance(record, r.ModelCalled | r.Completed)
                 variant = i.variant if is_now else before.variant
-                yield (variant or variant_of(i.definition.system, i.model, version)).group, amounts
+                yield (variant or variant_of(i.definition.system, i.model, version)).id, amounts

@@ -60,7 +60,13 @@ def score(
     globs = [] if tools is None else name_globs("score(tools=)", tools)
     scoring = _Score(name, function or _by_type(on), globs or ["*"] * (per == "call"), per)
     return [
-        Hook(scoring.note_work, name=scoring.key, optional=True, check=scoring.check, metered=True),
+        Hook(
+            scoring.note_work,
+            name=scoring.key,
+            optional=True,
+            check=scoring.check,
+            tracks_cost=True,
+        ),
         Hook(scoring.grade, name=scoring.key, optional=True, watches=globs),
     ]
 
@@ -91,7 +97,7 @@ def _work(variant: Variant | None, run: int, call: str | None = None) -> Work:
 
 
 def _group(work: Work) -> str:
-    return Variant(prompt=work["prompt"], model=work["model"], version=work["version"]).group
+    return Variant(prompt=work["prompt"], model=work["model"], version=work["version"]).id
 
 
 class _Score:

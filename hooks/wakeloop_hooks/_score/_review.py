@@ -13,7 +13,7 @@ class Review(NamedTuple):
 
 
 def review(s: State) -> Review | None:
-    """In a hook: the answer to a held call that this change brings, if it brings one.
+    """The answer to a held call that this change brings, if it brings one.
 
     It may come from the console, the API or `approvals()`, which must be listed before the hook
     that asks. A rule's `Deny` and an expired request are not a person's answer.
