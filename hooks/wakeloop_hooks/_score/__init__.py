@@ -1,4 +1,3 @@
 from ._hook import score
-from ._review import Review, review
 
-__all__ = ["Review", "review", "score"]
+__all__ = ["score"]
