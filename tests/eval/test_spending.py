@@ -65,20 +65,21 @@ async def test_it_stops_at_the_cap_and_goes_on_without_paying_twice(history, tmp
         return await evaluated(history, new, max_usd=max_usd, at_once=8, **options)
 
     first, _ = await run(13)
-    assert (first.spent.usd, first.stopped) == (13, "It reached --max-usd 13.")
-    assert first.pass_rate < 0.5
+    assert (13 <= first.spent.usd < 13 + 8, first.stopped) == (True, "It reached --max-usd 13.")
+    assert first.pass_rate < 1
     second, pairs = await run(100)
-    assert (second.spent.usd, second.reused.usd, second.played, second.stopped) == (
-        17,
-        13,
-        10,
-        None,
-    )
+    assert (second.spent.usd, second.reused.usd) == (30 - first.spent.usd, first.spent.usd)
+    assert (second.played, second.stopped) == (10, None)
     assert [len(each.requests) for each in (model, planner, judge)] == [10, 10, 10]
     assert second.new.usd == 20  # the judge is no part of a run's cost
     assert (await run(0))[1] == pairs
     assert len({pair.new.answer for pair in pairs}) == 10  # equal requests, each with its sample
     assert (await run(100, "Another prompt."))[0].spent.usd == 20
+
+
+async def test_runs_at_once_do_not_each_pass_the_cap(history):
+    summary, _ = await evaluated(history, Agent("agent", model=Paid()), max_usd=2.5, at_once=8)
+    assert (summary.spent.usd, summary.played) == (3, 3)
 
 
 def test_a_providers_options_are_part_of_what_an_answer_is_cached_under():

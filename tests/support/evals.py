@@ -5,7 +5,7 @@ from wakeloop._config import Limits
 from wakeloop._eval.agents import Agents
 from wakeloop._eval.evaluation import evaluate
 from wakeloop._eval.history import History, newest_instances
-from wakeloop._eval.meter import Meter, AnswerCache
+from wakeloop._eval.meter import AnswerCache, Meter
 from wakeloop._eval.picking import Choice
 from wakeloop._store.journal import Journal
 

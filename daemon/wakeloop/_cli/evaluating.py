@@ -137,7 +137,7 @@ def eval_(app: AppFile = None, /, *, how: Evaluating, options: Stored = STORED) 
 async def _evaluate(app: App, how: Evaluating, options: Stored) -> "Report":
     from .._eval.agents import Agents
     from .._eval.evaluation import evaluate
-    from .._eval.meter import Meter, AnswerCache
+    from .._eval.meter import AnswerCache, Meter
 
     limits, stand_ins = Limits.from_env(), _stand_ins(how.tools) if how.tools else {}
     async with AsyncExitStack() as stack:

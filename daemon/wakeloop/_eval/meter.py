@@ -5,6 +5,7 @@ in the middle of a run, and a change to the app asks again for just what it chan
 """
 
 import hashlib
+import math
 import sqlite3
 from collections import Counter
 from contextlib import suppress
@@ -13,6 +14,7 @@ from pathlib import Path
 import anyio
 import msgspec
 
+from .._agent.scope import current_scope
 from .._core.errors import ModelError, SetupError
 from .._core.usage import NO_USAGE, Usage
 from .._core.values import encode
@@ -84,7 +86,9 @@ class Meter:
         return None
 
     def _must_wait(self, model: Model) -> bool:
-        if self._in_flight[model.name] == model.max_concurrent:
+        if current_scope():  # a hook would time out, and the app would be blamed for it
+            return False
+        if self._in_flight[model.name] >= (model.max_concurrent or math.inf):
             return True
         others = [self._dearest] * self._in_flight.total()
         return bool(others and (not self.spent.turns or self._passed(sum(others, self.spent))))
