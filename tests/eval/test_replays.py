@@ -7,6 +7,7 @@ import pytest
 from support.agents import Slow, add, call, event, on
 from support.asking import InSlack
 from support.evals import evaluated
+from support.providers import Say
 from support.vendor_api import VendorApi
 from wakeloop import (
     Agent,
@@ -23,6 +24,8 @@ from wakeloop import (
     before,
     shared,
 )
+from wakeloop._eval.meter import AnswerCache
+from wakeloop.models import Anthropic
 from wakeloop.testing import Harness, Scripted
 from wakeloop.tools import Toolset
 from wakeloop_hooks import approvals, deliver, permissions, wait_for
@@ -245,3 +248,23 @@ async def test_an_approval_from_a_chat_counts_though_its_question_has_another_co
             pair = await replayed(h, asking(id))
             assert (pair.differences, results(pair.new)) == ([], [("add", "2", None)])
         assert len(api.seen) == requests
+
+
+async def test_another_model_is_called_on_the_tenants_key_once_for_each_request(providers):
+    def family():
+        return agent(call("child", task="t"), "done", "ok", agents=[Agent("child")])
+
+    h = Harness(family())
+    await h.set_ext({"tenant": "acme"})
+    await h.send("go")
+    model = Anthropic(
+        "claude-opus-5-5", base_url=providers.url, api_key=lambda s: f"key-of-{s.ext['tenant']}"
+    )
+    providers.script(Say(calls=[("child", {"task": "t"})]), "done", "fine")
+    new, cache = Agent("agent", model=model, agents=[Agent("child")]), AnswerCache(None)
+
+    (paid, pairs), (free, again) = [await evaluated(h, new, cache=cache) for _ in range(2)]
+    assert (pairs[0].new.answer, again) == ("fine", pairs)
+    assert (paid.spent.usd > 0, free.spent.usd) == (True, 0)
+    assert [headers["X-Api-Key"] for headers in providers.headers] == ["key-of-acme"] * 3
+    assert (await replayed(h, new, model=Scripted(lambda _: "other"))).new.answer == "other"

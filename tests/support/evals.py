@@ -16,11 +16,20 @@ def history_of(harness):
 
 
 async def evaluated(
-    history, agent, *, tools=None, max_usd=100, tokens=None, cache=None, choice=None, **options
+    history,
+    agent,
+    *,
+    model=None,
+    tools=None,
+    max_usd=100,
+    tokens=None,
+    cache=None,
+    choice=None,
+    **options,
 ):
     """The summary, and the comparisons from the oldest on."""
     history = history if isinstance(history, History) else history_of(history)
-    agents = Agents(App([agent]), Limits(), stand_ins=tools)
+    agents = Agents(App([agent]), Limits(), model=model, stand_ins=tools)
     meter = Meter(max_usd, tokens, cache or AnswerCache(None))
     chosen = Choice(agents.by_name[agent.name].names, **choice or {})
     report = await evaluate(history, agents, chosen, meter, **options)

@@ -19,7 +19,7 @@ from cyclopts import Parameter, validators
 from .._agent.agent import as_duration
 from .._agent.lifespan import Lifespan
 from .._app.app import App, compile_app
-from .._app.loader import file_of, load_for_tests, split_target
+from .._app.loader import split_target
 from .._config import Limits
 from .._core.errors import SetupError
 from .._core.spelling import suggest
@@ -28,10 +28,9 @@ from .._store.memory import wall_clock
 from .._usercode import users_traceback
 from ..models._names import resolve
 from .backtesting import opened_store
-from .env_file import load_dotenv
 from .logs import log_to_stderr
 from .moving import STORED, Stored, progress_bar, reading_file, run_interruptibly
-from .serve import AppFile, default_app
+from .serve import AppFile, default_app, load
 from .terminal import harmless, one_line, say, say_table
 
 if TYPE_CHECKING:
@@ -116,9 +115,13 @@ def eval_(app: AppFile = None, /, *, how: Evaluating, options: Stored = STORED) 
             f"Cannot write the page to {how.html}. Name a file in a folder that exists."
         )
     target = app or default_app()
-    if file := file_of(split_target(target)[0]):
-        load_dotenv(file.parent)
-    loaded = load_for_tests(target)  # its sources' and tools' secrets are not needed
+    loaded = load(target, unset := list[str]())  # its sources' and tools' secrets are not needed
+    if names := [line.split()[0] for line in unset]:
+        say(
+            ("Warning: ", "yellow"),
+            f'These variables read as "unset": {", ".join(names)}.',
+            stderr=True,
+        )
 
     with closing(run_interruptibly(_evaluate(loaded, how, options))) as report:
         _print_json(report) if options.json else _print(report)
