@@ -62,7 +62,7 @@ async def test_a_link_signs_in_and_leaves_no_token_in_the_address_or_a_cookie(ta
     await page.keyboard.press("Enter")
     await expect(page.get_by_role("heading", name="Overview")).to_be_visible()
 
-    tab.daemon.daemon.service.token = "another token"
+    tab.daemon.daemon.service.tokens._full = "another token"
     await expect(page.get_by_role("alert")).to_contain_text("no longer accepts your token")
 
 

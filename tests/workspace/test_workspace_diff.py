@@ -62,11 +62,18 @@ async def test_the_files_are_compared_with_the_branch_also_from_the_archive(serv
 
     other = await serve(app, archive=archive, data_dir=tmp_path / "two", role="ingest")
     assert await lines(other) == expected  # which fetches the branch's commit
+    await daemon.api("POST", "/v1/agents/agent/k/fork", json={"to": "copy", "at": first})
+    assert await lines(daemon, key="copy") == {"a.txt": expected["a.txt"]}
     await do(daemon, push())
     assert await lines(daemon) == {}
     shutil.rmtree(origin.url)
     assert await lines(other, f"at={last}") == expected  # from its mirror
     assert not list(tmp_path.glob("*/workspaces/*/scratch-*"))
+
+    left_by_a_kill = next(tmp_path.glob("one/workspaces/*")) / "scratch-0/copy"
+    left_by_a_kill.mkdir(parents=True)
+    await serve(app, archive=archive, data_dir=tmp_path / "one")
+    await until(lambda: not left_by_a_kill.exists())
 
 
 async def test_large_changes_are_cut_and_a_running_command_is_not_waited_for(
