@@ -266,5 +266,5 @@ async def test_another_model_is_called_on_the_tenants_key_once_for_each_request(
     (paid, pairs), (free, again) = [await evaluated(h, new, cache=cache) for _ in range(2)]
     assert (pairs[0].new.answer, again) == ("fine", pairs)
     assert (paid.spent.usd > 0, free.spent.usd) == (True, 0)
-    assert [headers["X-Api-Key"] for headers in providers.headers] == ["key-of-acme"] * 3
+    assert [each["authorization"] for each in providers.headers] == ["Bearer key-of-acme"] * 3
     assert (await replayed(h, new, model=Scripted(lambda _: "other"))).new.answer == "other"
