@@ -120,7 +120,9 @@ def import_(
         return tally
 
     with reading_file(file) as source:
-        tally = run_interruptibly(work(Export(source, "Standard input" if file == STANDARD else file)))
+        tally = run_interruptibly(
+            work(Export(source, "Standard input" if file == STANDARD else file))
+        )
     _report("Imported", tally, options)
 
 
