@@ -45,14 +45,14 @@ def complaint(recorded, current):
 async def test_the_surface_is_the_one_on_record(current):
     recorded = promises.loads(RECORD.read_text())
     if os.environ.get("WAKELOOP_TEST_RECORD") and not promises.broken(recorded, current):
-        RECORD.write_text(promises.dumps(current))
+        RECORD.write_text(promises.dumps(current, RECORD.read_text()))
     if problem := complaint(promises.loads(RECORD.read_text()), current):
         pytest.fail(problem, pytrace=False)
 
 
 def test_the_record_is_sorted_and_a_removal_of_each_kind_is_noticed():
     recorded = promises.loads(RECORD.read_text())
-    assert promises.dumps(recorded) == RECORD.read_text()
+    assert promises.dumps(recorded, RECORD.read_text()) == RECORD.read_text()
     kinds = {subject.split()[0]: subject for subject in recorded}
     assert sorted(kinds) == [
         *("command", "export", "http", "json", "metric", "package", "python"),
@@ -82,6 +82,13 @@ def test_a_changed_signature_is_a_broken_promise_or_an_addition(changed, said):
     recorded = dict(python.function("f", lambda a, b=1, *, c=2: 0))
     assert complaint(recorded, recorded) is None
     assert complaint(recorded, dict(python.function("f", changed))).endswith(said)
+
+
+def test_a_subject_that_grows_keeps_its_earlier_line():
+    earlier, grown = promises.dumps({"f a": {"text", "required"}}), {"f a": {"text", "number"}}
+    record = promises.dumps(grown, earlier)
+    assert record.splitlines()[1:] == ["f a = number, text", "f a = required, text"]
+    assert promises.loads(record) == grown
 
 
 @pytest.mark.parametrize("name", python.MODULES)

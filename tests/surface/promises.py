@@ -6,17 +6,27 @@ _HEADING = (
 )
 
 
-def dumps(surface):
-    lines = (
+def dumps(surface, earlier=""):
+    """Every `earlier` line stays, so a subject that has grown has a line for each form."""
+    lines = {
         f"{subject} = {', '.join(sorted(traits))}" if traits else subject
-        for subject, traits in sorted(surface.items())
-    )
-    return _HEADING + "".join(f"{line}\n" for line in lines)
+        for subject, traits in surface.items()
+    }
+    ordered = sorted(lines.union(_lines(earlier)), key=lambda line: line.partition(" = "))
+    return _HEADING + "".join(f"{line}\n" for line in ordered)
 
 
 def loads(text):
-    lines = (line.partition(" = ") for line in text.splitlines() if line and line[0] != "#")
-    return {subject: set(filter(None, traits.split(", "))) for subject, _, traits in lines}
+    surface = {}
+    for subject, _, listed in (line.partition(" = ") for line in _lines(text)):
+        traits = set(filter(None, listed.split(", ")))
+        known = surface.get(subject, traits)
+        surface[subject] = (known | traits) - ({REQUIRED} & (known ^ traits))
+    return surface
+
+
+def _lines(text):
+    return [line for line in text.splitlines() if line and line[0] != "#"]
 
 
 def broken(recorded, current):
