@@ -232,7 +232,8 @@ async def test_parallel_calls_are_approved_edited_denied_and_cancelled_each_by_i
     await chat.run("and then", resume=resume)
     assert sorted(desk.ran["cancel"]) == [0, 9]
     failed = [each["content"] for each in chat.messages if each.get("metadata")]
-    assert failed == ["Denied: Keep it.", "Denied."]
+    assert failed == ["Denied.", "Denied."]
+    assert "Denied: Keep it." in [m.text for m in (await desk.client.state("desk", KEY)).messages]
     assert chat.texts[-2:] == ["and then", "Re: and then"]
     assert (await desk.chat().run()).messages == chat.messages
 

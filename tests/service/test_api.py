@@ -261,7 +261,7 @@ async def test_an_input_for_a_paused_instance_is_answered_without_waiting(serve,
     daemon = await serve(app())
     await daemon.client.send("agent", "k", "hi", wait=30)
     await daemon.client.pause("agent", "k")
-    monkeypatch.setattr("wakeloop._server.call._SETTLE_SECONDS", 3600)
+    monkeypatch.setattr("wakeloop._server.state_replies._SETTLE_SECONDS", 3600)
     with anyio.fail_after(10):
         patched = await daemon.api("PATCH", f"{I}/ext", json={"a": 1})
         started = await daemon.api("PUT", I, json={"system": "new"})

@@ -515,4 +515,4 @@ def _texts(name: str, wanted: Any) -> list[str]:
     values = thaw(wanted if isinstance(wanted, list | tuple | set) else [wanted])
     if not values or not all(isinstance(each, str | int | float) for each in values):
         raise SetupError(f"where= takes text, numbers and booleans, not {wanted!r} for {name!r}.")
-    return [as_text(each).removesuffix(".0" * isinstance(each, float)) for each in values]
+    return [as_text(v).removesuffix(".0") if isinstance(v, float) else as_text(v) for v in values]

@@ -15,9 +15,9 @@ from .._core.messages import ToolCall, result_of
 from .._ingest.sources import Rejected
 from ..tools._results import as_result
 from .access import FULL, REVIEWERS
-from .approving import may_answer
 from .call import Call
 from .schemas import AnswerBody
+from .state_replies import reply_once, state_reply
 
 
 async def answer_call(call: Call) -> web.Response:
@@ -49,7 +49,8 @@ async def give_answer(call: Call, call_id: str, body: AnswerBody) -> web.Respons
         found = _find(instance, call_id, "held", body.since)
         if body.args is not None:
             call.require(REVIEWERS)
-        if not may_answer(call, instance, found):
+        is_seen = any(each.id == found.id for each in call.view(instance).calls)
+        if not (is_seen and call.may_answer(instance, found)):
             raise Rejected(
                 403,
                 "This takes the role review or full. A chat token can answer only the calls of "
@@ -64,7 +65,7 @@ async def give_answer(call: Call, call_id: str, body: AnswerBody) -> web.Respons
     if not first:
         raise Rejected(409, f"The call {found.id} has already been answered.")
     if instance.held:
-        return await call.state_reply(instance, 202)
+        return await state_reply(call, instance, 202)
 
     answer = mailbox.redactions.record(instance, answer)  # as the log will have it
 
@@ -77,7 +78,7 @@ async def give_answer(call: Call, call_id: str, body: AnswerBody) -> web.Respons
             return record.message.tool_call_id == found.id
         return isinstance(record, r.Controlled) and bool(record.call and record.call.id == found.id)
 
-    return await call.reply_once(instance.seq, applied)
+    return await reply_once(call, instance.seq, applied)
 
 
 def _edited(call: Call, held: ToolCall, args: Mapping[str, Any]) -> ToolCall:

@@ -1,29 +1,24 @@
 """One authorised request to the API, and the things that most handlers need from it."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
+from collections.abc import Callable, Collection, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property, partial
 from typing import TypeVar
 
-import anyio
 import msgspec
 from aiohttp import web
-from msgspec.structs import replace
 
-from .._core import records as r
+from .._agent.agent import Agent
 from .._core.instance import Address, Instance
-from .._core.state import Change, State, spelled_out
-from .._core.waiting import Wait, waits_of
-from .._engine.watch import POLL_SECONDS
+from .._core.messages import ToolCall
+from .._core.state import State
 from .._ingest.sources import Rejected
-from .._store.base import Origin
 from .._store.journal import Trimmed, Unreadable
-from .access import READERS, Caller, TokenRole
-from .approving import may_answer
+from .access import READERS, REVIEWERS, Caller, TokenRole
 from .bodies import read_request
 from .census import Census
 from .chat_view import vetted, visible_state
-from .replies import json_reply
 from .schemas import WindowQuery
 from .scoped_census import ScopedCensus
 from .service import SERVICE
@@ -31,11 +26,9 @@ from .service import SERVICE
 T = TypeVar("T")
 log = logging.getLogger("wakeloop")
 
-_SETTLE_SECONDS = 2
-
 
 class Call:
-    """`address` is within the caller's scope, and `state_reply` has only what its role may see."""
+    """`address` is within the caller's scope, and `view` has only what its role may see."""
 
     def __init__(self, request: web.Request, caller: Caller) -> None:
         self.request, self.caller = request, caller
@@ -141,7 +134,25 @@ class Call:
             return self.service.census.view(instance)
         compiled = self.engine.agents.get(instance.agent)
         state = self.service.census.view(vetted(instance))
-        return visible_state(state, compiled.agent.chat_ext if compiled else ())
+        ext = compiled.agent.chat_ext if compiled else ()
+        return visible_state(state, ext, partial(self.may_answer, instance))
+
+    def may_answer(self, instance: Instance, held: ToolCall) -> bool:
+        """Whether the caller may approve or deny a call that is in its `view`, as the call is."""
+        if self.caller.sees_only_chat:
+            return self.is_listed(instance, held, lambda agent: agent.chat_approves)
+        return self.caller.role in REVIEWERS
+
+    def is_listed(
+        self, instance: Instance, held: ToolCall, option: Callable[[Agent], Sequence[str]]
+    ) -> bool:
+        """Whether the instance's agent, or one above it, has the call's tool in an option."""
+        agents = self.engine.agents
+        if instance.agent not in agents:
+            return False
+        name = agents[instance.agent].tool_name(held.name)
+        family = (agents[n].agent for n in (*instance.lineage, instance.agent) if n in agents)
+        return any(fnmatchcase(name, glob) for agent in family for glob in option(agent))
 
     def query(self, kind: type[T]) -> T:
         given = dict(self.request.query)
@@ -172,6 +183,10 @@ class Call:
             raise Rejected(404, f"There is no commit {at}: the last is {instance.seq}.")
         return instance
 
+    def disconnect(self) -> None:
+        if self.request.transport:
+            self.request.transport.abort()
+
     def note(self, did: str, what: object) -> None:
         """Name a scoped token in the daemon's log, for an act that no instance's log will show."""
         if self.caller.name:
@@ -187,69 +202,6 @@ class Call:
     async def seq(self) -> int:
         origin = await self.engine.store.origin(self.address)
         return origin.seq if origin else 0
-
-    async def state_reply(
-        self,
-        instance: Instance,
-        status: int = 200,
-        before: int | None = None,
-        skipped: Change | None = None,
-    ) -> web.Response:
-        state, wanted = self.view(instance), self.query(WindowQuery).messages
-        count = len(state.messages)
-        end = count if before is None else min(before, count)
-        start = 0 if wanted is None else max(0, end - wanted)
-        window = state.messages[start:end]
-        calls = {call.id for message in window for call in message.tool_calls}
-        calls.update(message.tool_call_id for message in window if message.tool_call_id)
-        origin = await self.engine.store.origin(self.address)
-        waits = [*waits_of(instance), *self._wait_for_daemon(instance, origin)]
-        if self.caller.sees_only_chat:
-            held = {call.id for call in state.calls}
-            waits = [each for each in waits if each.kind == "approval" and each.call in held]
-        reply = {
-            **spelled_out(replace(state, messages=window)),
-            "last": spelled_out(state.last),
-            "pending": origin.pending if origin else 0,
-            "waiting": waits,
-            "approvable": [
-                c.id for c in state.calls if c.state == "held" and may_answer(self, instance, c)
-            ],
-            "has_files": bool(instance.checkpoints) and not self.caller.sees_only_chat,
-            "skipped": spelled_out(skipped),
-            "message_count": count,
-            "message_offset": start,
-            "spawned": await self.service.viewer.children(instance, calls),
-        }
-        return json_reply(reply, status)
-
-    def _wait_for_daemon(self, i: Instance, origin: Origin | None) -> Iterator[Wait]:
-        if not (origin and origin.seq == i.seq and (origin.pending or i.in_run) and not i.held):
-            return
-        ours = self.engine.agents[i.agent].version if i.agent in self.engine.agents else None
-        if ours is None:
-            yield Wait("daemon", f"a daemon whose app has the agent {i.agent!r}")
-        elif ours and origin.version > ours:
-            version = ".".join(str(int(number)) for number in origin.version.split("."))
-            yield Wait("daemon", f"a daemon whose app has version {version} or later")
-
-    async def settled(
-        self, after: int, applied: Callable[[r.Record], bool], seconds: float = _SETTLE_SECONDS
-    ) -> bool:
-        """Whether a commit that starts with such a record shows in the log in time."""
-        with anyio.move_on_after(seconds), self.engine.watching(self.address) as bell:
-            while True:
-                async for entry in self.engine.journal.entries(self.address, after):
-                    if applied(r.decode(entry.records)[0]):
-                        return True
-                    after = entry.seq
-                await bell.wait(POLL_SECONDS / 4)
-        return False
-
-    async def reply_once(self, after: int, applied: Callable[[r.Record], bool]) -> web.Response:
-        """200 and the state once an input shows in the log, or 202 if that takes a while."""
-        status = 200 if await self.settled(after, applied) else 202
-        return await self.state_reply(await self.instance(), status)
 
 
 def converted(value: object, kind: type[T], where: str, strict: bool) -> T:

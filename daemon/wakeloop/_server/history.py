@@ -16,6 +16,7 @@ from .._ingest.sources import Rejected
 from . import schemas as s
 from .call import Call
 from .replies import json_reply
+from .state_replies import reply_once
 
 
 async def commit_number(call: Call, given: str) -> int:
@@ -108,4 +109,4 @@ async def fork(call: Call) -> web.Response:
                 await services.persist(services.storages.copy, original, address)
     finally:
         forking.remove(address)
-    return await copy.reply_once(0, lambda _: True)
+    return await reply_once(copy, 0, lambda _: True)

@@ -12,6 +12,7 @@ from msgspec import Struct
 from .call import Call
 from .replies import json_reply
 from .schemas import StateQuery
+from .state_replies import window_of
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -44,9 +45,8 @@ async def show_markdown(call: Call) -> web.Response:
     """
     query = call.query(StateQuery)
     messages = call.view(await call.instance(query.at)).messages
-    end = len(messages) if query.before is None else min(query.before, len(messages))
-    start = 0 if query.messages is None else max(0, end - query.messages)
-    texts = [m.text for m in reversed(messages[start:end]) if m.role == "assistant" and m.text]
+    messages = messages[window_of(len(messages), query.messages, query.before)]
+    texts = [m.text for m in reversed(messages) if m.role == "assistant" and m.text]
     return json_reply(await anyio.to_thread.run_sync(_parse_some, texts))
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from aiohttp import web
 from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import asdict
 
 from .._agent.agent import as_duration
 from .._core.errors import SetupError
@@ -95,10 +96,7 @@ async def mint_token(call: Call) -> web.Response:
     scope = Scope(tuple(dict.fromkeys(map(call.known_agent, body.agents))), prefix)
     name = body.name and clean(body.name)
     token, caller = await call.service.tokens.mint(body.role, scope, seconds, name)
-    described = _described(call, caller)
-    reply = json_reply(
-        Minted(*(getattr(described, f) for f in Token.__struct_fields__), token=token)
-    )
+    reply = json_reply(Minted(**asdict(_described(call, caller)), token=token))
     reply.headers["Cache-Control"] = "no-store"
     return reply
 

@@ -10,6 +10,7 @@ from .._store.base import Lane, Pending
 from .call import Call
 from .replies import json_reply
 from .schemas import PendingInput, PendingInputs, PendingQuery, WithdrawQuery
+from .state_replies import reply_once
 
 _TEXT_CHARACTERS = 2000
 
@@ -79,4 +80,4 @@ async def withdraw(call: Call) -> web.Response:
             raise Rejected(409, f"The input {id} was applied before it could be withdrawn.")
         return isinstance(record, r.Withdrawn) and record.id == id
 
-    return await call.reply_once(origin.seq, applied)
+    return await reply_once(call, origin.seq, applied)

@@ -17,6 +17,7 @@ from .call import Call
 from .chat_view import visible_definition, visible_head
 from .finding import where_of
 from .replies import json_reply
+from .state_replies import reply_once, state_reply
 
 
 async def list_agents(call: Call) -> web.Response:
@@ -72,8 +73,8 @@ async def show_state(call: Call) -> web.Response:
     query = call.query(s.StateQuery)
     instance = await call.instance(query.at)
     if query.at is None and instance.seq == 0:  # its first input is stored, and not yet applied
-        return await call.reply_once(0, lambda _: True)
-    return await call.state_reply(instance, before=query.before)
+        return await reply_once(call, 0, lambda _: True)
+    return await state_reply(call, instance, before=query.before)
 
 
 async def show_log(call: Call) -> web.Response:

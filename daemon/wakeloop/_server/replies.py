@@ -1,4 +1,4 @@
-"""JSON replies, and errors as `application/problem+json`."""
+"""JSON replies, streams of events, and errors as `application/problem+json`."""
 
 import logging
 from collections.abc import Mapping
@@ -29,6 +29,12 @@ EXPECTED = (
 
 def json_reply(body: object, status: int = 200) -> web.Response:
     return web.Response(body=encode(body), status=status, content_type="application/json")
+
+
+def event_stream() -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+    response.content_type = "text/event-stream"
+    return response
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> web.Response:

@@ -25,6 +25,7 @@ from .._store.mailbox import TooLarge, message_id
 from . import schemas as s
 from .call import Call
 from .replies import json_reply
+from .state_replies import reply_once, settled, state_reply
 
 _API = "(api)"  # what its events are counted under. No source can have this name
 
@@ -63,11 +64,11 @@ async def send_message(call: Call) -> web.Response:
         while not call.engine.services.closed and call.request.transport:
             current = await call.instance()
             if ended := await watch.ended():
-                return await call.state_reply(ended)
+                return await state_reply(call, ended)
             if current.held:
                 break
             await bell.wait(POLL_SECONDS)
-    return await call.state_reply(await call.instance(), 202)
+    return await state_reply(call, await call.instance(), 202)
 
 
 async def send_event(call: Call) -> web.Response:
@@ -119,10 +120,11 @@ async def set_ext(call: Call) -> web.Response:
         store, mailbox, by = call.engine.store, call.engine.mailbox, call.caller.by()
         repairs = await controlling.set_ext(store, mailbox, instance, changes, now, by)
     if repairs:
-        return await call.reply_once(instance.seq, lambda record: isinstance(record, r.Repaired))
+        return await reply_once(call, instance.seq, lambda record: isinstance(record, r.Repaired))
     if loaded and loaded.instance.held:
-        return await call.state_reply(loaded.instance, 202)
-    return await call.reply_once(
+        return await state_reply(call, loaded.instance, 202)
+    return await reply_once(
+        call,
         loaded.instance.seq if loaded else 0,
         lambda record: isinstance(record, r.ExtChanged) and record.ext.keys() == changes.keys(),
     )
@@ -133,9 +135,9 @@ async def apply_control(call: Call, control: r.Controlled) -> web.Response:
     if not await controlling.send_control(
         call.engine.store, call.engine.mailbox, instance, control
     ):
-        return await call.state_reply(instance, 202)  # it waits for a resume, like any input
+        return await state_reply(call, instance, 202)  # it waits for a resume, like any input
     control = call.engine.mailbox.redactions.record(instance, control)  # as the log will have it
-    return await call.reply_once(instance.seq, lambda record: _is_of(control, record))
+    return await reply_once(call, instance.seq, lambda record: _is_of(control, record))
 
 
 def _is_of(control: r.Controlled, record: r.Record) -> bool:
@@ -161,14 +163,14 @@ async def resume(call: Call) -> web.Response:
     before = await call.instance()
     await call.engine.mailbox.control(before, control)
     control = call.engine.mailbox.redactions.record(before, control)
-    applied = await call.settled(before.seq, lambda record: _is_of(control, record))
+    applied = await settled(call, before.seq, lambda record: _is_of(control, record))
     instance = await call.instance()
     if applied and query.wait and before.failure and instance.model_call:
         ends = r.Responded | r.ModelErred | r.Retrying | r.Controlled
-        await call.settled(instance.seq, lambda record: isinstance(record, ends), query.wait)
+        await settled(call, instance.seq, lambda record: isinstance(record, ends), query.wait)
         instance = await call.instance()
     skipped = before.change if control.skip and before.undo else None
-    return await call.state_reply(instance, 200 if applied else 202, skipped=skipped)
+    return await state_reply(call, instance, 200 if applied else 202, skipped=skipped)
 
 
 async def restart(call: Call) -> web.Response:
@@ -220,9 +222,9 @@ async def start(call: Call) -> web.Response:
     before = await call.service.viewer.state(address)
     await call.engine.mailbox.setup(address, control)
     if before and before.held:
-        return await call.state_reply(before, 202)
+        return await state_reply(call, before, 202)
     control = call.engine.mailbox.redactions.record(Instance(*address, ""), control)
-    return await call.reply_once(before.seq if before else 0, lambda record: record == control)
+    return await reply_once(call, before.seq if before else 0, lambda record: record == control)
 
 
 async def delete(call: Call) -> web.Response:

@@ -16,6 +16,7 @@ from .._store.base import FeedEntry, stream_order
 from .call import Call
 from .chat_view import ChatFeed
 from .feed import PAGE, Follower, address_of
+from .replies import event_stream
 from .schemas import FeedGap, FeedQuery
 
 _HEARTBEAT_SECONDS = 10
@@ -44,8 +45,7 @@ async def follow_feed(call: Call) -> web.StreamResponse:
         limit = call.engine.limits.cite("feed_reader_bytes")
         message = "Dropped a feed reader that fell behind (%s). It may resume."
         call.service.throttles["feed"].log(logging.WARNING, message, limit)
-        if call.request.transport:
-            call.request.transport.abort()
+        call.disconnect()
 
     follower = Follower(wants, query.tokens, drop)
     async with call.service.feed.following(follower):
@@ -74,9 +74,7 @@ class _Stream:
     def __init__(self, call: Call, follower: Follower, positions: list[str]) -> None:
         self._call, self._follower, self._positions = call, follower, positions
         self._chat = ChatFeed(call.service.viewer) if call.caller.sees_only_chat else None
-        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        self.response = web.StreamResponse(headers=headers)
-        self.response.content_type = "text/event-stream"
+        self.response = event_stream()
 
     async def open(self) -> None:
         self.response.headers["Wakeloop-Position"] = ",".join(self._positions)

@@ -1,6 +1,7 @@
 """Sign and check tokens, and end a request that outlasts its own."""
 
 import hmac
+import math
 import secrets
 from contextlib import suppress
 from typing import Annotated
@@ -48,7 +49,7 @@ class Tokens:
     ) -> tuple[str, Caller]:
         import jwt
 
-        id, expires = secrets.token_hex(8), int(-(-(self._store.now() / 1000 + seconds) // 1))
+        id, expires = secrets.token_hex(8), math.ceil(self._store.now() / 1000 + seconds)
         claims = _Claims(id, name or f"token {id}", expires, role, *scope)
         grant = Grant(id, claims.sub, scope.prefix, expires * 1000, secrets.token_hex(16))
         token = jwt.encode(msgspec.to_builtins(claims), self._key(grant), _ALGORITHM)

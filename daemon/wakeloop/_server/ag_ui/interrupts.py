@@ -11,7 +11,6 @@ from ..._core.values import encode
 from ..._engine.subagents import family_of
 from ..._ingest.sources import Rejected
 from ..answering import give_answer
-from ..approving import may_answer
 from ..call import Call
 from ..schemas import AnswerBody
 from .client_copy import Json
@@ -45,7 +44,7 @@ def interrupts_of(call: Call, family: Sequence[Instance]) -> list[Json]:
             **({"toolCallId": held.id} if i is family[0] else {}),
         }
         for id, i, held in _held(call, family)
-        if may_answer(call, i, held)
+        if call.may_answer(i, held)
     ]
 
 

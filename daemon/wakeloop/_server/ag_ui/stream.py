@@ -21,6 +21,7 @@ from ..access import SUFFIX_BYTES
 from ..call import Call
 from ..feed import Follower
 from ..progress import resting_family
+from ..replies import event_stream
 from ..schemas import FeedToken
 from .client_copy import Json
 from .interrupts import interrupts_of
@@ -39,19 +40,13 @@ class Stream:
         room = max(0, call.engine.limits.key_bytes - SUFFIX_BYTES)
         # A sub-agent's key is its parent's, cut if it is long, with a slash and an id.
         self._stem = f"{self._address.key}/".encode()[:room].decode(errors="ignore")
-        self.follower = Follower(self._concerns, tokens, self._drop)
-        headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-        self._response = web.StreamResponse(headers=headers)
-        self._response.content_type = "text/event-stream"
+        self.follower = Follower(self._concerns, tokens, call.disconnect)
+        self._response = event_stream()
         self._heartbeat_due = 0.0
 
     def _concerns(self, address: Address) -> bool:
         """It is the instance, or may be one of its sub-agents, whose commits only wake us."""
         return address == self._address or address.key.startswith(self._stem)
-
-    def _drop(self) -> None:
-        if self._call.request.transport:
-            self._call.request.transport.abort()
 
     async def send(self, thread: Thread, ignored: Json) -> web.StreamResponse:
         with suppress(ConnectionError):  # the agent goes on

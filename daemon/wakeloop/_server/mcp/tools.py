@@ -17,7 +17,6 @@ from ..._store.mailbox import message_id
 from .. import schemas as s
 from ..access import READERS, REVIEWERS, SENDERS
 from ..answering import give_answer
-from ..approving import is_listed
 from ..call import Call, converted
 from ..finding import searchable
 from ..history import causes_of
@@ -168,7 +167,7 @@ async def answer_call(call: Call, asked: _Answer) -> Json:
     held = next((each for each in instance.calls if each.id == asked.id), None)
     if held is None or held.since != asked.since:
         raise Rejected(409, "That call has been answered or has changed. Call read_instance.")
-    if not is_listed(call, instance, held, lambda agent: agent.mcp_approves):
+    if not call.is_listed(instance, held, lambda agent: agent.mcp_approves):
         raise Rejected(
             403,
             f"{held.name} is not in the agent's mcp_approves=. A person can answer this call in "
