@@ -117,7 +117,7 @@ class State(Frozen, kw_only=True):
     accounts: Sequence[str] = ()  # that its usage is charged to
     parent: Relative | None = None
     children: Mapping[str, Relative] = NO_KEYS
-    dry: bool = False  # made by `fork --dry`, or descended from one that was
+    dry: bool = False  # in a dry copy or its sub-agent, in an eval, and in a captured test
 
     change: Change = msgspec.field(default_factory=lambda: Change(kind="control"))
     event: Event | None = None
