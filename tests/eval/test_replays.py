@@ -22,13 +22,15 @@ from wakeloop import (
     ToolCall,
     ToolContext,
     before,
+    deps,
+    optional,
     shared,
 )
 from wakeloop._eval.meter import AnswerCache
 from wakeloop.models import Anthropic
 from wakeloop.testing import Harness, Scripted
 from wakeloop.tools import Toolset
-from wakeloop_hooks import approvals, deliver, permissions, wait_for
+from wakeloop_hooks import approvals, deliver, observe, permissions, wait_for
 from wakeloop_sources import Webhook
 
 
@@ -268,3 +270,31 @@ async def test_another_model_is_called_on_the_tenants_key_once_for_each_request(
     assert (paid.spent.usd > 0, free.spent.usd) == (True, 0)
     assert [each["authorization"] for each in providers.headers] == ["Bearer key-of-acme"] * 3
     assert (await replayed(h, new, model=Scripted(lambda _: "other"))).new.answer == "other"
+
+
+async def test_a_tool_that_has_the_name_of_the_engines_does_not_run():
+    ledger = []
+    tools = [Tool(lambda: ledger.append("ran") or "Closed.", name="agent_finish")]
+    h = await record(agent(ToolCall("agent_finish"), "done", tools=tools))
+    pair = await replayed(h, agent(ToolCall("agent_finish"), "done", tools=tools))
+    assert (results(pair.new), ledger) == ([("agent_finish", "Closed.", None)], ["ran"])
+
+
+async def test_hooks_that_leave_a_dry_copy_alone_do_so_here():
+    paged = []
+
+    def family():
+        hooks = [lambda s: None if s.dry else paged.append(s), observe(on_tool_call=paged.append)]
+        child = agent(call(a=1, b=1), "2", name="child", hooks=hooks)
+        return agent(call("child", task="Add."), "done", agents=[child], hooks=hooks)
+
+    h = await record(family())
+    real = len(paged)
+    assert ((await replayed(h, family())).differences, len(paged)) == ([], real)
+    assert real
+
+
+async def test_an_optional_hook_that_lacks_its_deps_is_reported():
+    h = await record(agent("done"))
+    summary, _ = await evaluated(h, agent("done", hooks=[optional(lambda s: deps())]))
+    assert ["--deps" in note for note in summary.notes] == [True]

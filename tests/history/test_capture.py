@@ -21,7 +21,7 @@ from pathlib import Path
 
 from wakeloop import Agent, App, Event, Patch, Send, ToolCall, deps, env, tool
 from wakeloop.testing import Scripted
-from wakeloop_hooks import budget, compact, deliver, memory, permissions
+from wakeloop_hooks import budget, compact, deliver, memory, observe, permissions
 
 TOKEN, GREETING, UNUSED = env("SHOP_TOKEN"), env("GREETING", "Hello"), env("UNUSED", "")
 MOVES = {
@@ -60,6 +60,7 @@ app = App([shop, Agent("audit")], model=Scripted(think))
 SECRET = "hunter2/hunter2"
 ENV = {"SHOP_TOKEN": SECRET, "GREETING": "Servus", "UNUSED": "private"}
 REDACTING = APP.replace(")  # redact", r", redact=lambda t: re.sub(r'\w+@[\w.]+', '[mail]', t))")
+REDACTING = REDACTING.replace("[memory(),", "[observe(on_tool_call=lambda _: refund(1)), memory(),")
 
 
 @pytest.fixture

@@ -19,9 +19,10 @@ from .._core.errors import SetupError
 from .._core.instance import Address
 from .._core.spelling import suggest
 from .._core.values import clean
+from .backtesting import opened_store
 from .env_file import load_dotenv
 from .logs import log_to_stderr
-from .moving import STORED, Stored, require_store, store_url
+from .moving import STORED, Stored, require_store
 from .options import AgentName, Key
 from .serve import AppFile, default_app
 from .terminal import say, say_json
@@ -124,34 +125,27 @@ async def _read(
 ) -> "Recording":
     from .._store.journal import Journal
     from .._store.names import Names
-    from .._store.redis.store import RedisStore
     from ..testing._capture.reading import Reader
     from ..testing._recording import FORMAT, Header, Recording
 
     limits, names = Limits.from_env(), Names()
     agents = compile_app(app, limits)
-    async with store_url(options) as url:
-        store = await RedisStore.open(
-            url, options.namespace, limits, create=False, archive=options.archive
-        )
-        try:
-            recall_names(agents, former_names := await store.agents.former_names())
-            if address.agent not in (family := agents[0].family):
-                hint = suggest(address.agent, family)
-                raise SetupError(f"The app has no agent {address.agent!r}. {hint}")
-            names.replace(each.names for each in agents)
-            stored, journal = await names.locate(store, address), Journal(store)
-            if not ((origin := await store.origin(stored)) and origin.seq):
-                raise SetupError(f"There is no instance {address}. `wakeloop ls` lists them.")
-            reader = Reader(journal, app, family)
-            lines = [line async for line in reader.lines(stored, first, last)]
-            if not lines or (last or 0) > origin.seq:
-                raise SetupError(
-                    f"The log of {address} goes from commit {await journal.first_seq(stored)} to "
-                    f"{origin.seq}. Choose --first and --last within that, and in that order."
-                )
-        finally:
-            await store.close()
+    async with opened_store(options, limits) as store:
+        recall_names(agents, former_names := await store.agents.former_names())
+        if address.agent not in (family := agents[0].family):
+            hint = suggest(address.agent, family)
+            raise SetupError(f"The app has no agent {address.agent!r}. {hint}")
+        names.replace(each.names for each in agents)
+        stored, journal = await names.locate(store, address), Journal(store)
+        if not ((origin := await store.origin(stored)) and origin.seq):
+            raise SetupError(f"There is no instance {address}. `wakeloop ls` lists them.")
+        reader = Reader(journal, app, family)
+        lines = [line async for line in reader.lines(stored, first, last)]
+        if not lines or (last or 0) > origin.seq:
+            raise SetupError(
+                f"The log of {address} goes from commit {await journal.first_seq(stored)} to "
+                f"{origin.seq}. Choose --first and --last within that, and in that order."
+            )
     if lines[0].seq > first:
         _warn(f"The log now begins with commit {lines[0].seq} (max_log=), and so does the test.")
     for child in reader.left_out:

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from .._agent.chain import complaint_about
 from .._agent.compiled import CompiledAgent
@@ -18,8 +18,10 @@ from .._core import notices
 from .._core import records as r
 from .._core.instance import Address, Instance
 from .._core.messages import Message, ToolCall, result_of
+from .._core.state import State
 from .._core.values import same
 from .._store.journal import Journal, Step, Trimmed, Unreadable
+from ..tools import Tool
 
 
 class _Found(NamedTuple):
@@ -28,10 +30,23 @@ class _Found(NamedTuple):
     source: r.Replayed
 
 
-def would_act(compiled: CompiledAgent, i: Instance, call: ToolCall) -> bool:
+class _SeemingDry(Instance, frozen=True):
+    def view(self) -> State:
+        return replace(super().view(), dry=True)
+
+
+def seeming_dry(i: Instance) -> Instance:
+    """For a replay. Users' code sees `s.dry`, here and in later states, and the engine does not."""
+    return _SeemingDry(*astuple(i))
+
+
+def acts(compiled: CompiledAgent, tool: Tool | None) -> bool:
     """False if only the engine's own code would run, to end the run or to refuse the call."""
-    tool = compiled.tool_for(i, call)
     return not (tool is None or tool.spec.agent or tool is compiled._finish)
+
+
+def would_act(compiled: CompiledAgent, i: Instance, call: ToolCall) -> bool:
+    return acts(compiled, compiled.tool_for(i, call))
 
 
 async def answer(

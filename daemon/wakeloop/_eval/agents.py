@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 from .._agent.agent import Agent
 from .._agent.compiled import AppSettings, CompiledAgent, compile_agents, recall_names
 from .._agent.lifespan import Lifespan
-from .._agent.output import FINISH
 from .._app.app import App
 from .._config import Limits
 from .._core.errors import SetupError
 from .._core.messages import ToolSpec
 from .._core.values import encode
+from .._engine.dry import acts
 from ..models import Model
 from ..testing._stand_ins import replace_tools, with_model
 from ..tools import Tool, Toolset
@@ -36,17 +36,15 @@ class _Listed(Toolset):
 
 
 class _Unopened(Lifespan):
+    was_asked = False
+
     def value(self) -> NoReturn:
+        self.was_asked = True
         raise SetupError("An eval does not enter the app's lifespan, unless it is given --deps.")
 
 
 def _refuse(**_: object) -> NoReturn:
     raise AssertionError("an eval runs no tool")
-
-
-def is_engines(tool: Tool) -> bool:
-    """Whether its code is the engine's own, which ends a task or refuses a call of a sub-agent."""
-    return tool.name == FINISH or tool.spec.agent is not None
 
 
 class Agents:
@@ -88,6 +86,11 @@ class Agents:
     def guesses_toolsets(self) -> bool:
         return bool(self.with_toolsets) and self._listed is None
 
+    @property
+    def lacked_deps(self) -> bool:
+        lifespan = self._settings.lifespan
+        return isinstance(lifespan, _Unopened) and lifespan.was_asked
+
     async def ready_for(self, recorded: Offered) -> dict[str, CompiledAgent]:
         """Every agent, under each of its names, for a run that was offered these tools."""
         listed = self._listed if self._listed is not None else self._of_toolsets(recorded)
@@ -95,7 +98,9 @@ class Agents:
             agents = self._compile(listed)
             for compiled in agents:
                 await compiled.connect(AsyncExitStack())
-                compiled.tools = {name: _disarmed(tool) for name, tool in compiled.tools.items()}
+                compiled.tools |= {
+                    n: _disarmed(t) for n, t in compiled.tools.items() if acts(compiled, t)
+                }
             replace_tools(agents, self.stand_ins, all_known=not self.guesses_toolsets)
             if len(self._variants) == _VARIANTS_KEPT:
                 self._variants.clear()
@@ -130,8 +135,6 @@ class Agents:
 
 def _disarmed(tool: Tool) -> Tool:
     """It still checks its arguments."""
-    if is_engines(tool):
-        return tool
     tool = copy.copy(tool)
     tool.function = _refuse
     return tool

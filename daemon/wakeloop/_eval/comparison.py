@@ -13,6 +13,7 @@ from .._core.messages import Message
 from .._core.state import moment
 from .._core.usage import NO_USAGE, Usage
 from .._core.values import as_text, same, thaw
+from .._engine.dry import acts
 from .._history.runs import RecordedCall, RecordedRun
 from .matching import Tree
 from .replay import Divergence
@@ -146,7 +147,10 @@ def _calls(
     compiled = agents.get(agent)  # the app may have dropped a sub-agent
     for call in tree.run.calls:
         made, result = call.ran or call.asked, call.result
-        if made.name != FINISH:  # its argument is the answer
+        ends_task = made.name == FINISH and not (
+            compiled and acts(compiled, compiled.tools[FINISH])
+        )
+        if not ends_task:  # that one's argument is the answer
             yield Call(
                 compiled.agent.name if compiled else agent,
                 compiled.tool_name(made.name) if compiled else made.name,

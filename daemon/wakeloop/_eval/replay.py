@@ -26,6 +26,7 @@ from .._core.subscriptions import id_of, start_ms
 from .._core.usage import NO_USAGE
 from .._core.values import same
 from .._engine.capacity import Capacity
+from .._engine.dry import seeming_dry, would_act
 from .._engine.model_call import ModelCall
 from .._engine.outbox import Courier
 from .._engine.services import Services
@@ -36,7 +37,7 @@ from .._history.runs import RecordedCall, RecordedInput, RecordedRun
 from .._store.journal import Journal, Step
 from .._store.mailbox import Mailbox
 from .._store.names import Names
-from .agents import Agents, is_engines
+from .agents import Agents
 from .history import History
 from .matching import Matcher, Tree
 from .past_store import PastStore, Writes
@@ -91,7 +92,7 @@ class _Replay:
             family.history, start, compiled.names[0], compiled.limits, family.writes
         )
         self._services = _services(self._store, family.agents)
-        self._worker = SteppedWorker(self._services, start, self._committed)
+        self._worker = SteppedWorker(self._services, seeming_dry(start), self._committed)
         self._matcher = Matcher(recorded.run, compiled.tool_name)
         self._began: dict[str | None, Instance] = {}  # by call id, and None for the model's call
         self._unplayed: dict[str, _Replay] = {}  # sub-agents, by call id
@@ -231,8 +232,7 @@ class _Replay:
         if call.id in self._i.deferred:
             return self._matcher.answer(call, is_deferred=True)
         began = self._began[call.id]
-        tool = self._compiled.tool_for(began, call)
-        if tool and not is_engines(tool) and not complaint_about(self._compiled, call):
+        if would_act(self._compiled, began, call) and not complaint_about(self._compiled, call):
             if records := self._matcher.answer(call, is_deferred=False):
                 return records
             self._diverge(call)

@@ -68,7 +68,7 @@ async def backtest(
         tested.commits += 1
         if any(isinstance(record, r.ModelCalled) for record in step.commit.records):
             tested.untested.update(_changed_parts(compiled, step.after))
-        draft, recorded = await _replay(compiled, step, own)
+        draft, recorded = await replay_commit(compiled, step, own)
         found = list(_compare(step, draft, recorded, own))
         for kind, text in found:
             when = moment(step.commit.time)
@@ -95,7 +95,7 @@ def _changed_parts(compiled: CompiledAgent, i: Instance) -> Iterator[Part]:
         yield "tools"
 
 
-async def _replay(
+async def replay_commit(
     compiled: CompiledAgent, step: Step, own: Instance | None
 ) -> tuple[Draft, Recorded]:
     before, records = step.before, step.commit.records

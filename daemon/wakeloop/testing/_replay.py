@@ -14,7 +14,8 @@ from .._config import Limits, mask, providing
 from .._core.errors import SetupError, WakeloopError
 from .._core.instance import Address, Instance
 from .._core.state import State
-from .._history.backtest import _replay as replay_commit
+from .._engine.dry import seeming_dry
+from .._history.backtest import replay_commit
 from .._store.journal import Step
 from ._acts import Acts, acts_of, cause_of, clipped
 from ._recording import Recording, read
@@ -49,7 +50,7 @@ class Player:
 
     async def play(self, step: Step) -> tuple[Acts, Instance]:
         address = step.before.address
-        compiled = self._family[address.agent]
+        compiled, step = self._family[address.agent], step._replace(before=seeming_dry(step.before))
         with providing(**self._env):
             draft, recorded = await replay_commit(compiled, step, self._own.get(address))
         commit, after = draft.seal()
@@ -66,7 +67,7 @@ class Replay:
     """Gives an app's hooks the recorded inputs of an instance. `wakeloop capture` writes its tests.
 
     It calls no model, runs no tool and sends nothing. Each step begins in the recorded state,
-    except that `ext` is the one which the hooks have built up.
+    except that `ext` is the one which the hooks have built up, and that hooks see `s.dry`.
 
     Args:
         app: An `App`, or the path of an `app.py` or a `wakeloop.toml`.
