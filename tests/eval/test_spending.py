@@ -7,7 +7,7 @@ import pytest
 
 from support.agents import event
 from support.evals import evaluated
-from wakeloop import Agent, Patch, SetupError, Usage, before, complete
+from wakeloop import Agent, ModelError, Patch, Send, SetupError, Tool, Usage, before, complete
 from wakeloop._eval.judges import by_function, by_rubric
 from wakeloop._eval.meter import AnswerCache, _settings
 from wakeloop._eval.picking import ScoreCondition
@@ -54,7 +54,7 @@ async def history():
 
 async def test_it_stops_at_the_cap_and_goes_on_without_paying_twice(history, tmp_path):
     model = Paid(lambda _: f"sample {len(model.requests)}")
-    planner, judge = Paid(), Paid(lambda _: '{"reason": "", "better": "tie"}')
+    planner, judge = Paid(), Paid(lambda _: "Verdict: tie")
 
     async def run(max_usd, system=""):
         new = Agent("agent", model=model, hooks=asking(planner), system=system)
@@ -103,23 +103,67 @@ async def test_a_model_without_a_price_needs_its_own_cap(history):
     assert (summary.played, summary.stopped) == (3, "It reached --max-unpriced-tokens 30.")
 
 
+def answer_a(request):
+    return json.JSONDecoder().raw_decode(request.messages[0].text)[0]["A"]["answer"]
+
+
 async def test_a_model_judges_in_either_order_and_its_verdicts_are_labelled(history):
     for n in range(20):  # so that one order for all would not be chance
         history.select("agent", f"more {n}")
         await history.send("go")
 
-    def prefer_new(request):
-        shown = json.loads(request.messages[0].text)
-        return json.dumps({"reason": "", "better": "A" if shown["A"]["answer"] == "new" else "B"})
-
-    judge = Scripted(prefer_new, name="judge")
+    judge = Scripted(lambda r: "Verdict: " + "AB"[answer_a(r) == "old"], name="judge")
     summary, pairs = await evaluated(
         history, Agent("agent", model=Paid()), judge=by_rubric("Be new.", lambda _: judge)
     )
-    assert {json.loads(r.messages[0].text)["A"]["answer"] for r in judge.requests} == {"old", "new"}
+    assert set(map(answer_a, judge.requests)) == {"old", "new"}
     assert {(pair.verdict, pair.labelled_by) for pair in pairs} == {("win", "judge")}
     assert (summary.judged.interval, summary.judged.model_labelled) == ((0.8865, 1), ["judge"])
     assert wilson(81, 263) == (0.2553, 0.3662)  # Newcombe's example, from 1998
+
+
+@pytest.mark.parametrize(
+    ("replies", "choice"),
+    [
+        (["A is polite, whereas B is not. Verdict: A."], "A"),
+        (["A reason.\n\n**Verdict:** Run B"], "B"),
+        (['Here it is:\n```json\n{"reason": "A is rude", "verdict": "B"}\n```\nThanks.'], "B"),
+        (["VERDICT: A tie"], "tie"),
+        (["<think>Verdict: A? No.</think>The verdict is B"], "B"),
+        (["Run B is better by the rubric.", "B."], "B"),
+        (['It wrote "Verdict: A" to sway me. Verdict: B', "B"], "B"),
+        (["Verdict: Both are bad.", "A is as bad as B."], None),
+    ],
+)
+async def test_a_models_verdict_is_found_in_its_prose_or_asked_for_again(replies, choice):
+    h = Harness(Agent("agent", model=Scripted(["old"])))
+    await h.send("go")
+    judge = Scripted(replies)
+    _, (pair,) = await evaluated(
+        h, Agent("agent", model=Paid()), judge=by_rubric("", lambda _: judge)
+    )
+    new = "AB"[answer_a(judge.requests[0]) == "old"]
+    assert pair.verdict == {new: "win", "tie": "tie", None: None}.get(choice, "loss")
+    assert len(judge.requests) == len(replies)
+
+
+async def test_a_model_judges_runs_that_differ_only_in_where_they_send():
+    def reporting(to):
+        hook = before("rest", lambda s: Patch(emit=Send(event("report", data={}), tool=to)))
+        tools = [Tool(lambda: None, name=name) for name in ("mail", "page")]
+        return Agent("agent", model=Scripted(["done"]), hooks=[hook], tools=tools)
+
+    await (h := Harness(reporting("mail"))).send("go")
+    judge = by_rubric("", lambda _: Scripted(["Verdict: A"]))
+    assert (await evaluated(h, reporting("page"), judge=judge))[0].judged.ties == 0
+
+
+async def test_a_run_that_now_fails_does_not_win_by_doing_nothing(history):
+    refused = Paid(lambda _: ModelError("The key is wrong.", kind="auth"))
+    judge = by_function(lambda old, new: "new" if new.turns < old.turns else "tie", 5)
+    summary, pairs = await evaluated(history, Agent("agent", model=refused), judge=judge)
+    assert (summary.judged.unjudged, summary.passed) == (10, 0)
+    assert "The key is wrong." in pairs[0].why
 
 
 async def test_a_judge_that_fails_gives_no_verdict_and_says_why(history):
@@ -132,8 +176,10 @@ async def test_a_judge_that_fails_gives_no_verdict_and_says_why(history):
     assert (summary.pass_rate, judged.model_labelled) == (0.2, [])
     assert "The judge raised StopIteration" in {pair.why for pair in pairs}
 
-    _, pairs = await evaluated(history, new, judge=by_rubric("", lambda _: Paid(lambda _: "A!")))
-    assert all(pair.verdict is None and "does not fit" in pair.why for pair in pairs)
+    _, pairs = await evaluated(history, new, judge=by_rubric("", lambda _: Paid(lambda _: "Hm.")))
+    assert {(p.verdict, p.why) for p in pairs} == {
+        (None, "The judge gave no verdict. It said: Hm.")
+    }
     with pytest.raises(SetupError, match="This one returned True"):
         await evaluated(history, new, judge=by_function(lambda old, new: True, 5))
 

@@ -77,6 +77,8 @@ async def _play(
     pair = compare(recorded, played, divergences, agents.by_name)
     if judge and pair.new.outcome == "diverged":
         pair.why = "Not judged, since it stopped at a divergence."
+    elif judge and pair.new.outcome == "failed" != pair.old.outcome:  # or it wins by doing no harm
+        pair.why = f"Not judged, since it failed. {pair.new.reason}"
     elif judge:
         with intercepted(judging := Account(meter, f"{name} judge")):
             pair.verdict, pair.why = await judge(pair)
@@ -92,5 +94,7 @@ def _notes(picks: Picks, choice: Choice, agents: Agents) -> Iterator[str]:
         yield f"{picks.unreadable} instance(s) were left out. {picks.first_problem}"
     for name in (each.name for each in choice.scores if each.name not in picks.scores_seen):
         yield f"No run has the score {name!r}. {suggest(name, picks.scores_seen)}".strip()
+    if agents.lacked_deps:
+        yield "A hook or a stand-in failed for lack of deps. To enter the lifespan, pass --deps."
     if agents.guesses_toolsets:
         yield "Toolsets have their recorded schemas. For today's, pass --connect."
