@@ -1,6 +1,6 @@
 """What became of an event: whether it arrived, where it went, and what it is waiting for."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
 from typing import Literal
 
@@ -14,7 +14,7 @@ from .._core.state import moment
 from .._core.subscriptions import id_of
 from .._core.values import encode
 from .._engine.queue import inbox_is_full
-from .._ingest.delivery_log import DeliveryLog, Note
+from .._ingest.delivery_log import DeliveryLog, Note, Outcome
 from .._store.base import Entry, Inputs
 from .._store.journal import Journal
 from .._store.mailbox import event_id, match_id
@@ -60,10 +60,16 @@ class Search:
         self._journal, self._viewer, self._limits = journal, viewer, limits
 
     async def run(
-        self, delivery_log: DeliveryLog, sources: Iterable[str], also_in: Address | None
+        self,
+        delivery_log: DeliveryLog,
+        sources: Iterable[str],
+        also_in: Address | None,
+        reaches: Callable[[Address], Awaitable[bool]] | None = None,
     ) -> Whereabouts:
+        """With `reaches`, it tells only of deliveries to the instances that this accepts."""
         notes = await delivery_log.find(self._id, sources)
         notes = [note for note in notes if self._source in (None, note.source)]
+        notes = await _within(notes, reaches) if reaches else notes
         # A sender that tries again and again is told the same each time. The last stands for all.
         latest = {(n.source, n.outcome, *n.reasons): n for n in notes if n.outcome != "stored"}
         if any(note.targets for note in notes):  # it has left the queue, but for those with reasons
@@ -153,6 +159,16 @@ class Search:
         causes = await why(self._journal, address, entry.seq)
         time = moment(entry.time)
         return Finding(time, event.source, event.type, "applied", text, *address, entry.seq, causes)
+
+
+async def _within(notes: list[Note], reaches: Callable[[Address], Awaitable[bool]]) -> list[Note]:
+    """Their reasons and counts are left out, since those may be about other instances."""
+    kept = []
+    for note in notes:
+        if targets := [each for each in note.targets if await reaches(Address(*each[:2]))]:
+            outcome: Outcome = "stored" if any(new for *_, new in targets) else "duplicate"
+            kept.append(Note(note.id, note.time, note.source, outcome, note.type, targets))
+    return kept
 
 
 def _noted(note: Note) -> Finding:

@@ -5,7 +5,15 @@ That log is searched for the mark, and walked from there.
 """
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Hashable, Iterable, Iterator
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Hashable,
+    Iterable,
+    Iterator,
+)
 from typing import Any, NamedTuple
 
 import msgspec
@@ -45,7 +53,10 @@ class _OutOfCommits(Exception):
 
 
 class EffectSearch:
-    """Give it its starts, and then `run` it."""
+    """Give it its starts, and then `run` it.
+
+    It reads only the instances whose keys start with `prefix`, and that `reaches` accepts.
+    """
 
     def __init__(
         self,
@@ -56,10 +67,13 @@ class EffectSearch:
         *,
         limit: int,
         only_direct: bool,
+        prefix: str = "",
+        reaches: Callable[[Address], Awaitable[bool]] | None = None,
     ) -> None:
         self.gaps: list[str] = []
         self._store, self._journal, self._names = store, journal, names
         self._agents, self._limit = agents, limit
+        self._prefix, self._reaches = prefix, reaches
         self._least = Level.DIRECT if only_direct else Level.INDIRECT
         self._found: dict[bool, dict[Hashable, Effect]] = {True: {}, False: {}}  # by `direct`
         self._omitted: set[Hashable] = set()
@@ -91,7 +105,11 @@ class EffectSearch:
                 while self._leads:
                     address = next(iter(self._leads))
                     leads = self._leads.pop(address)
-                    await self._follow(await self._names.locate(self._store, address), leads)
+                    address = await self._names.locate(self._store, address)
+                    if await self._may_read(address):
+                        await self._follow(address, leads)
+                    else:
+                        self.gaps.append("The search ends where it leaves this token's scope.")
                 await self._widen()
         except _OutOfCommits:
             self.gaps.append(
@@ -145,6 +163,9 @@ class EffectSearch:
         if lead.level >= self._least and lead.level > self._followed.get((address, mark), 0):
             self._followed[address, mark] = lead.level
             self._leads[address][mark] = lead
+
+    async def _may_read(self, address: Address) -> bool:
+        return self._reaches is None or await self._reaches(address)
 
     def _count_commit(self) -> None:
         self._commits += 1
@@ -265,13 +286,15 @@ class EffectSearch:
             if agent not in self._listings or self._listings[agent][0] > since:
                 self._listings[agent] = since, await self._list(agent, since)
             for listed in self._listings[agent][1]:
-                if listed.updated >= since:
+                if listed.updated >= since and await self._may_read(Address(agent, listed.key)):
                     yield Address(agent, listed.key), listed
 
     async def _list(self, agent: str, since: int) -> list[Listed]:
         found: list[Listed] = []
         before = None
-        while page := await self._store.instances(agent, None, before, _PAGE, results=False):
+        while page := await self._store.instances(
+            agent, None, before, _PAGE, results=False, prefix=self._prefix
+        ):
             for time, key, head in page:
                 if time < since:
                     return found
