@@ -21,7 +21,7 @@ def observe(
 
     The first two are for tools and the others for sub-agents. A call that is denied or cancelled
     does not return. A callback that raises is logged, and the agent goes on. None is called
-    for a dry copy.
+    for a dry copy, or in an eval or a captured test.
     """
     check_function("observe(on_tool_call=)", on_tool_call, of="the call")
     check_function("observe(on_tool_result=)", on_tool_result, of="the call and its result")
