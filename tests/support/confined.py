@@ -35,7 +35,9 @@ def as_an_ordinary_user(*needed):
 
 
 async def _run(commands, network, is_confined):
-    sandbox = Bubblewrap(max_processes=20, max_file_bytes=10**6, max_tmp_bytes=2 * 10**6)
+    sandbox = Bubblewrap(
+        max_processes=20, max_memory_bytes=50 * 10**6, max_file_bytes=10**6, max_tmp_bytes=2 * 10**6
+    )
     options = {"sandbox": sandbox, "network": network} if is_confined else {"sandbox": None}
     async with driven(**options) as h:
         await h.do(write("theirs", "reached"))

@@ -70,6 +70,8 @@ def others(listed):
         "read-only": "for f in /usr /etc /dev /; do test -w $f && echo $f; done; echo checked",
         "privileges": "grep -E 'CapEff|NoNewPrivs' /proc/self/status; unshare -U true",
         "processes": "for n in $(seq 40); do sleep 600 & done; wait",
+        "memory": "for n in 1 2 3; do dd if=/dev/zero bs=20M | sleep 600 & done; wait",
+        "shared memory": "v=$(seq 1400000); for n in $(seq 7); do (sleep 0.2; :) & done; wait",
         "file": "head -c 2000000 /dev/zero > big; wc -c < big; rm big",
         "tmp": "for n in 1 2 3; do head -c 900000 /dev/zero > /tmp/$n; done",
     }
@@ -143,9 +145,11 @@ def test_the_system_is_read_only_and_a_command_has_no_privileges(told):
     assert "CapEff:\t0000000000000000\nNoNewPrivs:\t1\nunshare: unshare failed" in privileges
 
 
-def test_processes_files_and_tmp_are_bounded(told):
+def test_processes_memory_files_and_tmp_are_bounded(told):
     online = told["online"]
     assert ("more than 20 processes" if told["uid"] == 0 else "fork") in online["processes"]
+    assert "more than 50000000 bytes of memory" in online["memory"]
+    assert "memory" not in online["shared memory"]
     assert online["file"].endswith("1000000\n")
     assert "No space left" in online["tmp"]
 

@@ -1,14 +1,15 @@
 """A workspace's tools and options, as an agent meets them."""
 
+import os
 import shutil
 import sys
-from collections import namedtuple
+from types import SimpleNamespace
 
 import pytest
 
 from support import until
 from support.agents import call
-from support.workspaces import Driven, agent, driven, orders, read, sh, write
+from support.workspaces import Driven, Origin, agent, driven, orders, read, sh, write
 from wakeloop import Agent, SetupError, ToolContext, env, tool
 from wakeloop.testing import Harness
 from wakeloop.tools import Bubblewrap, Deferred, Repository, Workspace
@@ -64,16 +65,22 @@ async def test_time_and_output_are_bounded():
     assert "timed out after 0.2 s" in slow
 
 
-async def test_a_command_that_fills_the_disk_is_stopped(monkeypatch):
-    async with driven() as h:
-        usage = namedtuple("usage", "free")
+@pytest.mark.parametrize("used_up", ["f_bavail", "f_favail"])
+@pytest.mark.parametrize("then", ["sleep 600", "true"])
+async def test_a_command_that_fills_the_disk_is_undone(monkeypatch, tmp_path, used_up, then):
+    def statvfs(_):
+        disk = {"f_frsize": 4096, "f_bavail": 2**30, "f_files": 2**30, "f_favail": 2**30}
+        is_full = any(h.data_dir.glob("workspaces/**/home/big"))
+        return SimpleNamespace(**disk | {used_up: 0} if is_full else disk)
 
-        def free(_):
-            return usage(0 if list(h.data_dir.glob("**/files/big")) else 2**40)
-
-        monkeypatch.setattr(shutil, "disk_usage", free)
-        stopped, cleaned = await h.do(sh("touch big; sleep 600"), sh("rm big && echo gone"))
-    assert ("disk is nearly full" in stopped, cleaned) == (True, "gone\n")
+    monkeypatch.setattr(os, "statvfs", statvfs)
+    async with driven(repo=Origin(tmp_path, {"old": "1"}), setup="mkdir .venv") as h:
+        fill = f"echo 2 > old; touch new .venv/big ~/big; {then}"
+        _, stopped, left = await h.do(
+            write("kept", "1"), sh(fill), sh("git status -s; find .venv ~")
+        )
+    assert "disk is nearly full" in stopped
+    assert left == "?? kept\n.venv\n/home/agent\n"
 
 
 async def test_changes_over_the_limit_are_undone_and_ignored_files_do_not_count():

@@ -23,6 +23,7 @@ from ..._tasks import background
 from .._bounds import Folder, check_amounts, check_folder
 from .._process import Process, run_program, started
 from .._tool import ToolError
+from .processes import Processes
 from .sandbox import Command
 
 log = logging.getLogger("wakeloop")
@@ -45,7 +46,7 @@ _FROM_ETC = (
 # the daemon has died by then, it reads nothing and exits. All other processes die with it.
 _FIRST_PROCESS = 'echo >&0 && read _ && exec </dev/null && /bin/sh -c "$0"; exit $?'
 _PROXY_PORT = 3128
-_COUNT_SECONDS = 0.05
+_MEASURE_SECONDS = 0.05
 _OR_NONE = "To run commands unconfined, pass sandbox=None to the Workspace."
 
 
@@ -55,6 +56,7 @@ class Bubblewrap:
     Args:
         read_only: More folders to show, at the same paths. The `bin` in each is put on `PATH`.
         max_processes: How many processes and threads a command may have at once.
+        max_memory_bytes: How much memory its processes may hold together.
         max_file_bytes: The largest file that it may write.
         max_tmp_bytes: The size of its `/tmp` and of its `/dev/shm`, which are held in memory.
     """
@@ -64,6 +66,7 @@ class Bubblewrap:
         *,
         read_only: Sequence[Folder] = (),
         max_processes: int = 1024,
+        max_memory_bytes: int = 4096 * MIB,
         max_file_bytes: int = 4096 * MIB,
         max_tmp_bytes: int = 1024 * MIB,
     ) -> None:
@@ -72,13 +75,14 @@ class Bubblewrap:
         check_amounts(
             "Bubblewrap",
             max_processes=max_processes,
+            max_memory_bytes=max_memory_bytes,
             max_file_bytes=max_file_bytes,
             max_tmp_bytes=max_tmp_bytes,
         )
         self._real = [check_folder("Bubblewrap", each) for each in read_only]
         self._read_only = [Path(each).expanduser().absolute() for each in read_only]
         self._max_processes, self._max_file_bytes = max_processes, max_file_bytes
-        self._max_tmp_bytes = max_tmp_bytes
+        self._max_memory_bytes, self._max_tmp_bytes = max_memory_bytes, max_tmp_bytes
 
     def check(self) -> None:
         """Find bubblewrap, installing it if need be, and see that it works here."""
@@ -188,15 +192,22 @@ class Bubblewrap:
             Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
 
     async def _wait(self, process: Process, first: int, command: Command) -> int:
-        while os.getuid() == 0:  # the kernel does not hold root to RLIMIT_NPROC
-            with anyio.move_on_after(_COUNT_SECONDS):
+        while True:
+            with anyio.move_on_after(_MEASURE_SECONDS):
                 return await process.wait()
-            with suppress(OSError):
-                running = sum(map(str.isdigit, os.listdir(f"/proc/{first}/root/proc")))  # noqa: PTH208
-                if running > self._max_processes:
-                    await _end(process, first)
-                    command.write(b"\n[It had more than %d processes.]" % self._max_processes)
-        return await process.wait()
+            if excess := await anyio.to_thread.run_sync(self._excess, first):
+                await _end(process, first)
+                command.write(f"\n[It had more than {excess}.]".encode())
+                return await process.wait()
+
+    def _excess(self, first: int) -> str | None:
+        """Without a control group, the kernel bounds neither root's processes nor their sum."""
+        processes = Processes(first)
+        if len(processes) > self._max_processes:
+            return f"{self._max_processes} processes"
+        if processes.hold_more_than(self._max_memory_bytes):
+            return f"{self._max_memory_bytes} bytes of memory"
+        return None
 
 
 def _install() -> str:

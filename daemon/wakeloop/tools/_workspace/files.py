@@ -1,13 +1,11 @@
 """A workspace as one tool call has it."""
 
-import shutil
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 
 import anyio
 
-from ..._config import MIB
 from ..._tasks import background
 from .._files import write_under
 from .._process import Output
@@ -15,14 +13,17 @@ from .._root import place_under
 from .._tool import ToolError
 from .branch import Branch
 from .bubblewrap import WORKING_FOLDER
+from .disk import DiskReserve
 from .folder import LocalFolder
 from .options import Options
 from .proxy import Proxy
 from .remote import borrowed
 from .sandbox import Command
 
-_DISK_POLL_SECONDS = 0.05
-_ALWAYS_ALLOWED_BYTES = 16 * MIB  # so that a command can still clean up
+_DISK_IS_FULL = (
+    b"\n[It failed because the disk is nearly full. To make room, this call's changes are undone, "
+    b"and $HOME and the files that git ignores are deleted.]"
+)
 
 
 @dataclass(frozen=True)
@@ -91,20 +92,17 @@ class WorkspaceFiles:
             proxy=proxy.serve,
             write=output.write,
         )
+        reserve = DiskReserve(self._data_dir, options.min_free_bytes)
         with anyio.move_on_after(timeout or options.timeout), anyio.CancelScope() as disk_is_full:
-            async with background(partial(self._cancel_when_full, disk_is_full)):
+            async with background(partial(reserve.enforce, disk_is_full)):
                 status = await options.sandbox.run(given)
-        if disk_is_full.cancelled_caught:
+        if disk_is_full.cancelled_caught or reserve.is_breached:  # it may end between two looks
             status = -9
-            output.write(b"\n[It was stopped because the disk is nearly full. Delete some files.]")
+            output.write(_DISK_IS_FULL)
+            await folder.reset()
+            if self._branch:
+                await self._branch.show()
         if proxy.refused:
             refused, listed = ", ".join(sorted(proxy.refused)), ", ".join(options.hosts.listed)
             output.write(f"\n[Not allowed: {refused}. Commands reach only {listed}.]".encode())
         return CommandResult(status, output.text())
-
-    async def _cancel_when_full(self, scope: anyio.CancelScope) -> None:
-        free = shutil.disk_usage(self._data_dir).free
-        floor = min(self._options.min_free_bytes, free - _ALWAYS_ALLOWED_BYTES)
-        while shutil.disk_usage(self._data_dir).free >= floor:
-            await anyio.sleep(_DISK_POLL_SECONDS)
-        scope.cancel()

@@ -91,6 +91,15 @@ class LocalFolder:
             await self.checkpoints.check_out(checkpoint)
         self.at = self.record.holds = checkpoint
 
+    async def reset(self) -> None:
+        """Delete all that the checkpoint lacks, ignored files too."""
+        self.record.holds = self.record.setup = self.record.shown = None
+        for folder in (self.files, self.home):
+            await remove_folder(folder)
+            folder.mkdir()
+        self.write_record()
+        await self.go_to(self.at)
+
     async def go_to_new(self, tree: str | None, basis: Basis, parents: Sequence[str] = ()) -> None:
         await self.go_to(await self.checkpoints.store(tree, basis, parents))
 
