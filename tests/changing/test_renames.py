@@ -1,5 +1,7 @@
 """`formerly=`, on agents and on tools."""
 
+import io
+
 import pytest
 
 from support import until
@@ -25,6 +27,9 @@ from wakeloop import (
 from wakeloop._app.app import compile_app
 from wakeloop._config import Limits
 from wakeloop._history.backtest import backtest
+from wakeloop._store.export.reading import Export
+from wakeloop._store.redis import exporting, importing
+from wakeloop._store.redis.link import Link
 from wakeloop.testing import Harness, Scripted
 from wakeloop_hooks import budget, permissions, read_before_edit, reply_once, untrusted_guard
 from wakeloop_sources import Webhook
@@ -118,6 +123,18 @@ async def test_the_store_remembers_a_former_name_and_a_rename_can_be_undone(star
 
     with pytest.raises(SetupError, match="stored under its former name 'a'"):
         await ops.deploy(Agent("a", model=calling()), Agent("c", model=calling()))
+
+
+async def test_an_export_has_the_former_names(start, redis_url, namespace):
+    ops = await start(Agent("a", model=calling()))
+    await ops.ask("a", "k")
+    await ops.deploy(Agent("b", model=calling(), formerly="a"))
+    link, file = Link(redis_url), io.BytesIO()
+    await exporting.export(link, namespace, file, lambda *_: None)
+    await importing.restore(link, f"{namespace}-2", 2, Export(file, "file"), lambda *_: None)
+    await link.close()
+    restored = await start(Agent("b", model=calling()), settings={"namespace": f"{namespace}-2"})
+    assert (await restored.ask("b", "k")).run_number == 2
 
 
 async def test_formerly_that_comes_a_deploy_late_keeps_the_instances_of_both_names(start):

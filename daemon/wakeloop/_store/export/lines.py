@@ -81,6 +81,12 @@ class Blob(_Line, tag="blob"):
     data: bytes
 
 
+class FormerNames(_Line, tag="formerly"):
+    """The names of an agent that has been renamed, from its first to its present one."""
+
+    names: Annotated[list[AgentName], Meta(min_length=1)]
+
+
 class Cursor(_Line, tag="cursor"):
     source: str
     cursor: str
@@ -160,7 +166,7 @@ class End(_Line, tag="end"):
 
 
 Part = Snapshot | Base | Commit | Input | Blob
-Shared = Cursor | Fanout | Remembered | Link | Usage | Total | DeadLetter
+Shared = FormerNames | Cursor | Fanout | Remembered | Link | Usage | Total | DeadLetter
 Line = Header | Instance | Part | Shared | Account | TableEntry | End
 
 

@@ -71,6 +71,8 @@ async def export(
         async for line in read(space):
             output.write(line)
 
+    for _, names in sorted((await store.agents.former_names()).items()):
+        output.write(lines.FormerNames(names))
     async for id, fanout in store.audiences.queued():
         output.write(lines.Fanout(id, Raw(fanout)))
 

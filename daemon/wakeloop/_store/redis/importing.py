@@ -124,6 +124,8 @@ async def _begin(space: Namespace, export_id: str) -> None:
 def _command(space: Namespace, line: lines.Shared) -> list[Argument]:
     first = space.shards[0]
     match line:
+        case lines.FormerNames():
+            return ["HSET", first.formerly, line.names[-1], " ".join(line.names)]
         case lines.Cursor():
             return ["HSET", first.cursors, line.source, line.cursor]
         case lines.Remembered():
