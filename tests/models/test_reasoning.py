@@ -17,11 +17,21 @@ LEADING = [
     "<thought>Hm.</thought>Yes.",
     "[THINK]Hm.[/THINK]Yes.",
     "◁think▷Hm.◁/think▷Yes.",
+    "<|channel>thought\nHm.<channel|>Yes.",
+    "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>Yes.",
 ]
 
 
 @pytest.mark.parametrize(
-    "text", [*LEADING, "The template opened it.\n</think>\n\nYes.", "Hm.</think>Yes."]
+    "text",
+    [
+        *LEADING,
+        "The template opened it.\n</think>\n\nYes.",
+        "Hm.</think>Yes.",
+        "Hm.</seed:think>Yes.",
+        '{"refund": true}? No.</think>\nYes.',
+        '```json\n{"refund": true}\n```\nNo.</think>\nYes.',
+    ],
 )
 def test_reasoning_before_the_answer_is_set_apart(text):
     reasoning, answer = split_reasoning(text)
@@ -30,7 +40,11 @@ def test_reasoning_before_the_answer_is_set_apart(text):
 
 @pytest.mark.parametrize(
     ("text", "answer"),
-    [("<think>It never ends", ""), ("One.\n<think>Hm.</think>\nTwo.", "One.\nTwo.")],
+    [
+        ("<think>It never ends", ""),
+        ("One.\n<think>Hm.</think>\nTwo.", "One.\nTwo."),
+        ('Hm.\n</think>"Yes."', '"Yes."'),
+    ],
 )
 def test_an_unfinished_block_and_one_between_lines_are_reasoning_too(text, answer):
     assert split_reasoning(text)[1] == answer
@@ -44,6 +58,8 @@ def test_an_unfinished_block_and_one_between_lines_are_reasoning_too(text, answe
         "Strip all up to `</think>`.",
         "Like this:\n```\n<think>Hm.</think>\n```",
         '{"log": "a</think>B"}',
+        '["a</think>B"]',
+        '```json\n{"log": "a</think>B"}\n```',
         "<b>think</b>",
     ],
 )

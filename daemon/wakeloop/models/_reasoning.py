@@ -1,5 +1,6 @@
 """Reasoning that a server leaves in the text, between tags such as `<think>`, is not the answer."""
 
+import json
 import re
 
 from ._model import ModelStream
@@ -11,19 +12,22 @@ _CLOSING_TAG = {
     "<seed:think>": "</seed:think>",
     "[THINK]": "[/THINK]",
     "◁think▷": "◁/think▷",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
 }
 _OPENING = "|".join(map(re.escape, _CLOSING_TAG))
 _FIRST_OPENING = re.compile(rf"\s*({_OPENING})")
 _FENCE_OR_OPENING = re.compile(rf"^(```|{_OPENING})", re.MULTILINE)
 # A chat template may write the opening tag itself. An answer that is about the tag quotes it, or
 # goes on with its sentence.
-_LONE_CLOSING = re.compile(r"""(?<![`"'])</think>(?![`"'.,:;]| [a-z])""")
+_CLOSING = r"(?:</think>|</seed:think>|\[/THINK]|◁/think▷|<channel\|>)"
+_LONE_CLOSING = re.compile(rf"""^{_CLOSING}|(?<![`"']){_CLOSING}(?![`"'.,:;]| [a-z])""", re.M)
 _SPACE = re.compile(r"\s*")
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
     """The reasoning, with its tags, and the answer. A block that never ends is all reasoning."""
-    if "think" not in text and "THINK" not in text and "<thought>" not in text:
+    if not any(word in text for word in ("think", "THINK", "<thought>", "channel|>", "<|channel")):
         return "", text
     reasoning, answer, at = [], [], 0
 
@@ -37,7 +41,7 @@ def split_reasoning(text: str) -> tuple[str, str]:
         return len(text) if found < 0 else found + len(closing)
 
     lone = _LONE_CLOSING.search(text)
-    if lone and "<think>" not in text[: lone.start()] and not text.startswith(("{", "```")):
+    if lone and not (re.search(_OPENING, text[: lone.start()]) or _is_quoted(lone)):
         at = set_aside(0, lone.end())
     while opening := _FIRST_OPENING.match(text, at):
         at = set_aside(at, end_of_block(opening))
@@ -49,6 +53,18 @@ def split_reasoning(text: str) -> tuple[str, str]:
             answer.append(text[at : found.start()])
             at = set_aside(found.start(), end_of_block(found))
     return "".join(reasoning), "".join([*answer, text[at:]])
+
+
+def _is_quoted(tag: re.Match[str]) -> bool:
+    """Whether it is within an answer that is all JSON, or all one block of code."""
+    text = tag.string
+    if text.startswith("```"):
+        return "\n```" not in text[: tag.start()]
+    try:
+        json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 class AnswerWriter:
