@@ -27,6 +27,9 @@ OVERFLOWS = [
     "The decoder prompt (length 9000) is longer than the maximum model length of 8192.",
     "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4097",
     "Prompt exceeds max length",
+    "Total tokens of image and text exceed max message tokens",
+    "Invalid 'messages[3].content': string too long. Expected a string with maximum length 1048576",
+    "Invalid 'input': array too long. Expected an array with maximum length 16384",
 ]
 
 
@@ -77,6 +80,7 @@ async def test_the_cause_is_found_and_shown_however_it_is_wrapped(error_for, wra
         ),
         (Fail(400, "Invalid 'tools[0].function.description': string too long."), "request"),
         (Fail(429, "Too many tokens, please wait before trying again."), "rate_limit"),
+        (Fail(429, "Request too large on TPM: Limit 30000, Requested 50000."), "context_overflow"),
         (Fail(400, "API key not valid. Please pass a valid API key."), "auth"),
         (Fail(400, body={"error": {"code": "content_filter", "message": "Filtered."}}), "refusal"),
         (Fail(200, body=openrouter("Rate-limited upstream", code=429)), "rate_limit"),

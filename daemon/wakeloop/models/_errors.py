@@ -21,7 +21,8 @@ _OVERFLOW = re.compile(
     r"|\b(input|prompt|messages?)[ _](token|length)[^.]{0,80}(exceed|longer than|over the)"
     r"|range of input length|exceed\w* (the )?(model(.s)? )?(max(imum)? )?(token limit|length)"
     r"|max_model_len|max_seq_len|inputs. tokens \+|inputs. must have less than"
-    r"|tokens_limit_reached|request_too_large",
+    r"|tokens_limit_reached|request_too_large|exceeds? max message tokens"
+    r"|'(messages|input)[^']{0,80}': (string|array) too long",
     re.IGNORECASE,
 )
 _BILLING = re.compile(
@@ -114,8 +115,8 @@ def _kind(status: int, clues: str, *, is_temporary: bool) -> str:
         return "rate_limit"  # OpenRouter has set credit aside for calls that are under way
     if status == 402 or _BILLING.search(clues):
         return "billing"
-    if status == 429:
-        return "rate_limit"
+    if status == 429:  # a request that is over a whole minute's limit would never pass
+        return "context_overflow" if "Request too large" in clues else "rate_limit"
     if status == 413 or _OVERFLOW.search(clues):
         return "context_overflow"
     if status in (401, 403) or _BAD_KEY.search(clues):
