@@ -54,7 +54,7 @@ class MailAsking(Asking):
         ids = " ".join([*headers.ids("references")[:1], *headers.ids("in-reply-to")])
         if not (found := _IN_SUBJECT.search(headers.text("subject")) or _IN_ID.search(ids)):
             return None
-        words = _QUOTED.sub("", shortened(mail.facts["body"], headers, 100_000))
+        words = _QUOTED.sub("", shortened(mail.facts["body"], headers, 100_000, heed_marks=False))
         first = mail.facts["body"].strip().partition("\n")[0].strip()
         verdict: Verdict = "text"
         if not is_verified or mail.automated or mail.echo_of:

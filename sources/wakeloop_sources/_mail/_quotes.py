@@ -35,6 +35,18 @@ _POINTS_BELOW = re.compile(
     r"|sotto|(hier)?onder|nedan|nedenfor|poniżej|ниже)\b|如下|下面|以下|下記|インライン|아래",
     re.I,
 )
+_SPEAKS_OF_ANSWERS = re.compile(
+    r"\b(answer(s|ed)|replies|responses|comments|remarks|highlighted|marked|next to|beneath"
+    r"|in (yellow|orange|purple|italics?|capitals|colou?r|brackets)|antworten|anmerkungen"
+    r"|kommentare|réponses|commentaires|respuestas|comentarios|respostas|risposte|antwoorden"
+    r"|svar|vastaukset|odpowiedzi|ответы)\b|回答|答复|답변",
+    re.I,
+)
+_DEVICE_LINE = re.compile(
+    r"^(sent (from|via|with)|get outlook|von meinem|envoyé de|enviado d|inviato da) ?.*",
+    re.I | re.M,
+)
+_ANSWER_MARK = r"[-=]+>|[→➔⇨]|(?:A|Ans|Answer|Reply):"
 _GREETING = re.compile(r"(hi|hello|hey|dear|hallo|bonjour|hola|ciao|olá|hej)\b( \S+){0,2}\W*", re.I)
 
 
@@ -46,12 +58,15 @@ class _Introduction(NamedTuple):
     is_of_this_thread: bool
 
 
-def shortened(body: str, headers: Headers, length: int) -> str:
-    """The body without its history, in about `length` characters. Quotations give way first."""
+def shortened(body: str, headers: Headers, length: int, *, heed_marks: bool = True) -> str:
+    """The body without its history, in about `length` characters. Quotations give way first.
+
+    With `heed_marks`, the history stays if a line in it is marked as the sender's answer.
+    """
     text = body
     if len(body) <= _LONGEST_BODY:
         lines = body.split("\n")
-        if history := _history(lines, _Thread(headers)):
+        if history := _history(lines, _Thread(headers), heed_marks):
             lines[history.start : history.stop] = ["", "[The quoted earlier mail is left out.]", ""]
         text = re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
     if length < len(text) <= _LONGEST_BODY:
@@ -77,6 +92,13 @@ class _Thread:
         self._people = {
             address.lower() for name in ("from", "to", "cc") for address in headers.addresses(name)
         }
+        sender = headers.text("from")[:200]
+        words = re.findall(r"\w+", sender.partition("<")[0].partition("@")[0].lower())
+        forms = [*words[:4], " ".join(words), "".join(word[0] for word in words)]
+        name = "|".join(form for form in forms if len(form) > 1) or "me"
+        self.own_mark = re.compile(  # as in "[Ann] Large" or "-> Large"
+            rf"[\[(<](?:{name})[]):>]|^[> ]*(?:(?:{name}) ?[:>]|{_ANSWER_MARK}) ?\S", re.I | re.M
+        )
 
     def includes(self, author: str) -> bool | None:
         """Whether a line names someone on this mail, or None if it has no address."""
@@ -84,7 +106,7 @@ class _Thread:
         return not self._people.isdisjoint(named) if named else None
 
 
-def _history(lines: list[str], thread: _Thread) -> range | None:
+def _history(lines: list[str], thread: _Thread, heed_marks: bool) -> range | None:
     """The lines of an earlier mail's copy, if nothing suggests that the sender wrote in them."""
     end = next((n for n, line in enumerate(lines) if _starts_other_content(line)), len(lines))
     lines = [line.rstrip() for line in lines[:end]]
@@ -95,7 +117,9 @@ def _history(lines: list[str], thread: _Thread) -> range | None:
     start = introduction.start
     while start and not lines[start - 1].strip("_ "):
         start -= 1
-    if _leads_on("\n".join(lines[:start]).strip()):
+    if _leads_on(_DEVICE_LINE.sub("", "\n".join(lines[:start])).strip()):
+        return None
+    if heed_marks and thread.own_mark.search("\n".join(lines[introduction.end :])):
         return None
     written = [n for n in range(introduction.end, end) if lines[n]]
     if written and lines[written[0]].startswith(">"):
@@ -116,7 +140,8 @@ def _leads_on(above: str) -> bool:
     return (
         not above
         or above.endswith((",", ":", "\uff1a"))
-        or bool((len(above) < 60 and _GREETING.fullmatch(above)) or _POINTS_BELOW.search(above))
+        or bool(len(above) < 60 and _GREETING.fullmatch(above))
+        or bool(_POINTS_BELOW.search(above) or _SPEAKS_OF_ANSWERS.search(above))
     )
 
 
