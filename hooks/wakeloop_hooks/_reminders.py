@@ -5,6 +5,7 @@ timer stands for the earliest.
 """
 
 import hashlib
+import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import islice, pairwise
@@ -161,7 +162,7 @@ class _Reminders:
     def _first_tick(self, cron: str, now: datetime) -> datetime:
         from cronsim import CronSimError
 
-        example = 'Give the minute, hour, day of the month, month and weekday, as in "0 9 * * 6,0".'
+        example = 'Give the minute, hour, day of the month, month and weekday, as in "0 9 * * 1-5".'
         if len(cron.split()) != 5:
             raise ToolError(f"The cron {cron!r} does not have five fields. {example}")
         try:
@@ -245,6 +246,9 @@ def _timer(s: State, due: datetime) -> dict[str, float]:
 def _ticks(cron: str, after: datetime, zone: tzinfo) -> Iterator[datetime]:
     from cronsim import CronSim
 
+    fields, weekdays = cron.rsplit(maxsplit=1)  # at the end of a range, cronsim's Sunday is 7
+    weekdays = re.sub(r"(?i)\b(?!0|SUN)(\w+)-(0|SUN)\b", r"\1-7", weekdays)
+    cron = f"{fields} {weekdays}"
     ticks = (local.astimezone(UTC) for local in CronSim(cron, after.astimezone(zone)))
     # Started in an hour that the clock repeats, cronsim offers times from its first pass.
     return (tick for tick in ticks if tick > after)
