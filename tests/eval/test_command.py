@@ -1,9 +1,16 @@
 import json
 
 import lxml.html
+import pytest
 
 from support.daemons import write_app
+from support.evals import evaluated
+from wakeloop import Agent
 from wakeloop._app.loader import load_app
+from wakeloop._cli.evaluating import _is_path
+from wakeloop._eval.history import of_export
+from wakeloop._store.export.reading import Export
+from wakeloop.testing import Scripted
 
 APP = """
     from pathlib import Path
@@ -84,3 +91,16 @@ async def test_from_a_store_and_from_an_export(
     assert "<script>alert(1)</script> \x1b[2JPaid 100." in page.text_content()
     assert (page.findtext(".//bdi"), len(page.xpath("//svg"))) == ("<b>large", 3)
     assert (await logs(), (tmp_path / "ledger").read_text()) == (before, "xxxxx")
+
+    with (tmp_path / "backup.jsonl").open("rb") as file:
+        history = of_export(Export(file, "backup.jsonl"))
+    summary, _ = await evaluated(history, Agent("renamed", model=Scripted([])))
+    assert "The export has an agent 'support'" in summary.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("given", "is_path"),
+    [("rubric", True), ("my rubrik.txt", True), ("It must not edit setup.py", False)],
+)
+def test_a_rubric_is_told_from_the_name_of_a_file(given, is_path):
+    assert _is_path(given) == is_path

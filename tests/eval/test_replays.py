@@ -27,6 +27,7 @@ from wakeloop import (
     shared,
 )
 from wakeloop._eval.meter import AnswerCache
+from wakeloop._eval.wording import remarks
 from wakeloop.models import Anthropic
 from wakeloop.testing import Harness, Scripted
 from wakeloop.tools import Toolset
@@ -298,3 +299,16 @@ async def test_an_optional_hook_that_lacks_its_deps_is_reported():
     h = await record(agent("done"))
     summary, _ = await evaluated(h, agent("done", hooks=[optional(lambda s: deps())]))
     assert ["--deps" in note for note in summary.notes] == [True]
+
+
+@pytest.mark.parametrize("tools", [[], [Tool(lambda a, b, c: 0, name="add")]])
+async def test_a_call_that_todays_tools_refuse_is_a_difference(tools):
+    h = await record(agent(call(a=1, b=1), "done"))
+    summary, _ = await evaluated(h, agent(call(a=1, b=1), "done", tools=tools))
+    assert (summary.differences, summary.passed) == ({"calls": 1}, 0)
+
+
+async def test_a_stand_in_that_fails_is_reported():
+    h = await record(agent("done"))
+    summary, _ = await evaluated(h, agent(call(a=1, b=1), "done"), tools={"add": lambda x: 0})
+    assert "The stand-in for add gave an error: TypeError" in "".join(remarks(summary))

@@ -35,7 +35,7 @@ from .terminal import harmless, one_line, say, say_table
 
 if TYPE_CHECKING:
     from .._eval.agents import Agents
-    from .._eval.comparison import Comparison
+    from .._eval.comparison import Call, Comparison
     from .._eval.history import History
     from .._eval.judges import Judge
     from .._eval.meter import Meter
@@ -242,11 +242,17 @@ def _stand_ins(path: str) -> Mapping[str, Any]:
         ) from None
 
 
+def _is_path(given: str) -> bool:
+    """Or else it is a rubric. A misspelt file must not become one, since judging is paid for."""
+    is_file_name = len(given.split()) == 1 or given.endswith((".txt", ".md"))
+    return is_file_name or os.access(given, os.F_OK)
+
+
 def _judge(app: App, how: Evaluating, meter: "Meter", limits: Limits) -> "Judge | None":
     from .._eval.judges import by_function, by_rubric
 
     place, name = split_target(how.judge or "")
-    is_function = place.endswith(".py")
+    is_function = place.endswith(".py") and _is_path(place)
     if how.judge_model and (is_function or not how.judge):
         raise SetupError("--judge-model is for a rubric. Pass one with --judge.")
     if how.judge is None:
@@ -256,8 +262,7 @@ def _judge(app: App, how: Evaluating, meter: "Meter", limits: Limits) -> "Judge 
             raise SetupError(f"{place} has no function {name or 'judge'}(old, new).")
         return by_function(function, limits.model_seconds)
 
-    is_text = len(how.judge.split()) != 1 and not os.access(how.judge, os.F_OK)
-    if not (rubric := (how.judge if is_text else _read_text(how.judge)).strip()):
+    if not (rubric := (_read_text(how.judge) if _is_path(how.judge) else how.judge).strip()):
         raise SetupError("The rubric is empty. Say what makes one run better than another.")
     chosen = resolve(how.judge_model) if how.judge_model else None
     models = {
@@ -309,13 +314,21 @@ def _print_pair(pair: "Comparison") -> None:
             f"{ending}, {side.turns} turn(s), {cost(side.usd, side.unpriced_tokens)}",
         )
         for call in side.calls[-_LISTED:] if "calls" in pair.differences else ():
-            note = "  not in the record" if call.divergence else "" if call.ran else "  not run"
-            say(f"       {call.name}({one_line(as_text(call.args), 100)})", (note, "yellow"))
+            shown = f"{call.name}({one_line(as_text(call.args), 100)})"
+            say(f"       {shown}", (_note_on(call), "yellow"))
         for send in side.sends[-_LISTED:] if "sends" in pair.differences else ():
             say(f"       send to {one_line(send.to)}: {one_line(send.text, 100)}")
         if side.answer and "answer" in pair.differences:
             say(f'       "{one_line(side.answer, 100)}"')
     say()
+
+
+def _note_on(call: "Call") -> str:
+    if call.divergence:
+        return "  not in the record"
+    if not call.ran:
+        return "  not run"
+    return f"  failed: {one_line(call.result or '', 100)}" if call.is_error else ""
 
 
 def _print_json(report: "Report") -> None:

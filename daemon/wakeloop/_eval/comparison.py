@@ -34,6 +34,11 @@ class Call(msgspec.Struct):
     is_error: bool
     divergence: Divergence | None
 
+    @property
+    def signature(self) -> list[Any]:
+        """What is compared. A call fails anew if its tool is gone, or has another schema."""
+        return [self.agent, self.name, self.args, self.ran, self.is_error]
+
 
 class Sent(msgspec.Struct):
     to: str
@@ -91,7 +96,7 @@ def compare(
 
 def _aspects(side: Side) -> dict[Aspect, Any]:
     return {
-        "calls": [[call.agent, call.name, call.args, call.ran] for call in side.calls],
+        "calls": [call.signature for call in side.calls],
         "sends": [send.to for send in side.sends],  # their texts may hold ids and times
         "answer": side.answer if side.data is None else side.data,
         "outcome": side.outcome,

@@ -60,7 +60,7 @@ async def evaluate(
             raise errors.exceptions[0] from None
 
     summary = report.summary
-    summary.picked, summary.notes = picks.count, list(_notes(picks, choice, agents))
+    summary.picked, summary.notes = picks.count, list(_notes(history, picks, choice, agents))
     summary.spent, summary.reused, summary.stopped = meter.spent, meter.reused, meter.stopped
     return report
 
@@ -89,7 +89,9 @@ async def _play(
     return pair
 
 
-def _notes(picks: Picks, choice: Choice, agents: Agents) -> Iterator[str]:
+def _notes(history: History, picks: Picks, choice: Choice, agents: Agents) -> Iterator[str]:
+    for name in sorted(history.exported_agents - agents.by_name.keys()):
+        yield f"The export has an agent {name!r}, and the app does not. If renamed, add formerly=."
     if picks.unreadable:
         yield f"{picks.unreadable} instance(s) were left out. {picks.first_problem}"
     for name in (each.name for each in choice.scores if each.name not in picks.scores_seen):

@@ -20,6 +20,7 @@ class History(NamedTuple):
     instances: Callable[[str], AsyncIterator[tuple[int, str]]]  # (updated, key), newest first
     entries: Callable[[TableId], Awaitable[list[SharedEntry]]]
     former_names: dict[str, list[str]]
+    exported_agents: frozenset[str] = frozenset()  # an export has no former names
 
 
 async def newest_instances(store: Queries, agent: str) -> AsyncIterator[tuple[int, str]]:
@@ -40,7 +41,8 @@ async def of_store(store: RedisStore) -> History:
 
 def of_export(export: Iterable[lines.Line]) -> History:
     indexed = _Indexed(export)
-    return History(Journal(cast(Logs, indexed)), indexed.instances, indexed.entries, {})
+    journal = Journal(cast(Logs, indexed))
+    return History(journal, indexed.instances, indexed.entries, {}, indexed.agents())
 
 
 class _Indexed:
@@ -75,6 +77,9 @@ class _Indexed:
     def _add(self, table: str, *row: object) -> None:
         marks = ", ".join("?" * len(row))
         self._database.execute(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", row)
+
+    def agents(self) -> frozenset[str]:
+        return frozenset(name for (name,) in self._database.execute("SELECT agent FROM instances"))
 
     async def origin(
         self, address: Address, known: Known | None = None, at: int | None = None

@@ -138,8 +138,8 @@ def _pair(pair: Comparison, is_open: bool) -> Iterator[str]:
 
 def _parts(side: Side, other: Side) -> dict[str, str]:
     """What the `other` side does not have is marked."""
-    theirs = {_signature(call) for call in other.calls}
-    calls = [_box(_call(call), _signature(call) not in theirs) for call in side.calls[:_MOST_CALLS]]
+    theirs = [call.signature for call in other.calls]
+    calls = [_box(_call(call), call.signature not in theirs) for call in side.calls[:_MOST_CALLS]]
     if (rest := len(side.calls) - _MOST_CALLS) > 0:
         calls.append(f"and {rest:,} more")
     outcome = _cut(side.outcome + (f": {side.reason}" if side.reason else ""))
@@ -153,10 +153,6 @@ def _parts(side: Side, other: Side) -> dict[str, str]:
             f'{outcome}\n<span class="dim">{used}</span>', side.outcome != other.outcome
         ),
     }
-
-
-def _signature(call: Call) -> tuple[object, ...]:
-    return call.agent, call.name, as_text(call.args), call.ran
 
 
 def _call(call: Call) -> str:

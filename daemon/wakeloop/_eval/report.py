@@ -69,6 +69,7 @@ class Summary(msgspec.Struct):
     differences: Counter[str] = field(default_factory=Counter)  # runs, by what differs
     stopped_at: Counter[str] = field(default_factory=Counter)  # divergences, by tool
     stood_in: Counter[str] = field(default_factory=Counter)
+    stand_in_errors: dict[str, str] = {}  # the first of each
     old: Totals = field(default_factory=Totals)
     new: Totals = field(default_factory=Totals)
     judged: Judged | None = None
@@ -98,6 +99,9 @@ class Report:
         s.differences.update(pair.differences)
         s.stopped_at.update(c.name for c in pair.new.calls if c.divergence == "stopped")
         s.stood_in.update(c.name for c in pair.new.calls if c.divergence == "stand-in")
+        for call in pair.new.calls:
+            if call.divergence == "stand-in" and call.ran and call.is_error:
+                s.stand_in_errors.setdefault(call.name, call.result or "")
         s.old.add(pair.old)
         s.new.add(pair.new)
         if s.judged:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from textwrap import shorten
 
 from .report import Judged, Summary, Totals
 
@@ -61,6 +62,8 @@ def remarks(s: Summary) -> Iterator[str]:
         )
     if s.stood_in:
         yield f"Stand-ins answered calls that the record does not have: {_counted(s.stood_in)}."
+    for name, error in s.stand_in_errors.items():
+        yield f"The stand-in for {name} gave an error: {shorten(error, 300)}"
     yield from s.notes
     spent = f"Spent {cost(s.spent.usd, s.spent.unpriced_tokens)} on {s.spent.turns:,} model call(s)"
     yield spent + (f", and reused {s.reused.turns:,} cached answer(s)." if s.reused.turns else ".")
