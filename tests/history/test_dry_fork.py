@@ -126,22 +126,29 @@ async def test_an_approved_call_and_a_sub_agents_calls_do_not_run(serve):
     assert ledger == [5]
 
 
-async def test_a_hook_does_not_remove_it_and_so_free_its_key_for_a_real_instance(
-    serve, monkeypatch
+@pytest.mark.parametrize("by", ["hook", "retain"])
+async def test_nothing_removes_it_unasked_and_so_frees_its_key_for_a_real_instance(
+    serve, monkeypatch, by
 ):
     monkeypatch.setattr("wakeloop._engine.worker._REMOVAL_DELAY_MS", 0)
-    agent, _ = shop(lambda s: Patch(remove="done" in s.ext))
+
+    def until_done(s):
+        is_done = "done" in s.ext
+        return Patch(remove=is_done and by == "hook", timers={"open": None if is_done else 999})
+
+    agent, _ = shop(until_done, retain=0.2 if by == "retain" else None)
     client = (await serve(App([agent]))).client
     await client.send("shop", "k", "5", wait=30)
     await resumed_copy(client)
     await client.set_ext("shop", "copy", {"done": True})
-    with suppress(ApiError):  # it may be gone before the reply
-        await client.set_ext("shop", "k", {"done": True})
 
     async def only_the_copy_is_left():
         return [each["key"] async for each in client.instances("shop")] == ["copy"]
 
-    await until(only_the_copy_is_left)
+    for _ in range(2):  # so that a whole sweep has passed the copy
+        with suppress(ApiError):  # it may be gone before the reply
+            await client.set_ext("shop", "k", {"done": True})
+        await until(only_the_copy_is_left)
     assert (await client.set_ext("shop", "copy", {"again": True})).dry
 
 
