@@ -47,6 +47,12 @@ async def test_changes_are_pushed_to_the_branch_as_one_commit(origin):
     assert origin.ask("rev-parse", "main") == main
 
 
+async def test_git_works_again_after_a_command_has_deleted_its_folder(origin):
+    async with driven(repo=origin) as h:
+        _, status = await h.do(sh("rm -rf .git; touch new"), sh("git status --short"))
+    assert status == "?? new\n"
+
+
 async def test_instances_share_one_mirror(origin):
     for key in "abcd":
         origin.git("checkout", "-qb", key)

@@ -1,6 +1,7 @@
 """Keep a folder in step with its branch: check it out, pull it, and push to it."""
 
 import logging
+import os
 from collections.abc import Sequence
 from functools import partial
 
@@ -142,6 +143,8 @@ class Branch:
     async def show(self) -> None:
         """Bring the repository that commands see up to date."""
         folder, record = self._folder, self._folder.record
+        if not os.path.lexists(folder.files / ".git"):  # a command has deleted it
+            record.shown = None
         if (commit := folder.basis.commit) and record.shown != (commit, record.branch, record.base):
             refs = {f"refs/heads/{record.branch}": commit, **record.base}
             await make_view(folder.view, folder.git, folder.files, record.branch, refs)

@@ -46,7 +46,7 @@ _FROM_ETC = (
 # the daemon has died by then, it reads nothing and exits. All other processes die with it.
 _FIRST_PROCESS = 'echo >&0 && read _ && exec </dev/null && /bin/sh -c "$0"; exit $?'
 _PROXY_PORT = 3128
-_MEASURE_SECONDS = 0.05
+_MEASURE_SECONDS, _SECONDS_PER_PROCESS = 0.05, 0.001  # the pause grows with a measurement's cost
 _OR_NONE = "To run commands unconfined, pass sandbox=None to the Workspace."
 
 
@@ -192,17 +192,18 @@ class Bubblewrap:
             Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
 
     async def _wait(self, process: Process, first: int, command: Command) -> int:
+        count = 0
         while True:
-            with anyio.move_on_after(_MEASURE_SECONDS):
+            with anyio.move_on_after(max(_MEASURE_SECONDS, count * _SECONDS_PER_PROCESS)):
                 return await process.wait()
-            if excess := await anyio.to_thread.run_sync(self._excess, first):
+            count = len(processes := Processes(first))
+            if excess := await anyio.to_thread.run_sync(self._excess, processes):
                 await _end(process, first)
                 command.write(f"\n[It had more than {excess}.]".encode())
                 return await process.wait()
 
-    def _excess(self, first: int) -> str | None:
+    def _excess(self, processes: Processes) -> str | None:
         """Without a control group, the kernel bounds neither root's processes nor their sum."""
-        processes = Processes(first)
         if len(processes) > self._max_processes:
             return f"{self._max_processes} processes"
         if processes.hold_more_than(self._max_memory_bytes):

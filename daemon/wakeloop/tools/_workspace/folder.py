@@ -93,7 +93,7 @@ class LocalFolder:
 
     async def reset(self) -> None:
         """Delete all that the checkpoint lacks, ignored files too."""
-        self.record.holds = self.record.setup = self.record.shown = None
+        self.record.holds = self.record.setup = None
         for folder in (self.files, self.home):
             await remove_folder(folder)
             folder.mkdir()

@@ -10,7 +10,7 @@ _SHARE = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s+(\d+) kB", re.MULTILIN
 
 
 class Processes:
-    """Those that are there now. Its methods block."""
+    """Those that are there now."""
 
     def __init__(self, first: int) -> None:
         self._folders: list[Path] = []
@@ -22,7 +22,7 @@ class Processes:
         return len(self._folders)
 
     def hold_more_than(self, most: int) -> bool:
-        """Memory that they share counts once. That is slow to measure, so it is done last."""
+        """Memory that they share counts once. That is slow to measure, so it is done last. It blocks."""
         held = {each: _bytes(each / "status", _HELD) for each in self._folders}
         return sum(held.values()) > most and sum(map(_share, held)) > most
 
