@@ -61,6 +61,8 @@ async def test_every_waiter_hears_a_match():
     ("args", "event", "matches"),
     [
         ({"facts": {"number": "7"}}, {"facts": {"number": 7}}, True),
+        ({"facts": {"number": 7.0, "sum": 2}}, {"facts": {"number": 7, "sum": 2.0}}, True),
+        ({"facts": {"size": 1e300}}, {"facts": {"size": 1e300}}, True),
         ({"facts": {"labels": "bug"}}, {"facts": {"labels": ["ui", "bug"]}}, True),
         ({"facts": {"order": 7}}, {"data": {"order": 7}}, True),
         ({"facts": {"key": "db 1"}}, {"key": "db 1"}, True),

@@ -55,6 +55,8 @@ class Subscription(Frozen, kw_only=True):
 
 
 def _text(value: Fact) -> str:
+    if isinstance(value, float) and value.is_integer():  # some models write 7 as 7.0
+        value = int(value)
     return value if isinstance(value, str) else encode(value).decode()
 
 
