@@ -33,13 +33,7 @@ async def some_dead_letters(call: Call, count: int, offset: int = 0) -> DeadLett
     if call.caller.scope is None:
         page, total = await stored.oldest(count, offset), await stored.count()
     else:
-        ours = {
-            d.send.id: d
-            for skip in range(0, await stored.count(), _LISTED)
-            for d in await stored.oldest(_LISTED, skip)
-            if await call.reaches(Address(d.agent, d.key))
-        }
-        page, total = list(ours.values())[offset : offset + count], len(ours)
+        page, total = await stored.sent_by(call.reaches, count, offset)
     letters = [
         DeadLetter(d.send.id, d.agent, d.key, moment(d.time), _to(d.send), d.send.event, d.why)
         for d in page
