@@ -15,6 +15,7 @@ from support.daemons import TOKEN, write_app
 from support.front_desk import SECRET_PROMPT, FrontDesk
 from wakeloop import Agent, App, Message, ModelError, Patch, ToolCall, before
 from wakeloop._server.ag_ui import client_copy, stream
+from wakeloop._server.deployment import checked_agents
 from wakeloop._server.feed import Feed
 from wakeloop.testing import Scripted
 
@@ -236,6 +237,17 @@ async def test_parallel_calls_are_approved_edited_denied_and_cancelled_each_by_i
     assert "Denied: Keep it." in [m.text for m in (await desk.client.state("desk", KEY)).messages]
     assert chat.texts[-2:] == ["and then", "Re: and then"]
     assert (await desk.chat().run()).messages == chat.messages
+
+
+async def test_a_run_goes_on_across_a_reload_and_follows_its_chat_ext(desk):
+    await desk.client.set_ext("desk", KEY, {"cart": 1})
+    chat = await halfway(desk)
+    app = FrontDesk(chat_ext=[]).app
+    agents = checked_agents(app, desk.daemon.engine.limits, "all")
+    await desk.daemon.daemon.deployment.deploy(app, agents)
+    desk.model.go_on("two.")
+    await chat.ended()
+    assert (chat.texts, chat.state, chat.error) == (["slowly", "One, two."], {}, None)
 
 
 async def test_a_sub_agents_held_call_is_an_interrupt_of_its_parents_thread(desk):

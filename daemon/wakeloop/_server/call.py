@@ -89,8 +89,10 @@ class Call:
             return
         if self.caller.scope is None:
             raise Rejected(403, "The review token can only read and approve. Use WAKELOOP_TOKEN.")
-        needed = f"the role {' or '.join(sorted(roles))}" if roles else "WAKELOOP_TOKEN"
-        raise Rejected(403, f"This takes {needed}, and this scoped token has the role {role}.")
+        names = ", ".join(sorted(roles))
+        needed = f"{'one of the roles' if len(roles) > 1 else 'the role'} {names}"
+        needed = needed if roles else "WAKELOOP_TOKEN"
+        raise Rejected(403, f"This takes {needed}. This scoped token has the role {role}.")
 
     @property
     def agent(self) -> str:
@@ -132,10 +134,13 @@ class Call:
         """As much of its state as the caller may see."""
         if not self.caller.sees_only_chat:
             return self.service.census.view(instance)
-        compiled = self.engine.agents.get(instance.agent)
         state = self.service.census.view(vetted(instance))
-        ext = compiled.agent.chat_ext if compiled else ()
-        return visible_state(state, ext, partial(self.may_answer, instance))
+        return visible_state(state, self.chat_ext(instance), partial(self.may_answer, instance))
+
+    def chat_ext(self, instance: Instance) -> Sequence[str]:
+        """As the app has it now. A reload may change it during a request."""
+        compiled = self.engine.agents.get(instance.agent)
+        return compiled.agent.chat_ext if compiled else ()
 
     def may_answer(self, instance: Instance, held: ToolCall) -> bool:
         """Whether the caller may approve or deny a call that is in its `view`, as the call is."""

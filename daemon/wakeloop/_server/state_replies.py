@@ -73,7 +73,10 @@ async def settled(
     call: Call, after: int, applied: Callable[[r.Record], bool], seconds: float | None = None
 ) -> bool:
     """Whether a commit that starts with such a record shows in the log in time."""
-    with anyio.move_on_after(seconds or _SETTLE_SECONDS), call.engine.watching(call.address) as bell:
+    with (
+        anyio.move_on_after(seconds or _SETTLE_SECONDS),
+        call.engine.watching(call.address) as bell,
+    ):
         while True:
             async for entry in call.engine.journal.entries(call.address, after):
                 if applied(r.decode(entry.records)[0]):

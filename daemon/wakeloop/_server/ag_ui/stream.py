@@ -36,7 +36,6 @@ class Stream:
     def __init__(self, call: Call, request: RunAgentInput, tokens: bool) -> None:
         self._call, self._address = call, call.address
         self._ids = {"threadId": request.thread_id, "runId": request.run_id}
-        self._ext_keys = call.engine.agents[self._address.agent].agent.chat_ext
         room = max(0, call.engine.limits.key_bytes - SUFFIX_BYTES)
         # A sub-agent's key is its parent's, cut if it is long, with a slash and an id.
         self._stem = f"{self._address.key}/".encode()[:room].decode(errors="ignore")
@@ -75,16 +74,19 @@ class Stream:
         self._heartbeat_due = anyio.current_time() + _HEARTBEAT_SECONDS
 
     async def _follow(self, thread: Thread) -> None:
-        await self._write(thread.changes(self._ext_keys))
+        await self._write(self._changes(thread))
         while not (family := await resting_family(self._call, thread.instance)):
             if self.follower.ended:
                 stopping = f"The daemon is stopping. {_CONNECT_AGAIN}"
                 return await self._write([_error("disconnected", stopping)])
             await self._next_commit(thread)
-            await self._write(thread.changes(self._ext_keys))
+            await self._write(self._changes(thread))
         if not thread.instance.held:
             thread.unapplied = []  # withdrawn, or taken by an earlier request
-        await self._write([*thread.changes(self._ext_keys), *self._ending(family)])
+        await self._write([*self._changes(thread), *self._ending(family)])
+
+    def _changes(self, thread: Thread) -> Iterator[Json]:
+        return thread.changes(self._call.chat_ext(thread.instance))
 
     async def _next_commit(self, thread: Thread) -> None:
         """Pass tokens on until there is one, or until a heartbeat is due."""
