@@ -222,3 +222,17 @@ async def test_an_agent_that_the_app_has_lost_can_only_be_read_and_erased(tab, d
     await expect(tab.button("New instance")).to_have_count(0)
     await page.get_by_role("link", name="k", exact=True).click()
     await expect(page.locator(".title button, textarea:visible")).to_have_accessible_name("Erase")
+
+
+async def test_a_list_reads_the_states_of_only_the_rows_on_the_screen(tab, daemon, client):
+    for number in range(40):
+        await client.send("ops", f"k{number}", "ask")
+    await daemon.state_when("ops", "k39", lambda s: s.status == "waiting")
+    read = set()
+    tab.page.on("request", lambda r: "messages=0" in r.url and read.add(r.url))
+    await tab.visit("ops")
+    rows = tab.page.locator("tbody tr")
+    await expect(rows.nth(3)).to_contain_text("For the result of ask_finance")
+    await rows.last.scroll_into_view_if_needed()
+    await expect(rows.last).to_contain_text("For the result of ask_finance")
+    assert len(read) < 40

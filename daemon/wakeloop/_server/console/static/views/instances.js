@@ -104,8 +104,13 @@ export function instancesView({ agent, query }, signal) {
     narrow({ search: search.value }),
   );
   const [notes, extSearch] = [h(""), h(".where")];
-  const waits = listWaits(signal, drawRows);
+  const waits = listWaits(signal, drawRows, isOnScreen);
   let heads = [];
+
+  function isOnScreen(head) {
+    const { top, bottom } = rows.children[heads.indexOf(head)].getBoundingClientRect();
+    return bottom > 0 && top < innerHeight;
+  }
 
   function drawRows() {
     const item = (head, wait) => [head.key, [head, wait], () => row(head, wait)];
@@ -191,10 +196,10 @@ export function instancesView({ agent, query }, signal) {
     });
     if (pages !== cursors) return; // the filter changed meanwhile
     heads = instances;
-    if (can("inspect")) waits.follow(heads);
     drawRows();
     redraw(list, instances.length ? "table" : asked, instances.length ? () => table : nothing);
     redraw(pager, [pages, next], () => (next || pages.length ? pageButtons(pages, next) : h("")));
+    if (can("inspect")) waits.follow(heads);
   }
 
   const refresh = refresher(signal, load, (error) =>

@@ -1,4 +1,5 @@
-// What each waiting instance of a list waits for. Only its state says, so these load one by one.
+// What each waiting instance of a list waits for. Only its state says, so the rows on
+// the screen load theirs, one by one.
 
 import { callText, isStopped } from "../lib/format.js";
 import { every, refresher } from "../lib/live.js";
@@ -20,10 +21,10 @@ async function describe(head) {
 }
 
 /** `changed` is called whenever more is known. */
-export function listWaits(signal, changed) {
+export function listWaits(signal, changed, isOnScreen) {
   let heads = [];
   let known = new Map();
-  const isDue = (head) => known.get(head.key)?.seq !== head.seq;
+  const isDue = (head) => known.get(head.key)?.seq !== head.seq && isOnScreen(head);
 
   async function load() {
     for (let head; !signal.aborted && (head = heads.find(isDue)); changed()) {
@@ -37,6 +38,8 @@ export function listWaits(signal, changed) {
   }
 
   const refresh = refresher(signal, load, console.error);
+  for (const type of ["scroll", "resize"])
+    addEventListener(type, () => refresh(), { capture: true, passive: true, signal });
   every(signal, CHILDREN_MS, () => {
     for (const each of known.values()) if (each.hasChildren || each.failed) each.seq = null;
     refresh();
