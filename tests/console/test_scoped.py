@@ -33,6 +33,7 @@ async def test_each_role_sees_its_own_instances_and_buttons(open_tab, daemon, cl
         await expect(page.locator(".approval dd").first).to_have_text('"ours"')
         await expect(page.locator(".approval button")).to_have_text(answers)
         await expect(page.locator("main h2")).to_have_text(["Needs a person", "Agents"])
+        await tab.button("Trace").wait_for()
         await page.get_by_role("link", name="Notes").click()
         await page.get_by_text("No notes yet").wait_for()
         await tab.visit("ops")

@@ -14,7 +14,7 @@ from support.agents import add, call, event, on
 from support.daemons import SECRET
 from wakeloop import Agent, ApiError, App, Client, Deferred, Message, Patch, Route, Send, tool
 from wakeloop.testing import Scripted
-from wakeloop_hooks import permissions
+from wakeloop_hooks import deliver, permissions
 from wakeloop_sources import Webhook
 
 ROLES = ["chat", "full", "read", "review"]
@@ -25,7 +25,8 @@ OPEN = {
         run_thread serve_mcp""",
     "full read review": """
         show_overview show_log list_pending explain_commit show_differences show_files
-        list_dead_letters list_tables list_entries list_accounts""",
+        list_dead_letters list_tables list_entries list_accounts
+        explain_event effects_of_event effects_of_commit""",
     "chat full review": "answer_call",
     "chat full": "send_message interrupt",
     "full": """
@@ -162,6 +163,7 @@ async def operations(daemon):
 def filled(path, key, agent="support"):
     values = {"agent": agent, "key": quote(key, safe=""), "table": "notes"}
     query = f"?scope={key.partition(':')[0]}&key=n" if "{table}" in path else ""
+    query += "?id=1" * path.startswith("/v1/events/")
     return re.sub(r"{(\w+)}", lambda found: values.get(found[1], "1"), path) + query
 
 
@@ -241,6 +243,7 @@ async def test_lists_counts_letters_and_notes_are_the_tenants_own(daemon):
             async with refused(404, "There is no dead letter"):
                 await act(letters["globex:lose"])
         await acme.drop_dead_letter(letters["acme:lose"])
+        assert await acme.dead_letters() == []
         assert [each["key"] for each in await operator.dead_letters()] == ["globex:lose"]
 
         assert [table["scope"] for table in await acme.shared_tables()] == ["acme"]
@@ -328,6 +331,44 @@ async def test_a_full_token_cannot_reach_out_of_its_scope(serve):
         assert "globex:1" in {
             each["key"] for each in await operator.why("support", "acme:given", 1)
         }
+
+
+async def test_an_events_causes_and_effects_end_at_the_scope(serve):
+    def pass_on(s):
+        if s.key == "acme:1":
+            return Patch(emit=Send(event(id="passed"), agent="support", key="globex:1"))
+        return None
+
+    support = Agent("support", hooks=[on("event", pass_on), deliver()])
+    model = Scripted(lambda request: "ok")
+    daemon = await serve(App([support], model=model))
+    async with daemon.client as operator, await client_for(daemon, "read") as acme:
+        for key, id in ("acme:1", "both"), ("globex:2", "both"), ("globex:3", "theirs"):
+            await operator.send_event("support", key, event(id=id))
+            await daemon.rested("support", key)
+        await daemon.rested("support", "globex:1")
+        await operator.fork("support", "acme:1", "globex:copy")
+
+        touched = {each["key"] for each in (await operator.event_effects("both"))["effects"]}
+        assert touched == {"acme:1", "globex:1", "globex:2", "globex:copy"}
+        found = await acme.why_event("both")
+        assert [each["key"] for each in found["findings"]] == ["acme:1"]
+        assert "other" not in found["summary"]
+        for led_to in (
+            await acme.event_effects("both"),
+            await acme.effects("support", "acme:1", 1),
+        ):
+            assert {each["key"] for each in led_to["effects"]} == {"acme:1"}
+            assert led_to["gaps"] == ["The search ends where it leaves this token's scope."]
+
+        for ask in (acme.why_event, acme.event_effects):
+            assert {**await ask("theirs"), "id": ""} == {**await ask("never"), "id": ""}
+            for key in ("globex:3", "globex:never"):
+                async with refused():
+                    await ask("theirs", agent="support", key=key)
+    async with await client_for(daemon, "read", prefix="globex:") as globex:
+        (finding,) = (await globex.why_event("passed", agent="support", key="globex:1"))["findings"]
+        assert {each["key"] for each in finding["causes"]} == {"globex:1"}
 
 
 async def test_a_prefix_is_plain_text(serve):

@@ -28,8 +28,8 @@ class EventEffectsQuery(EventQuery):
 
 
 def _search(call: Call, query: EffectsQuery | EventEffectsQuery) -> EffectSearch:
-    engine = call.engine
-    agents = [*engine.agents, *call.service.census.removed]
+    engine, scope = call.engine, call.caller.scope
+    agents = [*call.census.agents, *call.census.removed]
     return EffectSearch(
         engine.store,
         engine.journal,
@@ -37,6 +37,8 @@ def _search(call: Call, query: EffectsQuery | EventEffectsQuery) -> EffectSearch
         agents,
         limit=query.limit,
         only_direct=query.direct,
+        prefix=scope.prefix if scope else "",
+        reaches=call.reaches,
     )
 
 

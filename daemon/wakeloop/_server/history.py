@@ -41,11 +41,15 @@ async def explain_commit(call: Call) -> web.Response:
 
 
 async def causes_of(call: Call, commit: str, query: s.WhyQuery) -> list[Cause]:
-    """The chain ends where it leaves the caller's scope."""
     seq = await commit_number(call, commit)
     causes = await why(call.engine.journal, call.address, seq, ext=query.ext, system=query.system)
     if not causes and query.ext is None and not query.system:
         raise trimmed(call.address, seq)
+    return await _within_scope(call, causes)
+
+
+async def _within_scope(call: Call, causes: list[Cause]) -> list[Cause]:
+    """The chain, up to where it leaves the caller's scope."""
     for place, cause in enumerate(causes):
         if not await call.reaches(Address(cause.agent, cause.key)):
             return causes[:place]
@@ -55,7 +59,8 @@ async def causes_of(call: Call, commit: str, query: s.WhyQuery) -> list[Cause]:
 async def explain_event(call: Call) -> web.Response:
     """What became of the events with an id: refused, ignored, spooled, pending or applied.
 
-    With `agent` and `key`, that instance's log is searched too, however old the event is.
+    With `agent` and `key`, that instance's log is searched too, however old the event is. A scoped
+    token learns only of deliveries to its own instances.
     """
     return json_reply(await find_event(call, call.query(s.EventQuery)))
 
@@ -64,14 +69,22 @@ async def find_event(call: Call, query: s.EventQuery) -> Whereabouts:
     service, engine = call.service, call.engine
     also_in = None
     if query.agent and query.key:
-        also_in = Address(call.known_agent(query.agent), clean(query.key))
-        also_in = await engine.names.locate(engine.store, also_in)
+        also_in = (await call.about(clean(query.key), query.agent)).address
     elif query.agent or query.key:
         raise Rejected(400, "Pass both `agent` and `key`, or neither.")
     search = Search(
         clean(query.id), query.source, engine.store, engine.journal, service.viewer, engine.limits
     )
-    return await search.run(service.delivery_log, service.router.sources, also_in)
+    reaches = call.reaches if call.caller.scope else None
+    found = await search.run(service.delivery_log, service.router.sources, also_in, reaches)
+    for finding in found.findings:
+        finding.causes = await _within_scope(call, finding.causes)
+    if call.caller.scope and not found.findings:
+        found.summary = (
+            "No delivery with this id to an instance of this token's is on record. For an older "
+            "event, or one from emit, name the agent and the key to search that log."
+        )
+    return found
 
 
 async def show_differences(call: Call) -> web.Response:

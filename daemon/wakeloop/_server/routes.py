@@ -105,6 +105,7 @@ ENDPOINTS = [
         {200: Whereabouts},
         s.EventQuery,
         refusals=(404,),
+        roles=READERS,
     ),
     Endpoint(
         "GET",
@@ -113,6 +114,7 @@ ENDPOINTS = [
         {200: Effects},
         effects.EventEffectsQuery,
         refusals=(404,),
+        roles=READERS,
     ),
     Endpoint("GET", "/v1/events/unrouted", list_unrouted, {200: Unrouted}),
     Endpoint("GET", "/v1/agents", reading.list_agents, {200: s.Definitions}, roles=EVERYONE),
@@ -244,6 +246,7 @@ ENDPOINTS = [
         {200: Effects},
         effects.EffectsQuery,
         refusals=(410,),
+        roles=READERS,
     ),
     Endpoint(
         "GET",

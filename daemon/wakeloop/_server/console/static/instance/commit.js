@@ -49,8 +49,7 @@ async function details(page, { seq, records }) {
       actionButton(".small", "Why?", () =>
         explain(`Why commit ${seq} happened`, page.instance, seq),
       ),
-      page.can("oversee") &&
-        actionButton(".small", "What did it lead to?", () => showEffects(page.instance, seq)),
+      actionButton(".small", "What did it lead to?", () => showEffects(page.instance, seq)),
       actionButton(".small", "Show this state", () => page.goTo(seq)),
       page.can("write") && actionButton(".small", "Fork here", () => fork(page, seq)),
     ),

@@ -117,7 +117,7 @@ export function overviewView({ query }, signal) {
     counts,
     h("section", h("h2", "Needs a person"), needs.element),
     can("oversee") && plots,
-    h("section", h("h2", "Agents"), agentList),
+    h("section", h("header", h("h2", "Agents"), !can("oversee") && eventLookup()), agentList),
     can("oversee") && h("section", h("header", h("h2", "Sources"), eventLookup()), sources),
   );
   const body = h("", loading());
