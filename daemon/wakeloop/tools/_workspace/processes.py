@@ -22,7 +22,7 @@ class Processes:
         return len(self._folders)
 
     def hold_more_than(self, most: int) -> bool:
-        """Memory that they share counts once. That is slow to measure, so it is done last. It blocks."""
+        """Memory that they share counts once. That is slow to measure, so it is done last."""
         held = {each: _bytes(each / "status", _HELD) for each in self._folders}
         return sum(held.values()) > most and sum(map(_share, held)) > most
 
