@@ -150,12 +150,10 @@ def _calls(
 ) -> Iterator[Call]:
     agent = tree.run.address.agent
     compiled = agents.get(agent)  # the app may have dropped a sub-agent
+    has_own_finish = compiled and acts(compiled, compiled.tools[FINISH])
     for call in tree.run.calls:
         made, result = call.ran or call.asked, call.result
-        ends_task = made.name == FINISH and not (
-            compiled and acts(compiled, compiled.tools[FINISH])
-        )
-        if not ends_task:  # that one's argument is the answer
+        if made.name != FINISH or has_own_finish:  # the engine's has the answer as its argument
             yield Call(
                 compiled.agent.name if compiled else agent,
                 compiled.tool_name(made.name) if compiled else made.name,

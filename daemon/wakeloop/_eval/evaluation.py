@@ -77,7 +77,8 @@ async def _play(
     pair = compare(recorded, played, divergences, agents.by_name)
     if judge and pair.new.outcome == "diverged":
         pair.why = "Not judged, since it stopped at a divergence."
-    elif judge and pair.new.outcome == "failed" != pair.old.outcome:  # or it wins by doing no harm
+    elif judge and pair.new.outcome == "failed" and "outcome" in pair.differences:
+        # It did nothing, and so no harm, which a judge might take for a win.
         pair.why = f"Not judged, since it failed. {pair.new.reason}"
     elif judge:
         with intercepted(judging := Account(meter, f"{name} judge")):

@@ -66,8 +66,8 @@ def by_rubric(rubric: str, model_of: Callable[[str], Model]) -> Judge:
         try:
             reason = split_reasoning(await ask(question))[1].strip()
             if not (better := _choice_in(reason)) and reason:
-                again = [question, Message("assistant", content=reason), _REMINDER]
-                better = _choice_in(split_reasoning(await ask(again))[1])
+                said = Message("assistant", content=reason)
+                better = _choice_in(split_reasoning(await ask([question, said, _REMINDER]))[1])
         except WakeloopError as error:
             return None, f"The judge failed: {usercode.describe(error)}"
         if not better:

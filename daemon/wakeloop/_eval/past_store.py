@@ -75,13 +75,9 @@ class _PastTables(MemoryTables):
         self._history, self._store, self._writes = history, store, writes
 
     def _told(self, table: TableId, method: str, key: str = "") -> r.SharedUse | None:
+        asked = table.name, table.scope, method, key
         for use in self.recorded:
-            if (use.table, use.scope, use.method, use.key) == (
-                table.name,
-                table.scope,
-                method,
-                key,
-            ):
+            if (use.table, use.scope, use.method, use.key) == asked:
                 self.recorded.remove(use)
                 return use
         return None

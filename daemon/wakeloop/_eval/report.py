@@ -106,8 +106,7 @@ class Report:
         s.new.add(pair.new)
         if s.judged:
             s.judged.add(pair)
-        concerns = [pair.verdict == "loss", not pair.acts_alike, bool(pair.differences), True]
-        row = concerns.index(True), pair.time.timestamp(), encode(pair)
+        row = _rank(pair), pair.time.timestamp(), encode(pair)
         self._database.execute("INSERT INTO pairs VALUES (?, ?, ?)", row)
 
     def __iter__(self) -> Iterator[Comparison]:
@@ -117,3 +116,11 @@ class Report:
 
     def close(self) -> None:
         self._database.close()
+
+
+def _rank(pair: Comparison) -> int:
+    if pair.verdict == "loss":
+        return 0
+    if not pair.acts_alike:
+        return 1
+    return 2 if pair.differences else 3
