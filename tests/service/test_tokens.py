@@ -127,6 +127,8 @@ async def test_the_command_prints_a_token_and_revokes_it(serve, wakeloop):
     holder = {"WAKELOOP_TOKEN": minted.stdout.strip(), "WAKELOOP_URL": daemon.url}
     chat = await wakeloop("chat", "support", "acme:1", env=holder, input="hello\n")
     assert (chat.returncode, chat.stdout.split()[-1]) == (0, "ok")
+    shown = await wakeloop("show", "support", "acme:1", env=holder)
+    assert ("hello" in shown.stdout, "usage" in shown.stdout) == (True, False)
     revoked = await wakeloop(*command, "--revoke", "all", "--prefix", "acme:", "--json")
     assert json.loads(revoked.stdout) == {"revoked": 1}
     assert await status(daemon, minted.stdout.strip()) == 401

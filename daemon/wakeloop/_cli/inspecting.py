@@ -134,7 +134,7 @@ async def show(
     facts = {
         "commit": f"{state['seq']}, run {state['run_number']}, turn {state['turn']}",
         "model": state["model"],
-        "usage": usage_text(state["usage"]),
+        "usage": state["model"] and usage_text(state["usage"]),  # a chat token gets neither
         "pending": state["pending"] and f"{state['pending']} input(s)",
         "inbox": state["inbox"] and f"{len(state['inbox'])} event(s)",
         **{f"ext.{k}": one_line(compact(v), 200) for k, v in state["ext"].items() if k != "inbox"},
