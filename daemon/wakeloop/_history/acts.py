@@ -1,6 +1,6 @@
 """What a commit did, whichever hook did it and for whatever reason, so that two can be compared."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from .._core import records as r
@@ -28,15 +28,17 @@ class Act(NamedTuple):
     identity: Any = None  # two acts of one kind are the same if this is
 
 
-def acts_of(records: Sequence[r.Record], after: Instance) -> dict[bytes, Act]:
-    acts = (act for record in records for act in _of_record(record, after))
+def acts_of(
+    records: Sequence[r.Record], after: Instance, renamed_tools: Mapping[str, str]
+) -> dict[bytes, Act]:
+    acts = (act for record in records for act in _of_record(record, after, renamed_tools))
     return {encode([act.kind, act.identity]): act for act in acts}
 
 
-def _of_record(record: r.Record, after: Instance) -> Iterator[Act]:
+def _of_record(record: r.Record, after: Instance, renamed: Mapping[str, str]) -> Iterator[Act]:
     match record:
         case r.Patched():
-            yield from _of_patch(record, after)
+            yield from _of_patch(record, after, renamed)
         case r.Rested(outcome="stopped"):
             yield Act("stop", f"stop it: {record.reason}")
         case r.Paused():
@@ -55,7 +57,7 @@ def _of_record(record: r.Record, after: Instance) -> Iterator[Act]:
             yield Act("run", "call the model")
 
 
-def _of_patch(patch: r.Patched, after: Instance) -> Iterator[Act]:
+def _of_patch(patch: r.Patched, after: Instance, renamed: Mapping[str, str]) -> Iterator[Act]:
     for id, ruling in patch.calls.items():
         name = call.name if (call := after.messages.call(id)) else id
         kind = _RULINGS[type(ruling)]
@@ -66,6 +68,9 @@ def _of_patch(patch: r.Patched, after: Instance) -> Iterator[Act]:
     changed |= {name: v for name in _MERGED if (v := getattr(patch, name))}
     if inject := [message for message in patch.inject if message.tool_call_id not in patch.calls]:
         changed["inject"] = inject
+    if patch.tools:  # a renamed tool is the same tool, so its present name stands for it
+        present = {**{name: name for name in renamed.values()}, **renamed}
+        changed["tools"] = [present.get(spec.name, spec) for spec in patch.tools]
     for name, value in changed.items():
         yield Act("other", f"patch {name} ({patch.hook})", [name, value])
 

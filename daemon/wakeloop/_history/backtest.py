@@ -1,7 +1,8 @@
 """Run today's hooks on recorded changes, and say where they would have acted otherwise.
 
 Each commit is replayed from the recorded state before it, except that `ext` is the one that today's
-hooks have built up. No model or tool is called, and nothing is stored.
+hooks have built up. An `ext` from before a migration is migrated first, as it would be if the
+instance woke then. No model or tool is called, and nothing is stored.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import Literal, get_args
 import msgspec
 from msgspec.structs import replace
 
+from .._agent.catching_up import is_behind, migrate
 from .._agent.chain import Chain
 from .._agent.compiled import CompiledAgent
 from .._agent.scope import Recorded
@@ -68,8 +70,10 @@ async def backtest(
         tested.commits += 1
         if any(isinstance(record, r.ModelCalled) for record in step.commit.records):
             tested.untested.update(_changed_parts(compiled, step.after))
-        draft, recorded = await replay_commit(compiled, step, own)
-        found = list(_compare(step, draft, recorded, own))
+        before, after = [await _migrated(compiled, i) for i in (step.before, step.after)]
+        migrated = Step(before, step.commit, after)
+        draft, recorded = await replay_commit(compiled, step, own, before)
+        found = list(_compare(migrated, draft, recorded, own))
         for kind, text in found:
             when = moment(step.commit.time)
             tested.differences.append(
@@ -78,8 +82,15 @@ async def backtest(
             if kind == "stop" and not diverged and step.after.in_run:
                 stopped = tested.differences[-1]
         diverged |= any(kind != "ext" for kind, _ in found)
-        own = draft.instance
+        own = None if is_behind(draft.instance, compiled) else draft.instance
     return tested
+
+
+async def _migrated(compiled: CompiledAgent, i: Instance) -> Instance:
+    if not (i.seq and is_behind(i, compiled)):
+        return i
+    await migrate(draft := Draft(i, i.now), compiled)
+    return draft.instance
 
 
 def _changed_parts(compiled: CompiledAgent, i: Instance) -> Iterator[Part]:
@@ -96,10 +107,12 @@ def _changed_parts(compiled: CompiledAgent, i: Instance) -> Iterator[Part]:
 
 
 async def replay_commit(
-    compiled: CompiledAgent, step: Step, own: Instance | None
+    compiled: CompiledAgent, step: Step, own: Instance | None, migrated: Instance | None = None
 ) -> tuple[Draft, Recorded]:
+    """`migrated` is the recorded state before it, after today's migrations. Without it none run."""
     before, records = step.before, step.commit.records
-    if own is not None and own.ext is not before.ext:
+    has_old_shape = migrated and is_behind(step.after, compiled)
+    if own is not None and own.ext is not before.ext and not has_old_shape:
         ext = merged(own.ext, {INBOX: before.ext.get(INBOX)})
         sizes = {**own.ext_bytes, INBOX: before.ext_bytes.get(INBOX, 0)}
         before = replace(before, ext=ext, ext_bytes=sizes)
@@ -124,8 +137,18 @@ async def replay_commit(
 
     changed = fires_hooks(records[0])
     of_tools = [x for x in records if isinstance(x, r.Patched) and x.hook.startswith("tool:")]
-    chain = Chain(compiled, recorded, draft)
-    await chain.run(changed, [whole_patch(draft.instance, patch) for patch in of_tools], may_act)
+    patches = [whole_patch(draft.instance, patch) for patch in of_tools]
+    if migrated and has_old_shape:  # and so has what its input and its tools wrote
+        for patch in patches:
+            draft.add(r.Patched(hook=patch.hook, ext=patch.ext, append=patch.append))
+        patches = [replace(patch, ext={}, append={}) for patch in patches]
+        if draft.base.seq or draft.instance.ext.keys() - {INBOX}:
+            await migrate(draft, compiled)
+            if is_behind(draft.instance, compiled):
+                return draft, recorded
+        built = {name: own.ext.get(name) for name in _differing(migrated, own)} if own else {}
+        draft.add(r.Migrated(compiled.migrations, ext=built))
+    await Chain(compiled, recorded, draft).run(changed, patches, may_act)
     return draft, recorded
 
 
@@ -159,8 +182,9 @@ def _compare(
     if recorded.unanswered:
         yield "ask", f"would {recorded.unanswered}, which the log cannot answer"
         return
-    then = acts_of(step.commit.records, step.after)
-    now = acts_of(draft.seal()[0].records, draft.instance)
+    renamed = draft.instance.definition.renamed_tools
+    then = acts_of(step.commit.records, step.after, renamed)
+    now = acts_of(draft.seal()[0].records, draft.instance, renamed)
     new = [act for identity, act in now.items() if identity not in then]
     # What a denial or a stop prevents, and the model call that follows it, are not news.
     decisive = [act for act in new if act.kind not in ("run", "other")]
