@@ -228,7 +228,7 @@ async def test_init_writes_an_app_that_passes_its_test_and_serves(
     tested = subprocess.run(
         [sys.executable, "-m", "pytest", "-q"], cwd=folder, capture_output=True, text=True
     )
-    assert "2 passed" in tested.stdout
+    assert "3 passed" in tested.stdout
 
     providers.script("Hello.")
     env = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": providers.url, "WAKELOOP_TOKEN": ""}

@@ -136,8 +136,9 @@ async def test_the_page_recovers_from_a_restart_and_the_log_has_no_token(
 
 @pytest.mark.parametrize("command", ["serve", "demo"])
 async def test_on_a_terminal_a_command_prints_a_link_that_signs_in(
-    command, launch, open_tab, tmp_path
+    command, launch, open_tab, tmp_path, monkeypatch
 ):
+    monkeypatch.setenv("TERM", "dumb")  # the demo then leaves no time for reading
     screen, terminal = pty.openpty()
     os.set_blocking(screen, False)
     process, shown, daemon = launch(command, 0, terminal), bytearray(), Running()

@@ -27,7 +27,11 @@ export function transcript(page, answer) {
     "click",
     (event) => event.target.closest("summary, .link") && (isAtEnd = false),
   );
-  const resized = new ResizeObserver(() => isAtEnd && element.scrollTo(0, element.scrollHeight));
+  const resized = new ResizeObserver(() => {
+    if (!isAtEnd) return;
+    element.scrollTo(0, element.scrollHeight);
+    lastTop = element.scrollTop; // the reader may scroll up before this scroll's event comes
+  });
   for (const box of [content, element]) resized.observe(box);
   page.signal.addEventListener("abort", () => resized.disconnect());
 
