@@ -88,6 +88,8 @@ def _line(record: Json) -> tuple[str, str, str] | None:
             return kind.replace("_", " "), "bold red", error["message"]
         case {"type": "tool_call", "name": name}:
             return "tool", "yellow", f"{name} {'runs again' if record.get('rerun') else 'starts'}"
+        case {"type": "deferred", "id": id}:
+            return "deferred", "yellow", f"the result of {id} will come later"
         case {"type": "completion", "hook": hook}:
             return "hook", "magenta", f"{hook}: asked {record['model']}"
         case {"type": "migration", "number": number, "name": name}:
@@ -114,7 +116,6 @@ def _line(record: Json) -> tuple[str, str, str] | None:
             return "output", "red", message_text(message)
         case {
             "type": "definition"
-            | "migration"
             | "model_call"
             | "kept"
             | "usage"
