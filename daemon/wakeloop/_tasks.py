@@ -23,7 +23,6 @@ from contextlib import asynccontextmanager
 from typing import Any, Generic, TypeVar
 
 import anyio
-from anyio.lowlevel import RunVar
 
 T = TypeVar("T")
 log = logging.getLogger("wakeloop")
@@ -245,12 +244,14 @@ class _Turns:
                 self.use()
 
 
-_of_loop: RunVar[_Turns] = RunVar("turns")
+_thread = threading.local()  # a thread runs one loop at a time
 
 
 def _turns() -> _Turns:
-    if (turns := _of_loop.get(None)) is None:
-        _of_loop.set(turns := _Turns())
+    loop = asyncio.get_running_loop()
+    if getattr(_thread, "loop", None) is not loop:
+        _thread.loop, _thread.turns = loop, _Turns()
+    turns: _Turns = _thread.turns
     return turns
 
 

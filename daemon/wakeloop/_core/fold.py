@@ -205,7 +205,8 @@ def _place(i: Instance, arriving: Sequence[Message]) -> Instance:
             calls = tuple(message.tool_calls)
             messages = i.messages.plus(message)
             i = replace(i, messages=messages, calls=calls, silent=False, finish=None)
-    i = replace(i, queued=tuple(waiting))
+    if waiting or i.queued:
+        i = replace(i, queued=tuple(waiting))
     if i.attempts.tools and not i.calls:  # nothing is left for a tool gate's wait to hold back
         i = replace(i, attempts=Attempts())
     return _place(i, []) if waiting and len(waiting) < len(queue) else i

@@ -67,6 +67,7 @@ class ToolCall(_Named, kw_only=True):
 
 
 _CALLS = list[ToolCall]
+_ONLY_CALLS = frozenset({ToolCall})
 
 
 class _Spoken(Frozen):
@@ -101,7 +102,9 @@ class Message(_Spoken, kw_only=True):
         if type(self.content) is not str or not self.content.isascii():
             force_setattr(self, "content", as_content(self.content))
         if self.tool_calls is not NO_ITEMS:
-            calls = msgspec.convert(list(self.tool_calls or ()), _CALLS)
+            calls = list(self.tool_calls or ())
+            if not _ONLY_CALLS.issuperset(map(type, calls)):
+                calls = msgspec.convert(calls, _CALLS)
             force_setattr(self, "tool_calls", frozen_list(calls))
         if self.native is not NO_KEYS:
             force_setattr(self, "native", as_json(self.native))

@@ -30,7 +30,9 @@ class Names:
 
     def stored(self, agent: str) -> list[str]:
         """The names that may have instances: the one given, if it is among them, goes first."""
-        first, *later = dict.fromkeys(self._of.get(agent, (agent,)))
+        if agent not in self._of:
+            return [agent]
+        first, *later = dict.fromkeys(self._of[agent])
         used = [*(name for name in reversed(later) if name not in self.unused), first]
         return sorted(used, key=lambda name: name != agent)
 

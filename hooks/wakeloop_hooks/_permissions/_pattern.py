@@ -38,8 +38,10 @@ class Pattern:
     def match(self, s: State, call: ToolCall) -> Match:
         if not self.covers(s, call.name):
             return Match.NO
+        if self._glob == "*":
+            return Match.SURELY
         parameter, argument = first_parameter(s, call.name), first_argument(s, call)
-        if self._glob in ("*", argument):
+        if self._glob == argument:
             return Match.SURELY
         if isinstance(argument, int | float):
             argument = json.dumps(argument)

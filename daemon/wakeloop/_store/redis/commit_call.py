@@ -1,6 +1,7 @@
 """A write as the keys and arguments of `lua/commit.lua`."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
 
 from msgspec import to_builtins
@@ -14,6 +15,7 @@ from .link import Argument
 from .totals import MOST_GROUPS, OVERFLOW
 
 
+@lru_cache(2048)  # two statuses for each instance that is at work, and room to spare
 def keys(k: Keys, address: Address, status: str) -> Sequence[str]:
     """Those that every commit needs."""
     agent = address.agent

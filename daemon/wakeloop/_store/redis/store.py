@@ -56,9 +56,16 @@ _UPGRADE_POLL_SECONDS = 0.5
 
 
 def _put_keys(k: Keys, address: Address) -> Sequence[str]:
+    agent = address.agent
     return (
-        *(of(address) for of in (k.guard, k.pending, k.inputs, k.names)),
-        *(of(address.agent) for of in (k.due, k.leases, k.aliases, k.instances, k.uncommitted)),
+        *(k.guard(address), k.pending(address), k.inputs(address), k.names(address)),
+        *(
+            k.due(agent),
+            k.leases(agent),
+            k.aliases(agent),
+            k.instances(agent),
+            k.uncommitted(agent),
+        ),
     )
 
 
