@@ -113,6 +113,7 @@ async def test_a_long_answer_stays_under_its_reader_when_it_ends(
     await client.send("ops", "k", "stream")
     log = tab.page.get_by_role("log")
     await expect(log).to_contain_text("Paragraph 99")
+    await expect(log.locator(".streaming")).to_be_visible()  # its text may have come before that
     await until(lambda: log.evaluate("l => l.scrollHeight - l.scrollTop - l.clientHeight < 2"))
     await log.evaluate("log => log.scrollTop = log.scrollHeight * 0.7")
     await expect(log.locator(".streaming header")).not_to_be_in_viewport()
