@@ -56,8 +56,10 @@ async def evaluate(
             async with anyio.create_task_group() as group:
                 for _ in range(at_once):
                     group.start_soon(keep_playing)
-        except* WakeloopError as errors:
-            raise errors.exceptions[0] from None
+        except ExceptionGroup as errors:  # in `except*`, Python 3.11.2 would wrap it again
+            if isinstance(first := errors.exceptions[0], WakeloopError):
+                raise first from None
+            raise
 
     summary = report.summary
     summary.picked, summary.notes = picks.count, list(_notes(history, picks, choice, agents))
