@@ -2,6 +2,8 @@
 
 import base64
 import shutil
+import subprocess
+from functools import partial
 
 import anyio
 import pytest
@@ -227,7 +229,9 @@ async def test_the_token_reaches_the_server_but_no_disk_or_sandbox(origin, tmp_p
             "CONTENT_TYPE": request.content_type,
         }
         backend = [shutil.which("git"), "http-backend"]
-        done = await anyio.run_process(backend, input=await request.read() or b" ", env=cgi)
+        # It may exit before it reads, which anyio.run_process would take for an error.
+        run = partial(subprocess.run, backend, input=await request.read(), env=cgi)
+        done = await anyio.to_thread.run_sync(partial(run, capture_output=True, check=True))
         head, _, body = done.stdout.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
         return web.Response(body=body, headers=headers)
