@@ -127,6 +127,11 @@ class Instance(msgspec.Struct, frozen=True):
         return self.parent.lineage if self.parent else self.copied_lineage
 
     @property
+    def is_dry_copy(self) -> bool:
+        """Only a person removes one: the next message to its key would make a real instance."""
+        return self.dry is not None and self.parent is None
+
+    @property
     def inherited_accounts(self) -> tuple[str, ...]:
         return self.parent.accounts if self.parent else self.copied_accounts
 

@@ -57,7 +57,7 @@ class Retention:
                 self._unreadable.add(address)
                 log.error("%s is kept past its retain=. %s", address, error)
             return
-        if not loaded or ((i := loaded.instance).dry and not i.parent):
-            return  # the next message to a dry copy's key would make a real instance
+        if not loaded or (i := loaded.instance).is_dry_copy:
+            return
         if i.now < cutoff and not (i.timers or i.subscriptions):
             await self.remove(i, only_if_untouched=True)

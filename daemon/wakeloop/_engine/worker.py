@@ -417,9 +417,7 @@ class Worker:
 
 
 def _removal_due(i: Instance) -> int | None:
-    if i.dry and not i.parent:  # or the next message to its key would make a real instance
-        return None
-    is_done = i.to_remove and i.status == "idle" and not i.outbox
+    is_done = i.to_remove and i.status == "idle" and not (i.outbox or i.is_dry_copy)
     return i.now + _REMOVAL_DELAY_MS if is_done else None
 
 

@@ -20,7 +20,7 @@ class History(NamedTuple):
     instances: Callable[[str], AsyncIterator[tuple[int, str]]]  # (updated, key), newest first
     entries: Callable[[TableId], Awaitable[list[SharedEntry]]]
     former_names: dict[str, list[str]]
-    exported_agents: frozenset[str] = frozenset()  # an export has no former names
+    exported_agents: frozenset[str] = frozenset()  # an export's former names are not read
 
 
 async def newest_instances(store: Queries, agent: str) -> AsyncIterator[tuple[int, str]]:

@@ -15,7 +15,7 @@ from .._core.diff import rebuild
 from .._core.fold import fold
 from .._core.inputs import next_alarm
 from .._core.instance import Address, Instance
-from .._core.messages import Message, ToolCall, result_of
+from .._core.messages import Message, ToolCall
 from .._core.patch import Deny
 from .._core.state import Status
 from .._core.usage import NO_USAGE, Usage
@@ -75,7 +75,7 @@ class RecordedRun:
             self._note_input(given)
         for record in commit.records:
             self._note(record, step)
-            if (usage := r.usage_of(record)) and not r.is_relayed(record):
+            if usage := r.own_usage(record):
                 self.usage += usage
         for each in self.after.calls:
             if each.state == "held" and (call := self.call(each.id)):
@@ -186,7 +186,8 @@ def _input_of(step: Step) -> RecordedInput | None:
     first, send = commit.records[0], None
     match first:
         case r.ToolAnswered():
-            first = replace(first, message=_as_returned(before, first.message))
+            if call := before.open_call(first.message.tool_call_id):
+                first = replace(first, message=notices.without_what_ran(call, first.message))
         case r.Resumed() | r.Skipped():
             first = r.Controlled("resume", skip=isinstance(first, r.Skipped))
         case r.Ignored(input=r.Controlled(name="approve") as refused):
@@ -213,15 +214,3 @@ def _of_tool(step: Step) -> list[r.Record]:
         ):
             added.append(record)
     return added
-
-
-def _as_returned(i: Instance, result: Message) -> Message:
-    """Without the engine's note that the call was changed."""
-    if (call := i.open_call(result.tool_call_id)) is None:
-        return result
-    if not (note := notices.with_what_ran(i, call, result_of(call, "")).text):
-        return result
-    content = result.content
-    return replace(
-        result, content=content.removeprefix(note) if isinstance(content, str) else content[1:]
-    )

@@ -88,7 +88,7 @@ class Metrics:
                 self._failures(agent, record.error.kind).inc()
             elif isinstance(record, r.Retrying):
                 self._retries(agent, record.error.kind).inc()
-            if (usage := r.usage_of(record)) and not r.is_relayed(record):
+            if usage := r.own_usage(record):
                 self._count_usage(agent, usage)
 
     def _make_usage_counters(self, agent: str) -> list[tuple[Counter, str]]:

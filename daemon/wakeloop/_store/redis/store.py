@@ -59,13 +59,8 @@ def _put_keys(k: Keys, address: Address) -> Sequence[str]:
     agent = address.agent
     return (
         *(k.guard(address), k.pending(address), k.inputs(address), k.names(address)),
-        *(
-            k.due(agent),
-            k.leases(agent),
-            k.aliases(agent),
-            k.instances(agent),
-            k.uncommitted(agent),
-        ),
+        *(k.due(agent), k.leases(agent), k.aliases(agent)),
+        *(k.instances(agent), k.uncommitted(agent)),
     )
 
 
