@@ -132,10 +132,11 @@ class CompiledAgent:
 
     def tool_for(self, i: Instance, call: ToolCall) -> Tool | None:
         """The model may call only what it is offered; a hook may redirect it to any known tool."""
+        if i.offers(call.name):
+            return self.tools.get(call.name)
         asked = i.messages.call(call.id)
         redirected = asked and asked.name != call.name and self.tool_name(asked.name) != call.name
-        offered = any(spec.name == call.name for spec in i.tools)
-        return self.tools.get(call.name) if offered or redirected else None
+        return self.tools.get(call.name) if redirected else None
 
     def tool_name(self, name: str) -> str:
         """The present name of a tool."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,6 +19,8 @@ from .transcript import Transcript
 from .usage import Usage
 from .values import NO_KEYS, FrozenDict, encode, frozen_list
 from .variant import Variant
+
+_name = attrgetter("name")
 
 
 class Address(NamedTuple):
@@ -154,6 +157,9 @@ class Instance(msgspec.Struct, frozen=True):
     @property
     def tools(self) -> tuple[ToolSpec, ...]:
         return self.definition.tools if self.patched_tools is None else self.patched_tools
+
+    def offers(self, tool: str) -> bool:
+        return tool in map(_name, self.tools)
 
     @property
     def model(self) -> str:

@@ -594,7 +594,8 @@ def usage_of(record: Record) -> Usage | None:
 
 def own_usage(record: Record) -> Usage | None:
     """Its usage, unless that is a sub-agent's."""
-    return None if is_relayed(record) else usage_of(record)
+    usage = usage_of(record)
+    return None if usage is None or is_relayed(record) else usage
 
 
 def is_relayed(record: Record) -> bool:

@@ -4,7 +4,7 @@ import logging
 import sys
 import threading
 import time
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Awaitable
 from types import FrameType
 
 import anyio
@@ -20,6 +20,8 @@ UNDRAINED_INBOX = (
     "Add deliver() from wakeloop_hooks to its hooks."
 )
 
+Work = Awaitable[list[r.Record]]
+
 
 class Observer:
     """This one listens to nothing."""
@@ -29,11 +31,11 @@ class Observer:
 
     def hook_ran(self, i: Instance, name: str, seconds: float) -> None: ...
 
-    def work(
-        self, i: Instance, call: ToolCall | None, records: list[r.Record]
-    ) -> AbstractContextManager[object]:
-        """Around a tool call, or a model call. By the end, `records` holds what came of it."""
-        return nullcontext()
+    def watched(self, i: Instance, call: ToolCall | None, work: Work) -> Work:
+        """What to await in place of a tool call, or with no `call` of a model call."""
+        return work
+
+    def worked(self, i: Instance, call: ToolCall | None, seconds: float) -> None: ...
 
     def committed(self, i: Instance, commit: r.Commit) -> None: ...
 

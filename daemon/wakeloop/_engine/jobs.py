@@ -1,6 +1,7 @@
 """The tasks that one instance has in flight, kept in step with what its log says is in flight."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -101,9 +102,11 @@ class Jobs:
             self._queue.wake()
 
     async def _work(self, job: _Job, run: Run, i: Instance, call: ToolCall | None) -> None:
-        compiled, records = self.compiled, list[r.Record]()
-        with job.scope, self._services.observer.work(i, call, records):
-            records += await run()
+        compiled, observer, records = self.compiled, self._services.observer, None
+        began = time.perf_counter()
+        with job.scope:
+            records = await observer.watched(i, call, run())
+        observer.worked(i, call, time.perf_counter() - began)
         if records:  # outside the scope: a result is stored even if it has become late
             job.has_result = True
             is_repeatable = call is None or _is_idempotent(compiled, call)

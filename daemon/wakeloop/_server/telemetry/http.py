@@ -15,7 +15,7 @@ TELEMETRY = web.AppKey("telemetry", Telemetry)
 
 async def metrics(call: Call) -> web.Response:
     """Metrics in Prometheus's text format."""
-    meters = call.request.app[TELEMETRY].metrics
+    meters = call.request.app[TELEMETRY]
     with suppress(SpoolError):
         meters.spooled.set(sum((await call.service.intake.spool.counts()).values()))
     body = await meters.scrape(call.service.census)
@@ -34,5 +34,5 @@ async def observed(request: web.Request, handler: Handler) -> web.StreamResponse
             response = await handler(request)
             span.set_attribute("http.response.status_code", response.status)
     if (source := request.match_info.get("source")) in request.app[SERVICE].router.sources:
-        telemetry.metrics.deliveries(source, response.status).inc()
+        telemetry.deliveries[source, str(response.status)] += 1
     return response

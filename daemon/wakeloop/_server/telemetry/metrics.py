@@ -1,56 +1,44 @@
 """Prometheus metrics. No label holds a key, or anything else that a sender or a model chooses."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 
 import anyio
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    disable_created_metrics,
-    generate_latest,
-)
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
 from ..._core import records as r
 from ..._core.errors import StoreError
 from ..._core.instance import Instance
 from ..._core.messages import ToolCall
-from ..._core.usage import Usage
+from ..._engine.diagnostics import Observer
 from ..._tasks import abandoned
 from ..census import Census
+from .series import Counts, Labels, Times
 
 _QUICK = (0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
 _SLOW = (0.01, 0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 _STORE_SECONDS = 3
 
 
-class Metrics:
-    """A counter or a histogram is a function here, which gives the series with those labels."""
-
+class Metrics(Observer):
     def __init__(self) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
-        def counter(name: str, help: str, labels: list[str]) -> Callable[..., Counter]:
-            return cache(Counter(name, help, labels, "wakeloop", registry=registry).labels)
+        def counter(name: str, help: str, labels: list[str]) -> dict[Labels, float]:
+            registry.register(made := Counts(f"wakeloop_{name}", help, labels))
+            return made.by_labels
 
-        def histogram(
-            name: str, help: str, labels: list[str], buckets: Sequence[float]
-        ) -> Callable[..., Histogram]:
-            made = Histogram(name, help, labels, "wakeloop", registry=registry, buckets=buckets)
-            return cache(made.labels)
+        def histogram(name: str, help: str, labels: list[str], bounds: Sequence[float]) -> Times:
+            registry.register(made := Times(f"wakeloop_{name}", help, labels, bounds))
+            return made
 
         gauge = partial(Gauge, namespace="wakeloop", registry=registry)
-        quick, slow = partial(histogram, buckets=_QUICK), partial(histogram, buckets=_SLOW)
+        quick, slow = partial(histogram, bounds=_QUICK), partial(histogram, bounds=_SLOW)
         agent = ["agent"]
 
-        self.wake_latency = quick("wake_latency_seconds", "From stored to applied.", agent)
-        self.hook_time = quick("hook_seconds", "Time in each hook.", [*agent, "hook"])
+        self._wake_latency = quick("wake_latency_seconds", "From stored to applied.", agent)
+        self._hook_time = quick("hook_seconds", "Time in each hook.", [*agent, "hook"])
         self._model_time = slow("model_call_seconds", "Time in a model call.", agent)
         self._tool_time = slow("tool_call_seconds", "Time in a tool call.", [*agent, "tool"])
 
@@ -59,7 +47,6 @@ class Metrics:
         self._runs = counter("runs", "Runs that ended.", [*agent, "outcome"])
         self._tokens = counter("tokens", "Tokens of the agent's own calls.", [*agent, "kind"])
         self._cost = counter("cost_usd", "Dollars of the agent's own calls.", agent)
-        self._usage_counters = cache(self._make_usage_counters)
         self._failures = counter("failures", "Instances that failed.", [*agent, "kind"])
         self._retries = counter("model_retries", "Model calls put off.", [*agent, "kind"])
 
@@ -73,34 +60,34 @@ class Metrics:
         self._abandoned = gauge("abandoned_calls", "Calls that would not stop when cancelled.")
         self._store_up = gauge("store_up", "Whether Redis answered for this scrape.")
 
-    def timing(self, i: Instance, call: ToolCall | None) -> AbstractContextManager[object]:
+    def woke(self, i: Instance, waited_ms: int) -> None:
+        self._wake_latency.add((i.agent,), waited_ms / 1000)
+
+    def hook_ran(self, i: Instance, name: str, seconds: float) -> None:
+        self._hook_time.add((i.agent, name), seconds)
+
+    def worked(self, i: Instance, call: ToolCall | None, seconds: float) -> None:
         if call is None:
-            return self._model_time(i.agent).time()
-        is_offered = any(spec.name == call.name for spec in i.tools)
-        return self._tool_time(i.agent, call.name if is_offered else "other").time()
+            self._model_time.add((i.agent,), seconds)
+        else:
+            self._tool_time.add((i.agent, call.name if i.offers(call.name) else "other"), seconds)
 
     def count(self, agent: str, commit: r.Commit) -> None:
-        self._commits(agent).inc()
+        self._commits[agent,] += 1
         for record in commit.records:
-            if isinstance(record, r.Rested):
-                self._runs(agent, record.outcome).inc()
-            elif isinstance(record, r.Failed):
-                self._failures(agent, record.error.kind).inc()
-            elif isinstance(record, r.Retrying):
-                self._retries(agent, record.error.kind).inc()
+            if type(record) is r.Rested:
+                self._runs[agent, record.outcome] += 1
+            elif type(record) is r.Failed:
+                self._failures[agent, record.error.kind] += 1
+            elif type(record) is r.Retrying:
+                self._retries[agent, record.error.kind] += 1
             if usage := r.own_usage(record):
-                self._count_usage(agent, usage)
-
-    def _make_usage_counters(self, agent: str) -> list[tuple[Counter, str]]:
-        kinds = ("input", "output", "cache_read", "cache_write")
-        tokens = [(self._tokens(agent, kind), f"{kind}_tokens") for kind in kinds]
-        return [*tokens, (self._cost(agent), "usd")]
-
-    def _count_usage(self, agent: str, usage: Usage) -> None:
-        """A model may report a negative amount, for which a counter would raise."""
-        for counter, field in self._usage_counters(agent):
-            if (amount := getattr(usage, field)) > 0:
-                counter.inc(amount)
+                # A model may report a negative amount, and a counter never falls.
+                self._tokens[agent, "input"] += max(0, usage.input_tokens)
+                self._tokens[agent, "output"] += max(0, usage.output_tokens)
+                self._tokens[agent, "cache_read"] += max(0, usage.cache_read_tokens)
+                self._tokens[agent, "cache_write"] += max(0, usage.cache_write_tokens)
+                self._cost[agent,] += max(0, usage.usd)
 
     async def scrape(self, census: Census) -> bytes:
         self._abandoned.set(abandoned.total())

@@ -18,6 +18,7 @@ from ..._core.errors import SetupError
 from ..._core.instance import Instance
 from ..._core.messages import ToolCall
 from ..._core.usage import Usage
+from ..._engine.diagnostics import Work
 from ..._store.mailbox import traced
 from ...models._names import split_name
 
@@ -76,8 +77,7 @@ class Tracing:
             with traced(carrier.get("traceparent", "")):
                 yield span
 
-    @contextmanager
-    def work(self, i: Instance, call: ToolCall | None, records: list[r.Record]) -> Iterator[None]:
+    async def work(self, i: Instance, call: ToolCall | None, work: Work) -> list[r.Record]:
         if call:
             name, kind = f"execute_tool {call.name}", "INTERNAL"
             own = {
@@ -90,8 +90,9 @@ class Tracing:
             name, kind = f"chat {model}", "CLIENT"
             own = {"operation.name": "chat", "request.model": model, "provider.name": provider}
         with self._span(name, kind, i.trace, attributes=_attributes(i, own)) as span:
-            yield
+            records = await work
             self._conclude(span, records[0])
+            return records
 
     def _conclude(self, span: Span, record: r.Record) -> None:
         if usage := r.usage_of(record):
