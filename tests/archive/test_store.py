@@ -20,7 +20,7 @@ from wakeloop._store.redis.store import RedisStore
 from wakeloop._tasks import background
 
 A = Address("agent", "../a:{b} é\n" + "long" * 100)
-HEAD = {"usage": b"{}", "result": b"null"}
+HEAD = {"usage": "{}", "result": "null"}
 
 
 @pytest.fixture(scope="module")

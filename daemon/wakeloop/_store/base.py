@@ -114,7 +114,7 @@ class Write(msgspec.Struct):
     entries: Sequence[Entry]
     old_status: str
     input_ids: Sequence[str] = ()
-    head: Mapping[str, str | bytes | int] = {}
+    head: Mapping[str, str] = {}
     ext: Mapping[str, bytes | None] = {}
     aliases: Sequence[str] = ()
     usage: Usage | None = None

@@ -219,7 +219,7 @@ def prepare(
     shown = Instance(*old.address, "") if before.is_archived else old  # by the head and ext
     head, ext = _head(shown, instance), _ext(shown, instance)
     if before.is_archived and _held(old):
-        head.setdefault("held", b"")
+        head.setdefault("held", "")
     write = Write(random_id(), entries, old.status, (), head, ext, wakes=before.is_archived)
     for _, commit, after, _ in steps:
         entries.append(Entry(commit.seq, commit.time, after.status, encode(commit.records)))
@@ -265,30 +265,30 @@ def _note(write: Write, record: r.Record, i: Instance) -> None:
         write.dead_letters = {**write.dead_letters, record.send.id: letter}
 
 
-def _head(old: Instance, new: Instance) -> dict[str, str | bytes | int]:
+def _head(old: Instance, new: Instance) -> dict[str, str]:
     """The fields that have changed."""
-    head: dict[str, str | bytes | int] = {}
+    head: dict[str, str] = {}
     is_new = old.seq == 0
     if is_new:  # even if it is none, so that `erase` need not look in the log
-        head["forked_from"] = encode(new.forked_from)
+        head["forked_from"] = encode(new.forked_from).decode()
     if is_new and new.parent:
-        head["lineage"] = encode(new.lineage)
+        head["lineage"] = encode(new.lineage).decode()
     if new.dry and not old.dry:
-        head["dry"] = 1
+        head["dry"] = "1"
     if new.status == "waiting":
         head["gate"] = (new.attempts.gate or "a hook") if new.waits_at_gate else ""
     if is_new or new.outcome != old.outcome or new.status_reason != old.status_reason:
         head["outcome"], head["reason"] = new.outcome or "", new.status_reason or ""
     if is_new or new.turn != old.turn:
-        head["turn"] = new.turn
+        head["turn"] = str(new.turn)
     if is_new or new.ext is not old.ext:
-        head["inbox"] = len(new.inbox)
+        head["inbox"] = str(len(new.inbox))
     if is_new or new.usage is not old.usage:
-        head["usage"] = encode(asdict(new.usage))
+        head["usage"] = encode(asdict(new.usage)).decode()
     if is_new or new.result is not old.result:
-        head["result"] = encode(spelled_out(new.result))
+        head["result"] = encode(spelled_out(new.result)).decode()
     if (old.calls or new.calls) and (held := _held(new)) != _held(old):
-        head["held"] = encode(spelled_out(held)) if held else b""
+        head["held"] = encode(spelled_out(held)).decode() if held else ""
     return head
 
 

@@ -1,22 +1,24 @@
-"""A write as the keys and arguments of `lua/commit.lua`."""
+"""A write as the arguments of `lua/commit.lua`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import chain
+from typing import Any
 
-from msgspec import to_builtins
+import msgspec
 
 from ..._core.instance import Address
-from ..._core.values import encode
 from ..base import FRONT_LENGTH, HELD, HOURS_KEPT, WINDOW_MS, Lease, Write
 from .accounts import DAYS_KEPT, as_amounts
 from .keys import Keys
 from .link import Argument
 from .totals import MOST_GROUPS, OVERFLOW
 
+_pack = msgspec.msgpack.Encoder().encode
+
 
 @lru_cache(2048)  # two statuses for each instance that is at work, and room to spare
-def keys(k: Keys, address: Address, status: str) -> Sequence[str]:
+def keys(k: Keys, address: Address, status: str) -> tuple[str, ...]:
     """Those that every commit needs."""
     agent = address.agent
     return (
@@ -28,65 +30,63 @@ def keys(k: Keys, address: Address, status: str) -> Sequence[str]:
 
 def of(
     k: Keys, lease: Lease, write: Write, feed_cap: int, has_archive: bool
-) -> tuple[list[str], list[Argument]]:
-    address, last, head = lease.address, write.entries[-1], _flat(write.head)
-    agent, names = address.agent, list(keys(k, address, last.status))
-    args: list[Argument] = [*address, lease.token, write.id, write.unless, feed_cap]
-    args += (FRONT_LENGTH, 4 * len(write.entries))
+) -> tuple[tuple[str, ...], list[Argument]]:
+    """The one key that says which slot it is for, and the arguments."""
+    address, token = lease
+    names = keys(k, address, write.entries[-1].status)
+    own = (*address, token, write.id, write.unless, feed_cap, FRONT_LENGTH, write.input_ids)
+    packed = _pack((*names, *own, _flat(write.head), _parts(k, address, write, has_archive)))
+    args: list[Argument] = [packed, write.snapshot]
     for entry in write.entries:
         args += entry
-    args += (len(write.input_ids), *write.input_ids, len(head), *head)
+    return names[:1], args
 
-    def add(part: str, values: Sequence[Argument], *more_keys: str) -> None:
-        args.extend((part, len(values), *values))
-        names.extend(more_keys)
 
+def _parts(k: Keys, address: Address, write: Write, has_archive: bool) -> dict[str, Any]:
+    """What only some commits have. Each is its keys, and then its values."""
+    agent, last, is_first = address.agent, write.entries[-1], write.entries[0].seq == 1
+    parts: dict[str, Any] = {}
     if write.ext:
-        add("ext", _flat({n: v for n, v in write.ext.items() if v is not None}), k.ext(address))
-        add("ext_removed", [name for name, value in write.ext.items() if value is None])
+        values = {name: value.decode() for name, value in write.ext.items() if value is not None}
+        parts["ext"] = k.ext(address), _flat(values), list(write.ext.keys() - values.keys())
+        parts["indexed"] = k.indexed(agent)
     if write.old_status != last.status:
-        add("old_status", (), k.instances(agent, write.old_status))
-    if write.entries[0].seq == 1:
-        add("first", (), k.uncommitted(agent), k.sorted_keys(agent))
-    wakes = has_archive and (write.wakes or write.entries[0].seq == 1)
-    if write.ext or wakes:
-        names.append(k.indexed(agent))
+        parts["old_status"] = k.instances(agent, write.old_status)
+    if is_first:
+        parts["first"] = k.uncommitted(agent), k.sorted_keys(agent)
+    if has_archive and (write.wakes or is_first):
+        parts["wakes"], parts["indexed"] = k.awake, k.indexed(agent)
     if write.holds is not None:
-        add("holds" if write.holds else "holds_none", (), k.instances(agent, HELD))
+        parts["holds" if write.holds else "holds_none"] = k.instances(agent, HELD)
     if write.aliases:
-        add("aliases", write.aliases, k.aliases(agent), k.names(address))
+        parts["aliases"] = k.aliases(agent), k.names(address), write.aliases
     if write.topics is not None:
-        add("topics", (" ".join(write.topics),), k.subscribers(agent))
+        parts["topics"] = k.subscribers(agent), " ".join(write.topics)
     if write.dead_letters:
-        add("dead_letters", _flat(write.dead_letters), k.dead)
+        parts["dead_letters"] = (
+            k.dead,
+            _flat({n: v.decode() for n, v in write.dead_letters.items()}),
+        )
+    if write.version:
+        parts["guard"] = ("version", write.version)
     if write.snapshot:
-        add("snapshot", (write.snapshot, write.log_start), k.snapshot(address))
-        if write.log_start:
-            names.append(k.bases(address))
-    if wakes:
-        add("wakes", (), k.awake)
-    if write.snapshot or write.version:
-        guard: dict[str, Argument] = {
-            "snapshot": write.snapshot and last.seq,
-            "version": write.version,
-        }
-        add("guard", _flat({name: value for name, value in guard.items() if value}))
-    if write.usage and (amounts := _flat(to_builtins(write.usage))):
-        add("usage", (last.time // WINDOW_MS["hour"], HOURS_KEPT, *amounts), k.usage(agent))
+        parts["snapshot"] = k.snapshot(address), k.bases(address), write.log_start
+        parts["guard"] = (*parts.get("guard", ()), "snapshot", str(last.seq))
+    if write.usage:
+        parts["usage"] = k.usage(agent), last.time // WINDOW_MS["hour"], HOURS_KEPT, write.usage
     if write.charges:
-        amounts = _flat({account: as_amounts(each) for account, each in write.charges.items()})
-        values = (last.time // WINDOW_MS["hour"], DAYS_KEPT, *amounts)
-        add("charges", values, k.accounts, *map(k.account, write.charges))
+        charges = [(k.account(n), n, as_amounts(each)) for n, each in write.charges.items()]
+        parts["charges"] = k.accounts, last.time // WINDOW_MS["hour"], DAYS_KEPT, charges
     if write.totals:
-        add("totals", (encode(write.totals), MOST_GROUPS, OVERFLOW), k.totals(agent))
+        parts["totals"] = k.totals(agent), write.totals, MOST_GROUPS, OVERFLOW
     if write.release:
-        add("release", [*map(optional, write.release)], k.due(agent))
-    return names, args
+        parts["release"] = k.due(agent), *map(optional, write.release)
+    return parts
 
 
 def optional(number: int | None) -> Argument:
     return "" if number is None else int(number)
 
 
-def _flat(fields: Mapping[str, Argument]) -> list[Argument]:
+def _flat(fields: Mapping[str, str]) -> list[str]:
     return [*chain(*fields.items())]

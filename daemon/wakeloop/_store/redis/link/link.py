@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
 from redis import exceptions
@@ -16,6 +16,8 @@ from .subscription import Notify, follow
 from .topology import Topology
 from .url import Endpoint
 from .wire import Argument, Command
+
+Reply = Coroutine[Any, Any, Any]
 
 _PATIENCE_SECONDS = 1  # with a server that says "not now"; callers retry what takes longer
 _PAUSE_SECONDS = 0.05
@@ -39,30 +41,25 @@ class Link:
         """Of a plain URL, this is known after the first command."""
         return self._topology.kind == "cluster"
 
-    async def call(self, *command: Argument) -> Any:
+    def call(self, *command: Argument) -> Reply:
         """Send a command that is safe to send twice, as a stale connection needs a second try."""
-        return await self._persist(command, replicas=0)
+        return self._persist(command, replicas=0)
 
-    async def script(
+    def script(
         self,
         name: str,
         keys: Sequence[str],
         args: Sequence[Argument],
         grows: bool = False,
         durable: bool = False,
-    ) -> Any:
+    ) -> Reply:
         """Run a script on keys of one slot. A `durable` one returns once the replicas have it."""
         replicas = self.replicas if durable else 0
         source, digest = assemble(name, grows, replicas > 0)
         keys = (*keys, barrier_beside(keys[0])) if keys else keys
-        try:
-            return await self._persist(("EVALSHA", digest, len(keys), *keys, *args), replicas)
-        except StoreError as error:
-            if not isinstance(error.__cause__, exceptions.NoScriptError):
-                raise
-        return await self._persist(("EVAL", source, len(keys), *keys, *args), replicas)
+        return self._persist(("EVALSHA", digest, len(keys), *keys, *args), replicas, source)
 
-    async def _persist(self, command: Command, replicas: int) -> Any:
+    async def _persist(self, command: Command, replicas: int, source: str = "") -> Any:
         if self._precondition:
             await self._precondition()
             self._precondition = None
@@ -81,6 +78,10 @@ class Link:
                 if time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(_PAUSE_SECONDS)
+            except StoreError as error:
+                if not (source and isinstance(error.__cause__, exceptions.NoScriptError)):
+                    raise
+                return await self._persist(("EVAL", source, *command[2:]), replicas)
             await self._topology.refresh()
 
     async def _route(self, command: Command, replicas: int) -> Any:

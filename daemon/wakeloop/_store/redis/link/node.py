@@ -1,15 +1,14 @@
 """A connection to one server that every task shares.
 
-Commands that arrive while a batch is on the wire go out together as the next batch. That costs a
-third of the CPU of a connection per task, and a caller can be cancelled at any moment without
-breaking the connection for others.
+Commands go out in batches: those of one pass of the loop, or all that arrive while replies are owed.
+A full batch goes at once, so that the server works while more are being made. That costs a third of
+the CPU of a connection per task, and a caller can be cancelled at any moment without breaking the
+connection for others.
 """
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -23,6 +22,7 @@ from .wire import OUT_OF_TURN, TIMEOUT_SECONDS, Argument, Wire, connect, pack
 # Silence is counted in checks and not in seconds, so that a stalled event loop costs only one.
 CHECKS = 8
 CHECK_SECONDS = TIMEOUT_SECONDS / CHECKS
+_FULL_BATCH = 32
 _REPLICA_SECONDS = 2
 _WAIT_MS = 200  # WAIT blocks the connection, so it is done in steps with other commands between
 
@@ -53,9 +53,9 @@ class Node:
         self._wire: Wire | None = None
         self._connecting: asyncio.Task[None] | None = None
         self._queue: list[_Request] = []
-        self._batch: list[_Request] = []
+        self._owed: deque[_Request | str] = deque()  # a reply each. A text is our own command
         self._unreplicated: list[_Request] = []
-        self._readers: deque[Callable[[Any], None]] = deque()  # one for each reply that is owed
+        self._is_blocked = False  # by a WAIT
         self._watchdog: asyncio.TimerHandle | None = None
         self._silent_checks = 0
 
@@ -64,33 +64,36 @@ class Node:
     ) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
         request = _Request(pack(command), loop.create_future(), asking, replicas)
-        if not (self._queue or self._readers):
-            loop.call_soon(self._send)
         self._queue.append(request)
+        if len(self._queue) == _FULL_BATCH and not self._is_blocked:
+            self._send()
+        elif len(self._queue) == 1 and not self._owed:
+            loop.call_soon(self._send_if_idle)
         return request.reply
 
+    def _send_if_idle(self) -> None:
+        if not self._owed and (self._queue or self._unreplicated):
+            self._send()
+
     def _send(self) -> None:
-        if self._readers or not (self._queue or self._unreplicated):
-            return
         if self._wire is None:
             self._connecting = self._connecting or asyncio.create_task(self._connect())
             return
-        self._batch, self._queue = self._queue, []
-        commands, readers = [], self._readers
+        batch, self._queue, commands, owed = self._queue, [], [], self._owed
+        if not owed:
+            self._silent_checks = 0
         replicas = max(each.replicas for each in self._unreplicated) if self._unreplicated else 0
-        for request in self._batch:
+        for request in batch:
             if request.asking:
                 commands.append(pack(("ASKING",)))
-                readers.append(lambda _: None)
+                owed.append("ASKING")
             commands.append(request.packed)
-            replicas = max(replicas, request.replicas)
-            readers.append(
-                partial(self._hold_back, request) if request.replicas else request.settle
-            )
+            owed.append(request)
+            replicas = request.replicas or replicas
         if replicas:
             commands.append(pack(("WAIT", replicas, _WAIT_MS)))
-            readers.append(self._acknowledge)
-        self._silent_checks = 0
+            owed.append("WAIT")
+            self._is_blocked = True
         self._watchdog = self._watchdog or self._check_later()
         self._wire.send(b"".join(commands))
 
@@ -102,20 +105,26 @@ class Node:
             self._fail(error)
         else:
             self._connecting = None
-            self._send()
+            self._send_if_idle()
 
     def _on_reply(self, reply: Any) -> None:
-        if not self._readers:
+        if not self._owed:
             return self._fail(ConnectionError(OUT_OF_TURN))
         if isinstance(reply, Exception):
             # After a demotion, connect again: the host's name may lead to the new primary by now.
             if not isinstance(reply, exceptions.ResponseError) or is_demotion(reply):
                 return self._fail(reply)
             reply = explain(reply, self.where)
-        self._silent_checks = 0
-        self._readers.popleft()(reply)
-        if not self._readers:
-            self.failing, self._batch = False, []
+        self._silent_checks, self.failing = 0, False
+        if not isinstance(request := self._owed.popleft(), str):
+            if request.replicas and not isinstance(reply, StoreError):
+                request.result, request.deadline = reply, time.monotonic() + _REPLICA_SECONDS
+                self._unreplicated.append(request)
+            else:
+                request.settle(reply)
+        elif request == "WAIT":
+            self._acknowledge(reply)
+        if not self._owed and (self._queue or self._unreplicated):
             self._send()
 
     def _check_later(self) -> asyncio.TimerHandle:
@@ -124,30 +133,25 @@ class Node:
     def _check(self) -> None:
         self._watchdog = None
         self._silent_checks += 1
-        if self._readers and self._silent_checks >= CHECKS:
+        if self._owed and self._silent_checks >= CHECKS:
             self._fail(TimeoutError())
-        elif self._readers:
+        elif self._owed:
             self._watchdog = self._check_later()
 
     def _fail(self, cause: Exception) -> None:
         """The queue fails too, or its callers would sit through a second timeout."""
         if self._wire:
             self._wire.close()
-        requests = (*self._unreplicated, *self._batch, *self._queue)
-        self._wire, self._unreplicated, self._batch, self._queue = None, [], [], []
-        self._readers.clear()
+        sent = (each for each in self._owed if not isinstance(each, str))
+        requests = (*self._unreplicated, *sent, *self._queue)
+        self._wire, self._unreplicated, self._queue, self._is_blocked = None, [], [], False
+        self._owed.clear()
         self.failing |= bool(requests)
         for request in requests:
             request.settle(explain(cause, self.where))
 
-    def _hold_back(self, request: _Request, result: Any) -> None:
-        if isinstance(result, StoreError):
-            request.settle(result)
-        else:
-            request.result, request.deadline = result, time.monotonic() + _REPLICA_SECONDS
-            self._unreplicated.append(request)
-
     def _acknowledge(self, replicas: int | StoreError) -> None:
+        self._is_blocked = False
         for request in self._unreplicated:
             if isinstance(replicas, StoreError):
                 request.settle(StoreError(f"Cannot wait for --replicas. {replicas}"))

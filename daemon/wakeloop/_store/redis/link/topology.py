@@ -30,18 +30,12 @@ class Topology:
         self._moved: dict[int, Endpoint] = {}
         self._survey: asyncio.Task[StoreError | None] | None = None
         self._surveyed_at = 0.0
+        self.only_node: Node | None = None  # a plain server, for which nothing needs looking up
 
     @property
     def is_single(self) -> bool:
         """Whether one primary is known to hold every key."""
         return self.kind != "cluster" and bool(self._view.owners)
-
-    @property
-    def only_node(self) -> Node | None:
-        """The server, once it is known to be a plain one, for which nothing needs looking up."""
-        if self.kind == "server" and self._view.owners:
-            return self._nodes[self._view.owners[0][1]]
-        return None
 
     def node_at(self, endpoint: Endpoint) -> Node:
         if endpoint not in self._nodes:
@@ -106,6 +100,8 @@ class Topology:
             self._surveyed_at = time.monotonic()
         before = self._primaries()
         self._view, self._moved = view, {}
+        if self.kind == "server":
+            self.only_node = self.node_at(view.owners[0][1])
         for deposed in set(before) - set(self._primaries()):
             await deposed.disconnect()  # its callers try the successor at once
         return None
