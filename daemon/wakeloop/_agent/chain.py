@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from msgspec.structs import replace
 
 from .. import _usercode as usercode
+from .._config import Limits
 from .._core import records as r
 from .._core.controls import Controls
 from .._core.draft import Draft, Mark
@@ -24,7 +25,7 @@ from .compiled import CompiledAgent
 from .hooks import Hook
 from .output import Unusable
 from .patches import InvalidPatch, check_patch
-from .scope import Recorded, Scope
+from .scope import Recorded, Scope, running
 
 log = logging.getLogger("wakeloop")
 
@@ -60,6 +61,12 @@ def _gave_out(controls: Controls) -> WakeloopError | None:
 class Chain:
     """One commit's worth of hooks."""
 
+    before_action: Mark
+    has_acted = False  # on the word of `may_act`, and so it can be taken back
+    _typed: r.Rested | None = None  # the ending, once its output has been checked
+    _screened: Sequence[ToolCall] = ()  # the calls as every tool gate saw them
+    _announced: Sequence[ToolCall] = ()  # the held calls that the hold gates have seen
+
     def __init__(
         self,
         compiled: CompiledAgent,
@@ -69,35 +76,36 @@ class Chain:
     ) -> None:
         self._hook_ran = hook_ran
         self._compiled, self._store, self._draft = compiled, store, draft
+        self._hooks = compiled.hooks(draft.instance.lineage)
         self._output = output = compiled.agent._output
-        self._controls = Controls(draft, stops_on_error=bool(output and output.fallback))
-        self._typed: r.Rested | None = None  # the ending, once its output has been checked
-        self._screened: Sequence[ToolCall] = ()  # the calls as every tool gate saw them
-        self._announced: Sequence[ToolCall] = ()  # the held calls that the hold gates have seen
-        self.before_action: Mark = draft.mark()
-        self.has_acted = False  # on the word of `may_act`, and so it can be taken back
+        self._controls = Controls(draft, bool(output and output.fallback))
 
     async def run(self, changed: bool, patches: Sequence[r.Patched], may_act: MayAct) -> None:
         """`patches` came with the change, from a tool. If a hook fails, only those are kept."""
-        draft = self._draft
-        edited = _edited_approval(draft) if changed else None
+        draft, controls = self._draft, self._controls
+        edited = changed and type(first := draft.records[0]) is r.Controlled and _edit(draft, first)
         if edited and edited.call and (why := complaint_about(self._compiled, edited.call)):
             return self._refuse(edited, why)
         if changed:
-            self._controls.heed_change(getattr(draft.records[0], "reason", None))
+            controls.heed_change()
         for patch in patches:
-            self._controls.patch(patch)
-        unpatched = draft.mark()
+            controls.patch(patch)
+        self.before_action = unpatched = draft.mark()
         try:
             if changed:
-                self._check_ext()
-                await self._run_plain_hooks()
-                await self._screen_calls()
+                if draft.instance.ext is not draft.base.ext or draft.base.undo:
+                    self._check_ext()
+                accounts: set[str] = set()
+                await self._fire(self._hooks[None], accounts)
+                if accounts or draft.instance.own_accounts or self._compiled.agent.index:
+                    self._after_plain_hooks(tuple(sorted(accounts)))
+                if draft.instance.calls:
+                    await self._screen_calls()
                 if edited and (why := _denial_of(draft, edited)):
                     return self._refuse(edited, why)
             self._resolve()
             if draft.instance.lineage and (why := why_child_stops(draft, self._compiled)):
-                self._controls.stop(why)
+                controls.stop(why)
             self.before_action = draft.mark()
             await self._advance(may_act)
         except Failing as failed:
@@ -105,12 +113,10 @@ class Chain:
             draft.rewind(unpatched)
             draft.add(r.Failed(failed.failure, unfinished=draft.instance.undo is not None))
 
-    async def _run_plain_hooks(self) -> None:
-        draft, accounts = self._draft, set[str]()
-        for hook in self._compiled.hooks(draft.instance, None):
-            await self._fire(hook, accounts)
-        if (names := tuple(sorted(accounts))) != draft.instance.own_accounts:
-            draft.add(r.Charging(names))
+    def _after_plain_hooks(self, accounts: tuple[str, ...]) -> None:
+        draft = self._draft
+        if accounts != draft.instance.own_accounts:
+            draft.add(r.Charging(accounts))
         for name in self._compiled.agent.index:
             if draft.instance.ext_bytes.get(name, 0) - len(name) > LARGEST_VALUE:
                 self._compiled.warn_once(
@@ -139,16 +145,21 @@ class Chain:
             self.has_acted |= not controls.stopped
             if action == "rest" and not await self._check_output():
                 continue
-            if action == "model" and not draft.instance.introduced:
-                self._introduce()
-            await self._gate(action)
+            i = draft.instance
+            if action == "model" and i.definition.context and not i.introduced:
+                draft.add(r.Introduced(Message("user", content=i.definition.context, hidden=True)))
+            if action != "tool":
+                await self._fire(self._hooks[action])
+            elif i.calls is not self._screened or self._hooks["hold"]:
+                await self._screen_calls()
             was_paused = draft.instance.paused
             self._resolve(action)
-            if action == "model" and self._out_of_turns() and self._next() == action:
+            is_out_of_turns = draft.instance.turn >= self._compiled.agent.max_turns
+            if action == "model" and is_out_of_turns and self._next() == action:
                 controls.stop(OUT_OF_TURNS)
             if action == "rest" and draft.instance.paused != was_paused:
                 self._rest_if_done()
-            elif (self._next(), draft.instance.run_number) == (action, run):
+            elif self._next() == action and draft.instance.run_number == run:
                 return self._begin(action)
         raise _over_limit(
             f"The gates changed what comes next {MAX_SWITCHES} times in a row. "
@@ -157,11 +168,7 @@ class Chain:
 
     def _next(self) -> Action | None:
         i = self._draft.instance
-        return "rest" if self._controls.stopped and i.in_run else i.next_action
-
-    def _introduce(self) -> None:
-        if context := self._draft.instance.definition.context:
-            self._draft.add(r.Introduced(Message("user", content=context, hidden=True)))
+        return "rest" if self._controls.stopped and i.in_run else i.action_at(i.now)
 
     async def _check_output(self) -> bool:
         """Give the ending its data, or send the answer back to the model and return False."""
@@ -191,9 +198,6 @@ class Chain:
         vetoed = ending.outcome == "stopped" and not _gave_out(self._controls)
         return ending if vetoed or self._typed is None else self._typed
 
-    def _out_of_turns(self) -> bool:
-        return self._draft.instance.turn >= self._compiled.agent.max_turns
-
     def _rest_if_done(self) -> None:
         """A rest gate that pauses does not undo the ending, or each resume would pause again."""
         if (
@@ -212,40 +216,34 @@ class Chain:
             for call in draft.instance.calls:
                 if call.state != "held":
                     draft.add(r.ToolStarted(call.id, call.name))
-                    start_subagent(draft, self._compiled, call.id)
-
-    async def _gate(self, action: Action) -> None:
-        if action == "tool":
-            return await self._screen_calls()
-        for gate in self._compiled.hooks(self._draft.instance, action):
-            await self._fire(gate)
+                    if self._compiled.agent.agents:
+                        start_subagent(draft, self._compiled, draft.instance.running[-1])
 
     async def _screen_calls(self) -> None:
         """Run the tool gates, and then the hold gates if that leaves a call newly held."""
         draft = self._draft
-        if not draft.instance.calls:
-            return
         for _ in range(MAX_TOOL_PASSES + 1):
             await self._run_tool_gates()
+            if not self._hooks["hold"]:
+                return
             held = [c for c in draft.instance.calls if c.state == "held"]
             announced = set(map(id, self._announced))
             if all(c.since <= draft.base.seq or id(c) in announced for c in held):
                 return
             self._announced = held
-            for gate in self._compiled.hooks(draft.instance, "hold"):
-                await self._fire(gate)
+            await self._fire(self._hooks["hold"])
         raise _over_limit("A hold gate keeps rewriting a held call. Do that in a tool gate.")
 
     async def _run_tool_gates(self) -> None:
         """Until all have seen each call in the form that it is left in."""
-        gates = self._compiled.hooks(self._draft.instance, "tool")
+        gates = self._hooks["tool"]
         for _ in range(MAX_TOOL_PASSES):
             if not gates or self._all_in(self._screened):
                 return
             seen = []
             for gate in gates:
                 seen.append(self._draft.instance.calls)
-                await self._fire(gate)
+                await self._fire([gate])
             self._screened = seen[0] if all(map(self._all_in, seen)) else ()
         if not self._all_in(self._screened):
             raise _over_limit(
@@ -255,8 +253,8 @@ class Chain:
 
     def _all_in(self, seen: Sequence[ToolCall]) -> bool:
         calls = self._draft.instance.calls
-        if calls is seen:  # as it is unless a gate has ruled
-            return True
+        if calls is seen or not (calls and seen):  # so it is unless a gate has ruled
+            return calls is seen or not calls
         forms = {call.id: (call.name, call.args) for call in seen}
         return all(same(forms.get(call.id), (call.name, call.args)) for call in calls)
 
@@ -276,28 +274,39 @@ class Chain:
                 "Raise the limit and resume, or set the change aside with resume --skip."
             )
 
-    async def _fire(self, hook: Hook, accounts: set[str] | None = None) -> None:
-        draft, compiled, began = self._draft, self._compiled, time.perf_counter()
-        state = self._view_at_rest() if hook.before == "rest" else draft.view
-        scope = Scope(
-            hook.name, compiled, self._store, draft.instance, draft.usage, draft.records, accounts
-        )
-        try:
+    async def _fire(self, hooks: Sequence[Hook], accounts: set[str] | None = None) -> None:
+        draft, compiled = self._draft, self._compiled
+        for hook in hooks:
+            i, state = draft.instance, self._view_at_rest() if hook.before == "rest" else draft.view
+            scope = Scope(hook.name, compiled, self._store, i, draft.usage, draft.records, accounts)
+            timeout, who = hook.timeout or compiled.limits.hook_seconds, f"The hook {hook.name!r}"
+            began, outer = time.perf_counter(), running.set(scope)
             try:
-                patch = await patch_of(hook, state, scope)
+                try:
+                    returned = usercode.begin(hook.function, state, name=who)
+                    took = time.perf_counter() - began
+                    if took > SLOW_HOOK_SECONDS or took > timeout:
+                        compiled.note_blocking(hook, took)
+                    if returned is not None and inspect.isawaitable(returned):
+                        returned = await usercode.finish(returned, timeout, who)
+                    elif took > timeout:
+                        raise usercode.TimedOut
+                finally:
+                    running.reset(outer)
+                    for record in scope.noted:
+                        draft.add(record)
+                if returned is not None:
+                    may_wait = hook.before in ("model", "tool")
+                    self._controls.patch(check_patch(returned, hook.name, compiled, i, may_wait))
+            except (usercode.TimedOut, usercode.Raised, InvalidPatch) as fault:
+                failure = _failure(hook, fault, compiled.limits)
+                if not hook.optional:
+                    raise Failing(failure) from None
+                log.warning("%s: passed over: %s", i.address, failure)
+                draft.add(r.HookErred(failure))
             finally:
-                for record in scope.noted:
-                    draft.add(record)
-            if patch:
-                self._controls.patch(patch)
-        except Failing as failed:
-            if not hook.optional:
-                raise
-            log.warning("%s: passed over: %s", draft.instance.address, failed.failure)
-            draft.add(r.HookErred(failed.failure))
-        finally:
-            if self._hook_ran:
-                self._hook_ran(draft.instance, hook.name, time.perf_counter() - began)
+                if self._hook_ran:
+                    self._hook_ran(i, hook.name, time.perf_counter() - began)
 
     def _view_at_rest(self) -> State:
         ending = self._ending()
@@ -306,43 +315,22 @@ class Chain:
         )
 
 
-def _failed(hook: Hook, how: str, traceback: str | None = None) -> Failing:
+def _failure(hook: Hook, fault: Exception, limits: Limits) -> Failure:
+    how, traceback = f"returned an invalid patch: {fault}", None
+    if isinstance(fault, usercode.Raised):
+        how, traceback = f"raised {fault}", usercode.users_traceback(fault.error)
+    elif isinstance(fault, usercode.TimedOut):
+        fix = "its timeout=" if hook.timeout else limits.cite("hook_seconds")
+        how = f"timed out after {hook.timeout or limits.hook_seconds:g} s ({fix})."
     message = f"The hook {hook.name!r} {how}"
-    return Failing(Failure(kind="hook", message=message, hook=hook.name, traceback=traceback))
+    return Failure(kind="hook", message=message, hook=hook.name, traceback=traceback)
 
 
-async def patch_of(hook: Hook, state: State, scope: Scope) -> r.Patched | None:
-    compiled, who = scope.compiled, f"The hook {hook.name!r}"
-    timeout = hook.timeout or compiled.limits.hook_seconds
-    try:
-        with scope:
-            began = time.perf_counter()
-            returned = usercode.begin(hook.function, state, name=who)
-            took = time.perf_counter() - began
-            if took > SLOW_HOOK_SECONDS or took > timeout:
-                compiled.note_blocking(hook, took)
-            if returned is not None and inspect.isawaitable(returned):
-                returned = await usercode.finish(returned, timeout, who)
-            elif took > timeout:
-                raise usercode.TimedOut
-        if returned is None:
-            return None
-        may_wait = hook.before in ("model", "tool")
-        return check_patch(returned, hook.name, compiled, scope.instance, may_wait)
-    except usercode.TimedOut:
-        fix = "its timeout=" if hook.timeout else compiled.limits.cite("hook_seconds")
-        raise _failed(hook, f"timed out after {timeout:g} s ({fix}).") from None
-    except usercode.Raised as raised:
-        raise _failed(hook, f"raised {raised}", usercode.users_traceback(raised.error)) from None
-    except InvalidPatch as invalid:
-        raise _failed(hook, f"returned an invalid patch: {invalid}") from None
-
-
-def _edited_approval(draft: Draft) -> r.Controlled | None:
-    first = draft.records[0]
-    if type(first) is r.Controlled and first.name == "approve" and first.call:
-        held = draft.base.open_call(first.call.id)
-        return first if held and not same(held.args, first.call.args) else None
+def _edit(draft: Draft, control: r.Controlled) -> r.Controlled | None:
+    """The control, if it is an approval with other arguments than the held call has."""
+    if control.name == "approve" and control.call:
+        held = draft.base.open_call(control.call.id)
+        return control if held and not same(held.args, control.call.args) else None
     return None
 
 

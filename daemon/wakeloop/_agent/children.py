@@ -9,14 +9,13 @@ from .._core import records as r
 from .._core.draft import Draft
 from .._core.events import INBOX
 from .._core.instance import Instance
-from .._core.messages import Message
+from .._core.messages import Message, ToolCall
 from .compiled import CompiledAgent
 
 
-def start_subagent(draft: Draft, compiled: CompiledAgent, call_id: str) -> None:
+def start_subagent(draft: Draft, compiled: CompiledAgent, call: ToolCall) -> None:
     """If the call that has just started is a sound one to a sub-agent, hand it to a new child."""
     i = draft.instance
-    call = next(each for each in i.running if each.id == call_id)
     tool, task = compiled.tool_for(i, call), call.args.get("task")
     lineage = (*i.lineage, i.agent)
     if not (tool and tool.spec.agent) or len(lineage) > compiled.limits.subagent_depth:

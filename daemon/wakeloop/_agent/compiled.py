@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_args
 
 from msgspec.structs import replace
 
@@ -24,6 +24,8 @@ from .model_names import LISTED, ModelNames
 from .output import FINISH, finish_tool
 
 log = logging.getLogger("wakeloop")
+
+Hooks = dict[Gate | None, list[Hook]]
 
 NO_SETUP = Setup()
 NO_LIFESPAN = Lifespan()
@@ -72,7 +74,7 @@ class CompiledAgent:
         self.models = ModelNames(agent._model_name, agent.model, agent.models, shared)
         self.model, self.name_of = self.models.get, self.models.name_of
         self._plain_definition: Defined | None = None
-        self._hooks: dict[tuple[tuple[str, ...], Gate | None], list[Hook]] = {}
+        self._hooks: dict[tuple[str, ...], Hooks] = {}
         self._warned: set[str] = set()
 
     def definition(self, setup: Setup = NO_SETUP, parent: Parent | None = None) -> Defined:
@@ -107,13 +109,15 @@ class CompiledAgent:
     def is_task(self, setup: Setup) -> bool:
         return self.agent.task if setup.task is None else setup.task
 
-    def hooks(self, i: Instance, before: Gate | None) -> list[Hook]:
-        """An instance's plain hooks or gates: those it inherits, then its agent's own."""
-        lineage = i.lineage
-        if (lineage, before) not in self._hooks:
+    def hooks(self, lineage: tuple[str, ...]) -> Hooks:
+        """An instance's plain hooks and gates: those it inherits, then its agent's own."""
+        if lineage not in self._hooks:
             hooks = dict.fromkeys([*self.passed_down(lineage), *self.agent.hooks])
-            self._hooks[lineage, before] = [hook for hook in hooks if hook.before == before]
-        return self._hooks[lineage, before]
+            self._hooks[lineage] = {
+                gate: [hook for hook in hooks if hook.before == gate]
+                for gate in (None, *get_args(Gate))
+            }
+        return self._hooks[lineage]
 
     @cached_property
     def sources(self) -> list[Any]:

@@ -73,7 +73,7 @@ class Recorded:
 
 
 class Scope(msgspec.Struct):
-    """The hook or tool that is running. Inside `with`, the functions below act for it."""
+    """The hook or tool that is running. While it is `running`, the functions below act for it."""
 
     name: str
     compiled: CompiledAgent
@@ -83,26 +83,19 @@ class Scope(msgspec.Struct):
     records: Sequence[Record] = ()  # of the commit that a hook is adding to
     accounts: set[str] | None = None  # for a hook that is not a gate to add to
     noted: Noted = msgspec.field(default_factory=list)
-    _token: Any = None
 
     @property
     def is_hook(self) -> bool:
         return not self.name.startswith("tool:")
 
-    def __enter__(self) -> None:
-        self._token = _scope.set(self)
 
-    def __exit__(self, *_: object) -> None:
-        _scope.reset(self._token)
-
-
-_scope: ContextVar[Scope | None] = ContextVar("scope", default=None)
-current_scope = _scope.get
+running: ContextVar[Scope | None] = ContextVar("scope", default=None)
+current_scope = running.get
 
 
 async def agent_usage(window: Window = "lifetime") -> Usage:
     """In a hook or tool: what all instances of its agent have used this UTC hour, day, or ever."""
-    if (scope := _scope.get()) is None:
+    if (scope := current_scope()) is None:
         raise SetupError("agent_usage() can be called only from a hook or a tool.")
     if window not in WINDOW_MS:
         raise SetupError(f"There is no window {window!r}. {suggest(window, WINDOW_MS)}")
@@ -117,7 +110,7 @@ async def agent_usage(window: Window = "lifetime") -> Usage:
 
 def deps() -> Any:
     """In a hook or tool: what the app's `lifespan=` has yielded. Do not keep it past that call."""
-    if (scope := _scope.get()) is None:
+    if (scope := current_scope()) is None:
         raise SetupError("deps() can be called only from a hook or a tool.")
     lifespan = scope.compiled.lifespan
     if isinstance(scope.store, Recorded) and lifespan.factory and not lifespan.is_open:
@@ -138,7 +131,7 @@ async def complete(
     `usage`. With `output`, a type or a JSON Schema, the result is the answer as that type; an
     answer that does not fit raises `OutputError`.
     """
-    scope = _scope.get()
+    scope = current_scope()
     if scope:
         journal = None if isinstance(scope.store, Recorded) else Journal(cast(Logs, scope.store))
         answerer = await model_for(scope.compiled, scope.instance, journal, model)

@@ -22,19 +22,20 @@ class Controls:
     The order is: pause, stop=True, restart, interrupt, stop=False.
     """
 
+    stopped: str | None = None  # why, once the run is certain to rest as stopped
+    stopped_by: Failure | None = None  # the model's error, with `stops_on_error`
+    _added = False  # whether a message was added that wakes an instance
+    _has_error = False
+    _keep_open = False
+    _prompt = r.Restarted(())  # what this change has set for the run
+
     def __init__(self, draft: Draft, stops_on_error: bool = False) -> None:
         self.draft = draft
-        self.stopped_by: Failure | None = None  # the model's error, with `stops_on_error`
         self._stops_on_error = stops_on_error
-        self.stopped: str | None = None  # why, once the run is certain to rest as stopped
         self._asked: list[r.Patched] = []
-        self._added = False  # whether a message was added that wakes an instance
-        self._has_error = False
-        self._keep_open = False
         self._fresh: list[Message] = []  # the transcript, should a restart win
-        self._prompt = r.Restarted(())  # what this change has set for the run
 
-    def heed_change(self, reason: str | None = None) -> None:
+    def heed_change(self) -> None:
         """Take in what the draft's change asks for by itself."""
         change = self.draft.instance.change
         self._added = change.kind == "message"
@@ -42,7 +43,7 @@ class Controls:
         if change.kind == "control":
             asked = r.Patched(
                 OPERATOR,
-                reason,
+                getattr(self.draft.records[0], "reason", None),
                 stop=True if change.name == "stop" else None,
                 restart=change.name == "restart",
                 interrupt=change.name == "interrupt",
@@ -84,9 +85,11 @@ class Controls:
 
     def resolve(self, gated: Action = "tool") -> None:
         """A `wait` holds back only the action whose gates have just run."""
+        if self._asked or self._added or self._has_error:
+            self._resolve(gated)
+
+    def _resolve(self, gated: Action) -> None:
         draft, asked = self.draft, self._asked
-        if not (asked or self._added or self._has_error):
-            return
 
         def first(wants: Callable[[r.Patched], object]) -> r.Patched | None:
             return next(filter(wants, asked), None)

@@ -33,14 +33,17 @@ class Draft:
         self.instance = replace(base, now=max(now, base.now))
         self.records: list[r.Record] = []
         self.usage = NO_USAGE
+        self.starts_work = False  # a model call or a tool call
         self._serial = count(1)
         self._view: State | None = None
 
     def add(self, record: r.Record) -> None:
         self.instance = apply(self.instance, record)
         self.records.append(record)
-        if usage := r.usage_of(record):
+        if usage := getattr(record, "usage", None):
             self.usage += usage
+        elif type(record) in _STARTS:
+            self.starts_work = True
         self._view = None
 
     @property
@@ -61,15 +64,14 @@ class Draft:
         undone = self.records[mark.length :]
         del self.records[mark.length :]
         self.instance, self.usage, self._view = mark.instance, mark.usage, None
+        self.starts_work = not _STARTS.isdisjoint(map(type, self.records))
         for record in undone:
             if r.usage_of(record) or isinstance(record, r.Read | r.SharedUse):
                 self.add(record)
 
-    @property
-    def starts_work(self) -> bool:
-        return not _STARTS.isdisjoint(map(type, self.records))
-
     def seal(self) -> tuple[r.Commit, Instance]:
         """The commit, and the instance once it is stored."""
-        records = [x for x in self.records if not (type(x) is r.Patched and x.is_empty)]
+        records = self.records[:]
+        if r.Patched in map(type, records):
+            records = [x for x in records if not (type(x) is r.Patched and x.is_empty)]
         return r.Commit(self.base.seq + 1, self.instance.now, records), committed(self.instance)

@@ -13,7 +13,7 @@ from .events import INBOX, Event, StoredEvent, as_event, frozen_event
 from .instance import Attempts, Instance, measured
 from .messages import Message, ToolCall, result_of
 from .patch import Hold
-from .state import Change, Kind, Relative, moment
+from .state import Change, Relative, moment
 from .transcript import Transcript, open_calls
 from .usage import NO_USAGE
 from .values import FrozenList, encode, freeze, merged, same
@@ -38,48 +38,48 @@ def committed(i: Instance) -> Instance:
 
 
 def apply(i: Instance, record: r.Record) -> Instance:
-    if usage := r.usage_of(record):
+    if usage := getattr(record, "usage", None):
         i = replace(i, usage=i.usage + usage, run_usage=i.run_usage + usage)
     match record:
         case r.Responded():
-            return _responded(_changed(i, "response", message=record.message), record)
+            return _responded(_changed(i, Change(kind="response", message=record.message)), record)
         case r.ToolAnswered(message=message):
             call = i.open_call(message.tool_call_id)
             i = _with_checkpoint(i, record.checkpoint) if record.checkpoint else i
             ext = record.ext and freeze(record.ext)
-            return _place(
-                _changed(i, "tool_result", message=message, call=call, ext=ext), [message]
-            )
+            change = Change(kind="tool_result", message=message, call=call, ext=ext)
+            return _place(_changed(i, change), [message])
         case r.ModelCalled():
             variant = variant_of(i.definition.system, record.model, record.version)
             return replace(i, model_call=i.seq + 1, kept_open=False, variant=variant)
         case r.ToolStarted(rerun=False):
-            call = next(call for call in i.calls if call.id == record.id)
+            call = i.open_call(record.id)
+            assert call is not None
             started = replace(call, state="started", reason=None, since=i.seq + 1)
             return replace(i, calls=_without(i.calls, call.id), running=(*i.running, started))
         case r.Patched():
             return _patched(replace(i, patches=(*i.patches, record)), record)
         case r.MessageReceived(message=message):
-            i = _from_outside(_changed(i, "message", message=message, arrived=_arrived(record)))
+            change = Change(kind="message", message=message, arrived=_arrived(record))
+            i = _from_outside(_changed(i, change))
             i = replace(i, parent=record.parent or i.parent, trace=record.trace or i.trace)
             i = replace(i, owes_parent=True) if record.parent else i
             return _place(_with_ext(i, record.ext), [message])
         case r.EventReceived():
-            return _event_received(
-                _from_outside(_changed(i, "event", arrived=_arrived(record))), record
-            )
+            change = Change(kind="event", arrived=_arrived(record))
+            return _event_received(_from_outside(_changed(i, change)), record)
         case r.Matched(event=event, arrived=arrived):
-            name = i.subscription_name(record.subscription)
-            i = _changed(i, "match", name=name, event=frozen_event(event), arrived=moment(arrived))
-            return _from_outside(i)
+            name, event = i.subscription_name(record.subscription), frozen_event(event)
+            change = Change(kind="match", name=name, event=event, arrived=moment(arrived))
+            return _from_outside(_changed(i, change))
         case r.ExtChanged():
-            return _with_ext(_from_outside(_changed(i, "ext")), record.ext)
+            return _with_ext(_from_outside(_changed(i, Change(kind="ext"))), record.ext)
         case r.TimerFired(name=name):
-            i = _changed(i, "timer", name=name)
+            i = _changed(i, Change(kind="timer", name=name))
             return replace(i, timers=merged(i.timers, {name: None}), hops=0)
         case r.ModelErred():
             attempts = Attempts(errors=i.attempts.errors + 1)
-            i = _changed(i, "error", error=record.error)
+            i = _changed(i, Change(kind="error", error=record.error))
             return _place(replace(i, model_call=0, attempts=attempts), [])
         case r.Controlled():
             return _controlled(i, record)
@@ -169,8 +169,7 @@ def apply(i: Instance, record: r.Record) -> Instance:
     return i
 
 
-def _changed(i: Instance, kind: Kind, **details: Any) -> Instance:
-    change = Change(kind=kind, **details)
+def _changed(i: Instance, change: Change) -> Instance:
     return replace(i, change=change, event=None, kept_open=False, undo=i, patches=())
 
 
@@ -183,7 +182,7 @@ def _from_outside(i: Instance) -> Instance:
 
 
 def _without(calls: tuple[ToolCall, ...], call_id: str) -> tuple[ToolCall, ...]:
-    return tuple(call for call in calls if call.id != call_id)
+    return calls and tuple([call for call in calls if call.id != call_id])
 
 
 def _with_call(i: Instance, call: ToolCall) -> Instance:
@@ -196,9 +195,11 @@ def _place(i: Instance, arriving: Sequence[Message]) -> Instance:
     waiting: list[Message] = []
     for message in queue:
         if message.role == "tool" and (call := i.open_call(message.tool_call_id)):
-            deferred = {id: until for id, until in i.deferred.items() if id != call.id}
-            i = replace(i, calls=_without(i.calls, call.id), running=_without(i.running, call.id))
-            i = replace(i, messages=i.messages.plus(message), deferred=deferred, silent=False)
+            if call.id in i.deferred:
+                i = replace(i, deferred={id: t for id, t in i.deferred.items() if id != call.id})
+            calls, running = _without(i.calls, call.id), _without(i.running, call.id)
+            messages = i.messages.plus(message)
+            i = replace(i, messages=messages, calls=calls, running=running, silent=False)
         elif waiting or i.calls or i.running or i.model_call:
             waiting.append(message)
         elif message.role != "tool":
@@ -225,7 +226,8 @@ def _responded(i: Instance, record: r.Responded) -> Instance:
 
 def _event_received(i: Instance, record: r.EventReceived) -> Instance:
     stored = StoredEvent(record.event)
-    i = _with_ext(i, {name: stored for name in record.into if name != INBOX})
+    if record.into != (INBOX,):
+        i = _with_ext(i, {name: stored for name in record.into if name != INBOX})
     if record.fills_inbox:
         i = _with_inbox(i, [*i.inbox, stored], i.ext_bytes.get(INBOX, 0) + stored.size)
     i = replace(i, event=stored.event, hops=record.hops, trace=record.trace or i.trace)
@@ -320,8 +322,9 @@ def _controlled(i: Instance, record: r.Controlled) -> Instance:
         i = replace(i, failure=None, undo=None)
     held = i.open_call(call.id) if call and record.name == "approve" else None
     edited = bool(call and held and not same(held.args, call.args))
-    i = _changed(i, "control", name=record.name, call=call, message=record.message, edited=edited)
-    i = _from_outside(i)
+    name, message = record.name, record.message
+    change = Change(kind="control", name=name, call=call, message=message, edited=edited)
+    i = _from_outside(_changed(i, change))
     if record.name == "resume":
         attempts = Attempts() if i.failure else i.attempts
         return replace(i, paused=None, failure=None, attempts=attempts)

@@ -41,12 +41,12 @@ def receive(draft: Draft, record: r.Record) -> bool:
         case r.Controlled():
             record = _control(i, record)
     draft.add(record)
-    if isinstance(record, r.Controlled) and record.name == "cancel-tools":
+    if type(record) is r.Controlled and record.name == "cancel-tools":
         why = record.reason or "by an operator"
         draft.add(r.Cancelled(tuple(notices.cancelled(c, why) for c in (*i.running, *i.calls))))
-    elif isinstance(record, r.Controlled) and record.name == "resume" and i.waits_at_gate:
+    elif type(record) is r.Controlled and record.name == "resume" and i.waits_at_gate:
         draft.add(r.Rechecked())
-    elif isinstance(record, r.Skipped) and i.change.kind == "response" and i.skipped_answers:
+    elif type(record) is r.Skipped and i.change.kind == "response" and i.skipped_answers:
         why = "a second answer was set aside, so the model was not asked again"
         draft.add(r.Rested("stopped", RunResult(turns=i.turn), why))
     return fires_hooks(record)

@@ -17,7 +17,7 @@ from .state import Action, Change, Failure, Outcome, Relative, RunResult, State,
 from .subscriptions import Subscription, id_of
 from .transcript import Transcript
 from .usage import Usage
-from .values import NO_KEYS, FrozenDict, encode, frozen_list
+from .values import NO_ITEMS, NO_KEYS, FrozenDict, FrozenList, encode
 from .variant import Variant
 
 _name = attrgetter("name")
@@ -141,8 +141,9 @@ class Instance(msgspec.Struct, frozen=True):
     @property
     def accounts(self) -> tuple[str, ...]:
         """Those that its usage is charged to."""
-        inherited = self.inherited_accounts
-        return tuple(sorted({*inherited, *self.own_accounts})) if inherited else self.own_accounts
+        if not (self.parent or self.copied_accounts):
+            return self.own_accounts
+        return tuple(sorted({*self.inherited_accounts, *self.own_accounts}))
 
     @property
     def system(self) -> str:
@@ -152,7 +153,7 @@ class Instance(msgspec.Struct, frozen=True):
     def full_system(self) -> str:
         """The system prompt and the sections, as one text."""
         texts = (self.system, *self.sections.values(), self.definition.instruction)
-        return "\n\n".join(text for text in texts if text.strip())
+        return "\n\n".join(filter(str.strip, texts))
 
     @property
     def tools(self) -> tuple[ToolSpec, ...]:
@@ -202,15 +203,15 @@ class Instance(msgspec.Struct, frozen=True):
         return self.action_at(self.now)
 
     def action_at(self, now: int) -> Action | None:
-        if self.model_call or not self.in_run or self.held:
+        if self.model_call or not self.in_run or self.paused is not None or self.failure:
             return None
         for call in self.calls:
             if call.state != "held":
                 return None if self.attempts.tools and self.attempts.until > now else "tool"
         if self.calls or self.running:
             return None
-        answered = self.silent or self.finish or not self.messages
-        if not answered and self.messages[-1].role != "assistant":
+        last = self.messages.last
+        if last and last.role != "assistant" and not (self.silent or self.finish):
             return "model" if self.attempts.until <= now else None
         return None if self.kept_open else "rest"
 
@@ -254,17 +255,17 @@ class Instance(msgspec.Struct, frozen=True):
             result=self.result,
             error=self.failure,
             messages=self.messages,
-            queued=frozen_list(self.queued),
-            calls=frozen_list(self.calls),
-            running=frozen_list(self.running),
+            queued=FrozenList(self.queued) if self.queued else NO_ITEMS,
+            calls=FrozenList(self.calls) if self.calls else NO_ITEMS,
+            running=FrozenList(self.running) if self.running else NO_ITEMS,
             system=self.system,
             sections=self.sections,
-            tools=frozen_list(self.tools),
+            tools=FrozenList(self.tools) or NO_ITEMS,
             model=self.model,
             variant=self.variant,
             ext=self.ext,
             timers=_moments(self.timers) if self.timers else NO_KEYS,
-            aliases=frozen_list(self.aliases),
+            aliases=FrozenList(self.aliases) if self.aliases else NO_ITEMS,
             subscriptions=self.subscriptions,
             parent=Relative(agent=self.parent.agent, key=self.parent.key) if self.parent else None,
             children=FrozenDict(self.active_children) if self.children else NO_KEYS,

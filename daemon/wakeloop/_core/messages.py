@@ -60,10 +60,12 @@ class ToolCall(_Named, kw_only=True):
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not isinstance(self.id, str):
             raise TypeError("A ToolCall's name and id are strings.")
-        if not isinstance(self.args, (dict, Mapping)):
-            raise TypeError(f"A ToolCall's args are a dict, not {type(self.args).__name__}.")
-        force_setattr(self, "name", clean(self.name))
-        force_setattr(self, "args", as_json(self.args))
+        if not self.name.isascii():
+            force_setattr(self, "name", clean(self.name))
+        if type(self.args) is not FrozenDict:
+            if not isinstance(self.args, (dict, Mapping)):
+                raise TypeError(f"A ToolCall's args are a dict, not {type(self.args).__name__}.")
+            force_setattr(self, "args", as_json(self.args))
 
 
 _CALLS = list[ToolCall]
@@ -97,12 +99,12 @@ class Message(_Spoken, kw_only=True):
                 f"A message's role is 'user', 'assistant' or 'tool', not {self.role!r}. "
                 "For standing instructions, use Patch(sections={'name': text})."
             )
-        if self.tool_calls and self.role != "assistant":
-            raise ValueError("Only an assistant message can have tool_calls.")
         if type(self.content) is not str or not self.content.isascii():
             force_setattr(self, "content", as_content(self.content))
         if self.tool_calls is not NO_ITEMS:
             calls = list(self.tool_calls or ())
+            if calls and self.role != "assistant":
+                raise ValueError("Only an assistant message can have tool_calls.")
             if not _ONLY_CALLS.issuperset(map(type, calls)):
                 calls = msgspec.convert(calls, _CALLS)
             force_setattr(self, "tool_calls", frozen_list(calls))
@@ -193,10 +195,11 @@ def text_tokens(text: str | bytes) -> int:
 
 def message_tokens(message: Message) -> int:
     """A rough size, for when no provider has counted."""
-    tokens = 4 + text_tokens(message.text)
-    if message.tool_calls:
-        tokens += text_tokens(encode(message.tool_calls))
-    if not isinstance(message.content, str):
+    tokens = 4 + (text_tokens(encode(message.tool_calls)) if message.tool_calls else 0)
+    if isinstance(message.content, str):
+        tokens += text_tokens(message.content)
+    else:
+        tokens += text_tokens(message.text)
         tokens += _TOKENS_PER_IMAGE * sum(part["type"] == "image" for part in message.content)
         pages = sum(part["pdf"]["pages"] for part in message.content if "pdf" in part)
         tokens += _TOKENS_PER_IMAGE * pages  # a model that reads the file also sees each page

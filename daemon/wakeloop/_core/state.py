@@ -12,7 +12,7 @@ from .events import INBOX, Event, StoredEvent, as_event
 from .messages import Message, ToolCall, ToolSpec
 from .subscriptions import Subscription
 from .usage import Usage
-from .values import NO_ITEMS, NO_KEYS, Frozen, freeze, frozen_list
+from .values import NO_ITEMS, NO_KEYS, Frozen, FrozenList, freeze
 from .variant import Variant
 
 Status = Literal["running", "waiting", "idle", "paused", "failed"]
@@ -142,10 +142,9 @@ class State(Frozen, kw_only=True):
     @property
     def inbox(self) -> Sequence[Event]:
         """`ext["inbox"]` as events, oldest first."""
-        return frozen_list(
-            item.event if isinstance(item, StoredEvent) else as_event(item)
-            for item in self.ext.get(INBOX, ())
-        )
+        if not (items := self.ext.get(INBOX)):
+            return NO_ITEMS
+        return FrozenList([x.event if isinstance(x, StoredEvent) else as_event(x) for x in items])
 
 
 def spelled_out(value: Any) -> Any:

@@ -21,7 +21,7 @@ class Transcript(Sequence[Message]):
     Each version sees the first `len` items of a list that it shares with the versions after it.
     """
 
-    __slots__ = ("_calls", "_items", "_length", "tokens")
+    __slots__ = ("_calls", "_items", "_length", "last", "tokens")
     __setitem__ = __delitem__ = __iadd__ = refuse
     append = clear = extend = insert = pop = remove = reverse = sort = refuse
 
@@ -29,6 +29,7 @@ class Transcript(Sequence[Message]):
         self._items: list[Message] = []
         self._calls: dict[str, tuple[int, ToolCall]] = {}
         self._length = self.tokens = 0
+        self.last: Message | None = None
         for message in messages:
             self._push(message)
 
@@ -37,6 +38,7 @@ class Transcript(Sequence[Message]):
             self._calls[call.id] = (self._length, call)
         self._items.append(message)
         self._length += 1
+        self.last = message
         self.tokens += message_tokens(message)
 
     def plus(self, message: Message) -> Transcript:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec.structs import astuple
+
 from .values import Frozen
 
 
@@ -27,21 +29,21 @@ class Usage(Frozen, kw_only=True):
         return self.input_tokens + self.output_tokens + cached
 
     def __add__(self, other: Usage) -> Usage:
-        return other if self is NO_USAGE else self._plus(other, 1)
+        if self is NO_USAGE:
+            return other
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cache_read_tokens=self.cache_read_tokens + other.cache_read_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            unpriced_tokens=self.unpriced_tokens + other.unpriced_tokens,
+            usd=round(self.usd + other.usd, 10),
+            turns=self.turns + other.turns,
+        )
 
     def __sub__(self, other: Usage) -> Usage:
-        return self._plus(other, -1)
-
-    def _plus(self, other: Usage, sign: int) -> Usage:
-        return Usage(
-            input_tokens=self.input_tokens + sign * other.input_tokens,
-            output_tokens=self.output_tokens + sign * other.output_tokens,
-            cache_read_tokens=self.cache_read_tokens + sign * other.cache_read_tokens,
-            cache_write_tokens=self.cache_write_tokens + sign * other.cache_write_tokens,
-            unpriced_tokens=self.unpriced_tokens + sign * other.unpriced_tokens,
-            usd=round(self.usd + sign * other.usd, 10),
-            turns=self.turns + sign * other.turns,
-        )
+        pairs = zip(self.__struct_fields__, astuple(self), astuple(other), strict=True)
+        return Usage(**{name: round(mine - theirs, 10) for name, mine, theirs in pairs})
 
 
 NO_USAGE = Usage()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from .. import _usercode as usercode
 from .._agent.compiled import CompiledAgent
 from .._agent.patches import check_patch
-from .._agent.scope import Scope
+from .._agent.scope import Scope, running
 from .._core import records as r
 from .._core.events import Event
 from .._core.fold import due_in
@@ -86,11 +86,13 @@ async def run_tool(
 
     limit, checkpoint = compiled.limits.tool_result_characters, None
     try:
+        outer = running.set(scope)
         try:
-            with scope:
-                returned = await _invoke(compiled, i, call, tool, context)
+            returned = await _invoke(compiled, i, call, tool, context)
         except ToolError as error:
             returned = error
+        finally:
+            running.reset(outer)
         if use:
             checkpoint = await use.finish()
     finally:

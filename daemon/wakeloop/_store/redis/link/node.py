@@ -1,6 +1,6 @@
 """A connection to one server that every task shares.
 
-Commands go out in batches: those of one pass of the loop, or all that arrive while replies are owed.
+Commands go out in batches: those of one pass of the loop, or all that come while replies are owed.
 A full batch goes at once, so that the server works while more are being made. That costs a third of
 the CPU of a connection per task, and a caller can be cancelled at any moment without breaking the
 connection for others.
