@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import errno
 import logging
+import math
 import random
 import threading
 import time
@@ -20,6 +21,7 @@ from collections.abc import (
 )
 from concurrent.futures import CancelledError, Future
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 import anyio
@@ -64,11 +66,21 @@ class Bell:
         self._rung = False
 
 
+@cache
+def _scope_type() -> type[anyio.CancelScope]:
+    return type(anyio.CancelScope())
+
+
+def cancel_scope(deadline: float = math.inf) -> anyio.CancelScope:
+    """`anyio.CancelScope`, which would look for the event loop's library again each time."""
+    return _scope_type()(deadline=deadline)
+
+
 class Background:
     """A task that any other task may stop. Unlike a task group, it wraps nobody's exceptions."""
 
     def __init__(self, work: Callable[[], Awaitable[object]]) -> None:
-        self._scope = anyio.CancelScope()
+        self._scope = cancel_scope()
         self.task = asyncio.get_running_loop().create_task(self._run(work))
 
     async def _run(self, work: Callable[[], Awaitable[object]]) -> None:

@@ -73,4 +73,9 @@ def all_names(s: State, tool: str) -> list[str]:
 
 def is_among(s: State, tool: str, globs: Iterable[str]) -> bool:
     """Whether one of the globs matches the tool, under its present name or a former one."""
-    return any(fnmatchcase(name, glob) for glob in globs for name in all_names(s, tool))
+    names = all_names(s, tool) if s.renamed_tools else [tool]
+    for glob in globs:
+        for name in names:
+            if fnmatchcase(name, glob):
+                return True
+    return False

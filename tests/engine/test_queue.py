@@ -118,7 +118,7 @@ async def test_a_pause_that_comes_during_a_backlog_stops_the_action_and_loses_no
 
     h = harness(None, deliver(), pauses)
     await backlog(h, 3)
-    pause = h._store._instances[A].front()[0]._replace(id="p", lane=Lane.HOLD, body=encode([PAUSE]))
+    pause = replace(h._store._instances[A].front()[0], id="p", lane=Lane.HOLD, body=encode([PAUSE]))
     state = await h.settle()
     assert (state.status, len(await records(h, "event")), h.model.requests) == ("paused", 3, [])
     assert (await h.resume()).outcome == "answered"

@@ -212,7 +212,7 @@ class Histories(RuleBasedStateMachine):
             old = self.h._engine
             await old.close()
             self.h._engine = new = Engine(old.store, list(old.agents.values()), old.limits, 10**10)
-            new.journal.remember(await new.journal.load(self.h._address))
+            new.journal.remember(self.h._address, await new.journal.load(self.h._address))
 
         self.do(replace_the_engine)
 

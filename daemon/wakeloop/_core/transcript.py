@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from .messages import Message, ToolCall, is_blank, message_tokens, result_of
 from .values import refuse
 
-_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+is_call_id = re.compile(r"[a-zA-Z0-9_-]{1,64}").fullmatch
 
 
 class Transcript(Sequence[Message]):
@@ -106,7 +106,7 @@ def with_sound_ids(
         if message.tool_calls:
             calls, renamed = [], {}
             for call in message.tool_calls:
-                sound = _CALL_ID.fullmatch(call.id) and call.id not in seen and not taken(call.id)
+                sound = is_call_id(call.id) and call.id not in seen and not taken(call.id)
                 calls.append(ToolCall(call.name, args=call.args, id=call.id if sound else mint()))
                 seen.add(calls[-1].id)
                 renamed.setdefault(call.id, calls[-1].id)

@@ -47,13 +47,12 @@ _STALL_SECONDS = 0.5
 
 
 def log_commit(compiled: CompiledAgent, i: Instance, commit: r.Commit) -> None:
-    for record in commit.records:
+    for record in commit.records if i.failure else ():
         if type(record) is r.Failed:
             trace = f"\n{record.error.traceback.rstrip()}" if record.error.traceback else ""
             log.error("%s failed. %s%s", i.address, record.error, trace, extra=i.address._asdict())
-        elif type(record) is r.DeadLetter:
-            log.error("%s gave up on a send. %s", i.address, record.why)
-    first = commit.records[0]
+    if type(first := commit.records[0]) is r.DeadLetter:
+        log.error("%s gave up on a send. %s", i.address, first.why)
     if type(first) is r.EventReceived and first.fills_inbox and not (i.timers or i.in_run):
         unheeded = not any(isinstance(record, r.Patched) for record in commit.records)
         if unheeded and not (i.held or any(hook.drains_inbox for hook in compiled.agent.hooks)):

@@ -2,9 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Hashable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import anyio
 import msgspec
@@ -16,19 +14,18 @@ from .._core.instance import Instance
 from .._core.messages import ToolCall
 from .._core.state import Failure
 from .._core.usage import NO_USAGE, Usage
+from .._tasks import cancel_scope
 from .crash_guard import CrashGuard
 from .model_call import ModelCall
 from .queue import InputQueue
 from .services import Services
 from .tool_call import run_tool, send_to_tool
 
-Run = Callable[[], Awaitable[list[r.Record]]]
 
-
-class _Job(msgspec.Struct):
+class _Job(msgspec.Struct, eq=False):
+    work: ModelCall | ToolCall | r.Outgoing
     scope: anyio.CancelScope
     has_result: bool = False
-    done: bool = False
 
 
 class Jobs:
@@ -41,12 +38,12 @@ class Jobs:
         self.crash: Exception | None = None
         self._services, self._queue, self._guard = services, queue, guard
         self._jobs: dict[Hashable, _Job] = {}  # a job stays until the log has closed its work
-        self._tasks: set[Any] = set()
-        self._model_call: ModelCall | None = None
+        self._tasks: dict[_Job, asyncio.Task[None]] = {}  # until they end
+        self._loop = asyncio.get_running_loop()
 
     @property
     def busy(self) -> bool:
-        return bool(self._tasks) and any(not job.done for job in self._jobs.values())
+        return not self._tasks.keys().isdisjoint(self._jobs.values())
 
     def has_all_of(self, i: Instance) -> bool:
         """Whether something is in flight, and none of it is an earlier holder's."""
@@ -61,74 +58,74 @@ class Jobs:
         for job in self._jobs.values():
             job.scope.cancel()
         if self._tasks:
-            await asyncio.wait(self._tasks)
+            await asyncio.wait(self._tasks.values())
 
     def follow(self, i: Instance, records: Sequence[r.Record]) -> None:
         """Cancel what a commit closed, and start what it began."""
-        in_flight = {(call.id, call.since): call for call in i.in_flight}
-        sends = {(send.id, send.attempts) for send in i.outbox} if i.outbox else ()
-        for key in list(self._jobs):
-            is_wanted = key == i.model_call or key in in_flight or key in sends
-            if not is_wanted and not (job := self._jobs.pop(key)).done:
+        wanted: set[Hashable] = {i.model_call}
+        for call in i.in_flight:
+            wanted.add((call.id, call.since))
+        for send in i.outbox:
+            wanted.add((send.id, send.attempts))
+        for key in self._jobs.keys() - wanted:
+            if (job := self._jobs.pop(key)) in self._tasks:
                 job.scope.cancel()
         for record in records:
             if type(record) is r.ModelCalled:
-                self._model_call = ModelCall(self.compiled, self._services, i)
-                self._start(i.model_call, self._work, self._model_call.run, i, None)
+                self._start(i.model_call, i, ModelCall(self.compiled, self._services, i))
             elif type(record) is r.ToolStarted:
-                for key, call in in_flight.items():
+                for call in i.in_flight:
                     if call.id == record.id:
-                        run = partial(run_tool, self.compiled, self._services, i, call)
-                        self._start(key, self._work, run, i, call)
+                        self._start((call.id, call.since), i, call)
 
     def is_sending(self, send: r.Outgoing) -> bool:
         return (send.id, send.attempts) in self._jobs
 
     def send(self, sender: Instance, send: r.Outgoing) -> None:
-        self._start((send.id, send.attempts), self._send, sender, send)
+        self._start((send.id, send.attempts), sender, send)
 
-    def _start(self, key: Hashable, work: Callable[..., Awaitable[None]], *args: object) -> None:
-        self._jobs[key] = job = _Job(anyio.CancelScope())
-        self._tasks.add(asyncio.create_task(self._run(job, partial(work, job, *args))))
+    def _start(self, key: Hashable, i: Instance, work: ModelCall | ToolCall | r.Outgoing) -> None:
+        self._jobs[key] = job = _Job(work, cancel_scope())
+        self._tasks[job] = self._loop.create_task(self._run(job, self.compiled, i))
 
-    async def _run(self, job: _Job, work: Callable[[], Awaitable[None]]) -> None:
+    async def _run(self, job: _Job, compiled: CompiledAgent, i: Instance) -> None:
+        services, work, records, began = self._services, job.work, None, time.perf_counter()
         try:
-            await work()
+            if isinstance(work, r.Outgoing):
+                with job.scope:
+                    self._queue.add_send_outcome(await self._send(i, work))
+                return
+            with job.scope:
+                if isinstance(work, ModelCall):
+                    call, doing = None, work.run()
+                else:
+                    call, doing = work, run_tool(compiled, services, i, work)
+                records = await services.observer.watched(i, call, doing)
+            services.observer.worked(i, call, time.perf_counter() - began)
+            if records:  # outside the scope: a result is stored even if it has become late
+                job.has_result = True
+                is_repeatable = call is None or _is_idempotent(compiled, call)
+                is_safe = not (self._guard.is_open or self.compiled.has_blocked)
+                await self._queue.add_result(records, is_repeatable and is_safe)
         except Exception as error:
             self.crash = error
         finally:
-            job.done = True
-            self._tasks.discard(asyncio.current_task())
+            del self._tasks[job]
             self._queue.wake()
 
-    async def _work(self, job: _Job, run: Run, i: Instance, call: ToolCall | None) -> None:
-        compiled, observer, records = self.compiled, self._services.observer, None
-        began = time.perf_counter()
-        with job.scope:
-            records = await observer.watched(i, call, run())
-        observer.worked(i, call, time.perf_counter() - began)
-        if records:  # outside the scope: a result is stored even if it has become late
-            job.has_result = True
-            is_repeatable = call is None or _is_idempotent(compiled, call)
-            is_safe = not (self._guard.is_open or self.compiled.has_blocked)
-            await self._queue.add_result(records, is_repeatable and is_safe)
-
-    async def _send(self, job: _Job, sender: Instance, send: r.Outgoing) -> None:
-        with job.scope:
-            if sender.dry and not send.input:  # only its parent and children hear from it
-                outcome: list[r.Record] = [r.Withheld(send.id)]
-            elif send.tool:
-                outcome = await send_to_tool(self.compiled, self._services, sender, send)
-            else:
-                outcome = [await self._services.courier.deliver(sender.address, send)]
-            self._queue.add_send_outcome(outcome)
+    async def _send(self, sender: Instance, send: r.Outgoing) -> list[r.Record]:
+        if sender.dry and not send.input:  # only its parent and children hear from it
+            return [r.Withheld(send.id)]
+        if send.tool:
+            return await send_to_tool(self.compiled, self._services, sender, send)
+        return [await self._services.courier.deliver(sender.address, send)]
 
     def unreported_usage(self, i: Instance) -> Usage | None:
         """What the model call in flight has used, should it be cancelled now."""
         job = self._jobs.get(i.model_call)
-        if job is None or job.has_result or self._model_call is None:
+        if job is None or job.has_result or not isinstance(job.work, ModelCall):
             return None
-        usage = self._model_call.stream.usage
+        usage = job.work.stream.usage
         return None if usage == NO_USAGE else usage
 
     def orphan(self, i: Instance) -> r.Record | None:

@@ -15,12 +15,12 @@ from .._core.errors import ModelError, SetupError, StoreError
 from .._core.instance import Instance
 from .._core.messages import Message, ToolCall, is_blank, result_of
 from .._core.state import Failure
-from .._core.transcript import with_sound_ids
+from .._core.transcript import is_call_id
 from .._core.usage import NO_USAGE
 from .._core.values import clean, encode
 from .._store.base import Store
 from .._tasks import backoff, is_out_of_files
-from ..models import Model, ModelReply, ModelRequest, ModelStream
+from ..models import Model, ModelRequest, ModelStream
 from ..models._interception import ask
 from .services import Services
 from .throttle import Throttle
@@ -71,13 +71,10 @@ class ModelCall:
             why = Failure(kind=r.HELD_BACK, message=f"{model.name} is refusing other calls.")
             return r.Retrying(self._instance.model_call, NO_USAGE, why, throttle.closed_until)
 
-        async def respond() -> r.Responded:
-            return self._responded(await ask(model, request, self.stream))
-
         limits = self._compiled.limits
         try:
-            responded: r.Responded = await usercode.call(
-                respond, limits.model_seconds, f"The model {model.name!r}"
+            responded: r.Responded = await usercode.finish(
+                self._respond(model, request), limits.model_seconds, f"The model {model.name!r}"
             )
         except usercode.TimedOut:
             late = ModelError(
@@ -103,18 +100,17 @@ class ModelCall:
         until = self._store.now() + int(1000 * backoff(2))
         return r.Retrying(self._instance.model_call, self.stream.usage, failure, until)
 
-    def _responded(self, reply: ModelReply) -> r.Responded:
+    async def _respond(self, model: Model, request: ModelRequest) -> r.Responded:
+        reply = await ask(model, request, self.stream)
         i, usage = self._instance, replace(self.stream.usage, turns=1)
         if is_blank(reply.message):
             again = () if i.messages and i.messages[-1] == _ASK_AGAIN else (_ASK_AGAIN,)
             return r.Responded(i.model_call, usage, reply.stop_reason, None, again)
-        queued = {call.id for message in i.queued for call in message.tool_calls}
-        ids = (f"call_{i.incarnation}_{i.seq}_m{n}" for n in range(len(reply.message.tool_calls)))
-        (message,) = with_sound_ids(
-            [self._coerced(reply.message)],
-            lambda id: id in queued or i.messages.call(id),
-            lambda: next(ids),
+        message = (
+            self._with_sound_calls(reply.message) if reply.message.tool_calls else reply.message
         )
+        if not reply.unreadable:
+            return r.Responded(i.model_call, usage, reply.stop_reason, message)
         complaints = tuple(
             result_of(
                 message.tool_calls[position],
@@ -125,15 +121,19 @@ class ModelCall:
         )
         return r.Responded(i.model_call, usage, reply.stop_reason, message, complaints)
 
-    def _coerced(self, message: Message) -> Message:
-        """Gates must see the very arguments that a tool will get."""
-        tools, calls = self._compiled.tools, list(message.tool_calls)
-        for n, call in enumerate(calls):
-            tool = tools.get(self._compiled.tool_name(call.name))
-            if tool and (args := tool._coerced(call.args)) is not call.args:
-                calls[n] = ToolCall(call.name, args=args, id=call.id)
-                message = replace(message, tool_calls=calls)
-        return message
+    def _with_sound_calls(self, message: Message) -> Message:
+        """Each has an id of its own. Gates must see the very arguments that a tool will get."""
+        i, compiled, calls, minted = self._instance, self._compiled, [], 0
+        taken = {call.id for each in i.queued for call in each.tool_calls} if i.queued else set()
+        for call in message.tool_calls:
+            id, tool = call.id, compiled.tools.get(compiled.tool_name(call.name))
+            if not is_call_id(id) or id in taken or i.messages.call(id):
+                id, minted = f"call_{i.incarnation}_{i.seq}_m{minted}", minted + 1
+            taken.add(id)
+            calls.append(
+                ToolCall(call.name, args=tool._coerced(call.args) if tool else call.args, id=id)
+            )
+        return message if calls == message.tool_calls else replace(message, tool_calls=calls)
 
     def _failed(self, raised: usercode.Raised) -> r.Retrying | r.ModelErred:
         i, error, usage = self._instance, raised.error, self.stream.usage

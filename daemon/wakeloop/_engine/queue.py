@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from .._config import Limits
 from .._core import records as r
 from .._core.errors import StoreError
-from .._core.events import INBOX, random_id
+from .._core.events import INBOX
 from .._core.inputs import STOPS_WORK, next_alarm
 from .._core.instance import Instance
 from .._core.values import encode
@@ -91,6 +91,8 @@ class InputQueue:
     def _first(self, i: Instance, yielding: bool) -> Pending | None:
         if not (self._front and (first := self._front[0]).body):
             return None
+        if first.lane < Lane.OTHER and not i.held:
+            return first
         is_put_off = yielding and first.lane == Lane.OTHER
         return None if is_put_off or first.lane > self.last_lane(i) else first
 
@@ -156,18 +158,25 @@ class InputQueue:
 
     async def lets_act(self, i: Instance, current: Pending | None) -> bool:
         """Inputs stored before an action fell due go first. Later ones cannot starve it."""
-        others = [each for each in self._front if not current or each.id != current.id]
-        if self.stale and not others:
+        if not (other := self._first_besides(current)) and self.stale:
             await self._refresh()
-            others = [each for each in self._front if not current or each.id != current.id]
+            other = self._first_besides(current)
+        if not (other or i.timers or i.deferred):
+            return True
         if self._action_due is None:
             self._action_due = self._services.store.now()
-        if others and others[0].lane < Lane.OTHER:
+        if other and other.lane < Lane.OTHER:
             return False
-        if others and others[0].time <= self._action_due and not inbox_is_full(i, self._limits):
+        if other and other.time <= self._action_due and not inbox_is_full(i, self._limits):
             return False
         alarm = next_alarm(i)
         return not (alarm and alarm[0] <= min(self._action_due, i.now))
+
+    def _first_besides(self, current: Pending | None) -> Pending | None:
+        for each in self._front:
+            if not current or each.id != current.id:
+                return each
+        return None
 
     async def _refresh(self) -> None:
         self.stale, applied = False, list(self._applied)
@@ -180,7 +189,7 @@ class InputQueue:
             self._action_due = None
         if pending:
             self._applied.append(pending.id)
-            self._front = [each for each in self._front if each.id != pending.id]
+            self._front = self._front and [each for each in self._front if each.id != pending.id]
 
     async def acknowledge(self, write: Write, acts: bool) -> None:
         """Have the write remove the applied inputs.
@@ -212,7 +221,7 @@ class InputQueue:
         self._send_outcomes.append(outcome)  # unsaved: losing it costs only a second delivery
 
     async def add_result(self, records: list[r.Record], may_keep_in_hand: bool) -> None:
-        pending = Pending(random_id(), Lane.RESULT, 0, encode(records))
+        pending = Pending(self._lease.new_id(), Lane.RESULT, 0, encode(records))
         if may_keep_in_hand and self.asleep and not self._front:
             self.wake()  # first, so that the worker runs before the alarm does
             self._in_hand = _InHand(pending, asyncio.get_running_loop().call_soon(self._let_go))

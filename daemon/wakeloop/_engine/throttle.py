@@ -65,7 +65,7 @@ class Throttles:
         self._by_model: dict[Hashable, Throttle] = {}
 
     def of(self, model: Model) -> Throttle:
-        key = model if isinstance(model, Hashable) else id(model)
+        key = id(model) if model.__hash__ is None else model
         if (throttle := self._by_model.get(key)) is None:
             throttle = self._by_model[key] = Throttle(model.max_concurrent or self._default_cap)
         return throttle

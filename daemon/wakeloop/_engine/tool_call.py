@@ -141,8 +141,10 @@ async def _invoke(
         bound = tool._bind(call.args, context() if tool._context else None)
     except Exception as error:
         raise ToolError(f"Invalid arguments for {call.name}: {error}") from None
+    who = f"The tool {call.name!r}"
     try:
-        return await usercode.finish(_off_the_loop(bound, tool), timeout, f"The tool {call.name!r}")
+        doing = usercode.begin(bound, name=who) if tool._is_async else _off_the_loop(bound, tool)
+        return await usercode.finish(doing, timeout, who)
     except usercode.TimedOut:
         raise ToolError(f"{call.name} timed out after {timeout:g} s. {UNKNOWN_OUTCOME}") from None
     except usercode.Raised as raised:
@@ -154,8 +156,6 @@ async def _invoke(
 
 
 async def _off_the_loop(bound: Callable[[], Any], tool: Tool) -> Any:
-    if tool._is_async:
-        return await bound()
     result = await in_thread(bound, f"The tool {tool.name!r}")
     return await result if inspect.isawaitable(result) else result
 

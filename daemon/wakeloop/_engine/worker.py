@@ -314,15 +314,18 @@ class Worker:
 
     async def _commit(self, draft: Draft, pending: Pending | None, acts: bool = False) -> bool:
         """Store the draft, or keep it to store with the next commits of a backlog."""
-        old, new = draft.base, draft.instance
+        old, new, compiled = draft.base, draft.instance, self._compiled
         usage = old.model_call != new.model_call and self._jobs.unreported_usage(old)
         if usage and r.Spent(usage) not in draft.records:  # as it is after an overtaken try
             draft.add(r.Spent(usage))
-        if news := (*tell_family(draft, self._compiled), *notifications(draft, self._compiled)):
+        has_listeners = new.children or new.parent or new.setup.notify or compiled.agent.notify
+        if has_listeners and (
+            news := (*tell_family(draft, compiled), *notifications(draft, compiled))
+        ):
             draft.add(r.Posted(news))
         if old.subscriptions is not new.subscriptions and (tasks := tuple(look_backs(draft))):
             draft.add(r.Posted(tasks))
-        if (max_log := self._compiled.agent.max_log) and trims_at(old.seq + 1, max_log):
+        if (max_log := compiled.agent.max_log) and trims_at(old.seq + 1, max_log):
             await self._keep_events(draft, old.seq + 1 - max_log)
         commit, i = draft.seal()
         if not commit.records:
@@ -339,10 +342,13 @@ class Worker:
             self._store_alarm = asyncio.get_running_loop().call_soon(self._store_early)
             return True
 
-        await self._store_commits(starts_work, acts, may_release=True)
+        await self._write(starts_work, acts, None if starts_work else self._release_with_commit())
         # A stored result, or an input with nothing in flight, shows that the step which crashed
         # the process has passed.
-        if pending and (pending.lane == Lane.RESULT or not (old.model_call or old.in_flight)):
+        has_passed = pending and (
+            pending.lane == Lane.RESULT or not (old.model_call or old.in_flight)
+        )
+        if has_passed and self._guard.is_open:
             await self._guard.close()
         return True
 
@@ -377,14 +383,11 @@ class Worker:
             await self._storing
             self._storing = None
 
-    async def _store_commits(
-        self, starts_work: bool = False, acts: bool = False, may_release: bool = False
-    ) -> None:
+    async def _store_commits(self) -> None:
         if self._store_alarm:
             await self._settle_early_store()
         if self._unstored:
-            release = self._release_with_commit() if may_release and not starts_work else None
-            await self._write(starts_work, acts, release)
+            await self._write(False, False, None)
 
     def _release_with_commit(self) -> Release | None:
         i = self._instance
@@ -397,7 +400,7 @@ class Worker:
 
     async def _write(self, starts_work: bool, acts: bool, release: Release | None) -> None:
         services, compiled, steps = self._services, self._compiled, self._unstored
-        write, loaded = prepare(self._loaded, steps, compiled.agent.max_log)
+        write, loaded = prepare(self.lease.new_id(), self._loaded, steps, compiled.agent.max_log)
         write.version, write.release = compiled.version, release
         if compiled.is_metered:
             write.totals = [*write.totals, *cost_totals(steps, compiled.version_name)]
@@ -408,7 +411,7 @@ class Worker:
         self._loaded, self._unstored = loaded, []
         self._released = release if front is None else None
         self.queue.stored(front or [])
-        services.journal.remember(loaded)
+        services.journal.remember(self.lease.address, loaded)
         self.commits += len(steps)
         self._share += _COMMITS_WORTH_AN_ACTION if starts_work else len(steps)
         self._jobs.follow(loaded.instance, steps[-1].commit.records)

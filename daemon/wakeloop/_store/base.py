@@ -1,5 +1,6 @@
 """What the engine asks of a store. Payloads are opaque bytes; times are the store's, in ms."""
 
+import itertools
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from enum import IntEnum
 from typing import Literal, NamedTuple, Protocol
@@ -35,7 +36,7 @@ class Lane(IntEnum):
     OTHER = 3  # the only lane that can be full
 
 
-class Input(NamedTuple):
+class Input(msgspec.Struct, frozen=True):
     id: str
     lane: Lane
     body: bytes
@@ -47,12 +48,12 @@ class Input(NamedTuple):
     dry: bool = False  # from now on the instance takes no alias, and nothing for ANY_INCARNATION
 
 
-class Receipt(NamedTuple):
+class Receipt(msgspec.Struct, frozen=True):
     outcome: Literal["stored", "duplicate", "full", "crowded", "gone"]
     pending: int = 0
 
 
-class Pending(NamedTuple):
+class Pending(msgspec.Struct, frozen=True):
     id: str
     lane: Lane
     time: int
@@ -64,10 +65,16 @@ Front = list[Pending]
 
 FRONT_LENGTH = 9
 
+_serial = itertools.count()
+
 
 class Lease(NamedTuple):
     address: Address
     token: str
+
+    def new_id(self) -> str:
+        """For a write or a result. Nothing else of this instance has it."""
+        return f"{self.token}{next(_serial):08x}"
 
 
 class Claim(NamedTuple):

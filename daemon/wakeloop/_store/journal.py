@@ -12,7 +12,7 @@ from .._config import MIB
 from .._core import records as r
 from .._core import snapshot
 from .._core.errors import WakeloopError
-from .._core.events import INBOX, random_id
+from .._core.events import INBOX
 from .._core.fold import fold
 from .._core.instance import Address, Instance
 from .._core.messages import ToolCall
@@ -82,8 +82,8 @@ class Journal:
         self._cache: OrderedDict[Address, Loaded] = OrderedDict()
         self._cached_bytes = 0
 
-    def remember(self, loaded: Loaded) -> None:
-        self.forget(address := loaded.instance.address)
+    def remember(self, address: Address, loaded: Loaded) -> None:
+        self.forget(address)
         self._cache[address] = loaded
         self._cached_bytes += loaded.replay_bytes
         while len(self._cache) > (1 if self._cached_bytes > CACHED_BYTES else CACHED_INSTANCES):
@@ -211,25 +211,27 @@ def trims_at(seq: int, max_log: int | None) -> bool:
 
 
 def prepare(
-    before: Loaded, steps: Sequence[Step], max_log: int | None = None
+    id: str, before: Loaded, steps: Sequence[Step], max_log: int | None = None
 ) -> tuple[Write, Loaded]:
     """What to store for these commits, and what will have been loaded once they are stored."""
     old, instance, size = before.instance, steps[-1].after, before.replay_bytes
     entries: list[Entry] = []
+    write = Write(id, entries, old.status, wakes=before.is_archived)
+    for _, commit, after, _ in steps:
+        status = after.status
+        entries.append(Entry(commit.seq, commit.time, status, body := encode(commit.records)))
+        size += len(body)
+        _note(write, commit.records, after)
     shown = Instance(*old.address, "") if before.is_archived else old  # by the head and ext
-    head, ext = _head(shown, instance), _ext(shown, instance)
+    write.head = head = _head(shown, instance, status)
+    if shown.ext is not instance.ext:
+        write.ext = _ext(shown, instance)
     if before.is_archived and _held(old):
         head.setdefault("held", "")
-    write = Write(random_id(), entries, old.status, (), head, ext, wakes=before.is_archived)
-    for _, commit, after, _ in steps:
-        entries.append(Entry(commit.seq, commit.time, after.status, encode(commit.records)))
-        size += len(entries[-1].records)
-        for record in commit.records:
-            _note(write, record, after)
     if old.subscriptions is not instance.subscriptions and not instance.dry:
         write.topics = topics_of(instance.subscriptions)
-    if "held" in write.head:
-        write.holds = bool(write.head["held"])
+    if "held" in head:
+        write.holds = bool(head["held"])
 
     # Encoding the state costs as much as the log has grown since the last time, so the cost per
     # commit stays flat. A snapshot is kept only if it halves the cost of waking: one of a
@@ -248,24 +250,24 @@ def prepare(
     return write, Loaded(instance, write.id, size, next_weighing)
 
 
-def _note(write: Write, record: r.Record, i: Instance) -> None:
-    """Add what a record stores outside the log."""
-    if (usage := r.usage_of(record)) and usage != NO_USAGE:
-        write.usage = (write.usage or NO_USAGE) + usage
-        for account in i.accounts if r.own_usage(record) else ():
-            write.charges = {**write.charges, account: write.charges.get(account, NO_USAGE) + usage}
-    if isinstance(record, r.ToolStarted) or getattr(record, "emit", None):
-        write.has_effects = True
-    if isinstance(record, r.Patched) and not i.dry:
-        write.aliases = [*write.aliases, *record.aliases]
-        if record.totals:
+def _note(write: Write, records: Sequence[r.Record], i: Instance) -> None:
+    """Add what records store outside the log."""
+    for record in records:
+        if (usage := getattr(record, "usage", None)) and usage != NO_USAGE:
+            write.usage = write.usage + usage if write.usage else usage
+            for name in () if r.is_relayed(record) else i.accounts:
+                write.charges = {**write.charges, name: write.charges.get(name, NO_USAGE) + usage}
+        elif type(record) is r.ToolStarted or getattr(record, "emit", None):
+            write.has_effects = True
+        if type(record) is r.Patched and not i.dry:
+            write.aliases = [*write.aliases, *record.aliases]
             write.totals = [*write.totals, *record.totals.items()]
-    elif isinstance(record, r.DeadLetter):
-        letter = encode(StoredDeadLetter(i.agent, i.key, i.now, record.send, record.why))
-        write.dead_letters = {**write.dead_letters, record.send.id: letter}
+        elif type(record) is r.DeadLetter:
+            letter = encode(StoredDeadLetter(i.agent, i.key, i.now, record.send, record.why))
+            write.dead_letters = {**write.dead_letters, record.send.id: letter}
 
 
-def _head(old: Instance, new: Instance) -> dict[str, str]:
+def _head(old: Instance, new: Instance, status: str) -> dict[str, str]:
     """The fields that have changed."""
     head: dict[str, str] = {}
     is_new = old.seq == 0
@@ -275,7 +277,7 @@ def _head(old: Instance, new: Instance) -> dict[str, str]:
         head["lineage"] = encode(new.lineage).decode()
     if new.dry and not old.dry:
         head["dry"] = "1"
-    if new.status == "waiting":
+    if status == "waiting":
         head["gate"] = (new.attempts.gate or "a hook") if new.waits_at_gate else ""
     if is_new or new.outcome != old.outcome or new.status_reason != old.status_reason:
         head["outcome"], head["reason"] = new.outcome or "", new.status_reason or ""
@@ -297,8 +299,6 @@ def _held(instance: Instance) -> list[ToolCall]:
 
 
 def _ext(old: Instance, new: Instance) -> dict[str, bytes | None]:
-    if old.ext is new.ext:
-        return {}
     return {
         name: encode(new.ext[name]) if name in new.ext else None
         for name in old.ext.keys() | new.ext.keys()

@@ -89,7 +89,7 @@ class Mailbox:
     async def _put(self, address: Address, input: Input) -> bool:
         self.limits.check_key(address.key)
         cap = self.max_instances.get(address.agent)
-        receipt = await self.store.put(address, input._replace(max_instances=cap) if cap else input)
+        receipt = await self.store.put(address, replace(input, max_instances=cap) if cap else input)
         if receipt.outcome == "crowded":
             limit = f"max_instances={cap}" if cap else self.limits.cite("instances")
             raise BacklogFull(
@@ -214,7 +214,7 @@ class Mailbox:
         input = Input(random_id(), lane, body, _RESEND_MS)
         if control.call:
             return await self._answer(instance, control.call.id, control.call.since, input)
-        return await self._put(instance.address, input._replace(incarnation=instance.incarnation))
+        return await self._put(instance.address, replace(input, incarnation=instance.incarnation))
 
     async def setup(self, address: Address, control: r.Controlled) -> bool:
         """It keeps its place among the messages that it is for."""
@@ -244,12 +244,12 @@ class Mailbox:
         body = encode([record, send.dry] if send.dry else [record])
         input = Input(id, lane, body, REMEMBER_IDS_MS, (), send.incarnation, dry=bool(send.dry))
         if isinstance(send.input, r.MessageReceived) and send.input.parent:
-            input = input._replace(version=send.input.parent.version)
+            input = replace(input, version=send.input.parent.version)
         return await self._put(address, input)
 
     async def _answer(self, i: Instance, call_id: str | None, since: int, input: Input) -> bool:
         """All answers to one form of a call share an id, so the first to be stored wins."""
         refused = i.refusals.get(call_id or "", ())  # such an answer has not used the call up
         id = _digest(i.address, "answer", i.incarnation, call_id, since, *refused)
-        input = input._replace(id=id, remember_ms=REMEMBER_IDS_MS, incarnation=i.incarnation)
+        input = replace(input, id=id, remember_ms=REMEMBER_IDS_MS, incarnation=i.incarnation)
         return await self._put(i.address, input)

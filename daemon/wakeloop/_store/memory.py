@@ -9,6 +9,7 @@ from itertools import chain, islice
 
 import anyio
 from anyio.lowlevel import checkpoint
+from msgspec.structs import replace
 
 from .._config import Limits
 from .._core.instance import Address
@@ -51,7 +52,7 @@ class _Stored:
     def front(self) -> Front:
         front = list(islice(chain(*(lane.values() for lane in self.lanes)), base.FRONT_LENGTH))
         last = front[base.FRONT_LENGTH - 1 :]
-        return front[: base.FRONT_LENGTH - 1] + [each._replace(body=b"") for each in last]
+        return front[: base.FRONT_LENGTH - 1] + [replace(each, body=b"") for each in last]
 
     def add(self, pending: base.Pending) -> None:
         self.lanes[pending.lane][pending.id] = pending
