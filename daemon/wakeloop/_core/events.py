@@ -9,7 +9,17 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from .spelling import suggest
-from .values import NO_ITEMS, NO_KEYS, Frozen, FrozenDict, encode, freeze, frozen_list, thaw
+from .values import (
+    NO_ITEMS,
+    NO_KEYS,
+    Frozen,
+    FrozenDict,
+    encode,
+    freeze,
+    freeze_on_read,
+    frozen_list,
+    thaw,
+)
 
 INBOX = "inbox"
 
@@ -56,14 +66,15 @@ def as_event(value: object) -> Event:
             raise ValueError(f"An event has no {name!r}. {suggest(name, Event.__struct_fields__)}")
     elif not isinstance(value, Event):
         raise TypeError(f"An event is an Event or a dict, not {type(value).__name__}.")
-    return frozen_event(msgspec.convert(thaw(value), Event))
+    event = msgspec.convert(thaw(value), Event)
+    return frozen_event(replace(event, data=freeze(event.data)))  # which also checks its depth
 
 
 def frozen_event(event: Event) -> Event:
     return replace(
         event,
         aliases=frozen_list(event.aliases),
-        data=freeze(event.data),
+        data=freeze_on_read(event.data),
         facts=freeze(event.facts),
     )
 

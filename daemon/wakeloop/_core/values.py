@@ -75,6 +75,31 @@ def freeze(value: Any, depth: int = DEPTH_CEILING) -> Any:
     return frozen or (NO_ITEMS if kind is list else NO_KEYS)
 
 
+class _FrozenOnRead(FrozenDict[Any]):
+    """It becomes a `FrozenDict`, with read-only values, when the first of them is asked for."""
+
+    __slots__ = ()
+
+    def settled(self) -> FrozenDict[Any]:
+        dict.update(self, {key: freeze(value) for key, value in dict.items(self)})
+        self.__class__ = FrozenDict  # type: ignore[assignment]
+        return self
+
+
+def _settling(name: str) -> Any:
+    return lambda self, *args: getattr(_FrozenOnRead.settled(self), name)(*args)
+
+
+# With an `__iter__` of its own, `dict(x)` and `**x` go through `__getitem__`.
+for _name in ("__getitem__", "__iter__", "__or__", "__ror__", "copy", "get", "items", "values"):
+    setattr(_FrozenOnRead, _name, _settling(_name))
+
+
+def freeze_on_read(value: Any) -> Any:
+    """Like `freeze`, for a large value that has just been decoded and may never be read."""
+    return _FrozenOnRead(value) if value and type(value) is dict else freeze(value)
+
+
 def clean(text: str) -> str:
     """The text with each lone surrogate, which UTF-8 cannot carry, as U+FFFD."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
@@ -128,6 +153,8 @@ def thaw(value: Any) -> Any:
 
 def as_json(value: Any) -> Any:
     """The read-only value that a restart would bring back. Raises TypeError or ValueError."""
+    if type(value) is _FrozenOnRead:
+        return value.settled()
     return value if isinstance(value, FrozenDict) else freeze(thaw(value))
 
 
