@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import errno
 import logging
-import math
 import random
 import threading
 import time
@@ -71,9 +70,11 @@ def _scope_type() -> type[anyio.CancelScope]:
     return type(anyio.CancelScope())
 
 
-def cancel_scope(deadline: float = math.inf) -> anyio.CancelScope:
-    """`anyio.CancelScope`, which would look for the event loop's library again each time."""
-    return _scope_type()(deadline=deadline)
+def cancel_scope(seconds: float | None = None) -> anyio.CancelScope:
+    """`anyio.move_on_after`, which would look for the event loop's library again each time."""
+    if seconds is None:
+        return _scope_type()()
+    return _scope_type()(deadline=asyncio.get_running_loop().time() + seconds)
 
 
 class Background:

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
+from msgspec.structs import asdict
 
 from wakeloop import Event, Reply
 
@@ -14,11 +16,11 @@ PONG = Reply({"status": "ignored", "events": [], "ping": "pong"})
 
 _LISTED_COMMITS = 5
 _REMOTE = re.compile(r"(?:[\w+]+://[^/]+/|[^/:]+:(?!//))/*(?P<path>.+?)(?:\.git)?/*")
+_BOT = re.compile(r"\[bot\]$|^(project|group)_\d+_bot|^service_account_")
 _PULL_REF = re.compile(r"(?:refs/)?(?:pull|merge-requests)/(\d{1,19})(?:/(?:head|merge|train))?")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Facts:
+class Facts(msgspec.Struct, frozen=True, kw_only=True):
     repo: str | None
     number: int | None
     branch: str | None
@@ -49,7 +51,7 @@ class Facts:
         return [f"{self.repo}@{self.sha}"] if self.repo and self.sha else []
 
     def event(self, type: str, **fields: Any) -> Event:
-        return Event(type, facts=dict(vars(self)), pinned=self.number is not None, **fields)
+        return Event(type, facts=asdict(self), pinned=self.number is not None, **fields)
 
 
 def repo_of(url: str | None) -> str | None:
@@ -77,7 +79,7 @@ def commit_of(sha: str | None) -> str | None:
 
 def is_bot(actor: str | None) -> bool:
     """A GitHub app, or the user behind a GitLab access token or service account."""
-    return bool(re.search(r"\[bot\]$|^(project|group)_\d+_bot|^service_account_", actor or ""))
+    return bool(_BOT.search(actor or ""))
 
 
 def ref_in_words(ref: str | None) -> str:

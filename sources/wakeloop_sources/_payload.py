@@ -7,23 +7,23 @@ import json
 from datetime import UTC, datetime
 from typing import Any, overload
 
+import msgspec
+
 from wakeloop import Rejected, Request
 
 _LONGEST_KEY_BYTES = 512  # the daemon's default
 _KEPT_KEY_BYTES = 400
 
 
-class Payload:
+class Payload(msgspec.Struct, eq=False):
     """`payload["a"]["b"]` never raises; `.text`, `.number` and `.items` give a value or nothing."""
 
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    value: Any
 
     def __getitem__(self, name: str) -> Payload:
-        value = self.value.get(name) if isinstance(self.value, dict) else None
-        return _NOTHING if value is None else Payload(value)
+        if isinstance(self.value, dict) and name in self.value:
+            return Payload(self.value[name])
+        return NOTHING
 
     def __bool__(self) -> bool:
         return self.value is not None and self.value != ""
@@ -44,9 +44,9 @@ class Payload:
     @property
     def serial(self) -> int | None:
         """A number that counts something, also where it is written as text or as `12.0`."""
-        digits = (
-            str(self.value).removesuffix(".0") if isinstance(self.value, str | int | float) else ""
-        )
+        if not isinstance(self.value, (str, int, float)):
+            return None
+        digits = str(self.value).removesuffix(".0")
         return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 20 else None
 
     @property
@@ -75,7 +75,19 @@ class Payload:
         return [Payload(item) for item in self.value] if isinstance(self.value, list) else []
 
 
-_NOTHING = Payload(None)  # most of what a source looks for is not there
+class _Nothing(Payload):
+    """Most of what a source looks for is not there."""
+
+    text = number = serial = None
+
+    def __getitem__(self, name: str) -> Payload:
+        return self
+
+    def __bool__(self) -> bool:
+        return False
+
+
+NOTHING = _Nothing(None)
 
 
 def as_object(value: Any, sender: str) -> Payload:
@@ -116,8 +128,8 @@ def first_line(text: str | None) -> str:
 
 
 def words(*parts: object) -> str:
-    return " ".join(str(part) for part in parts if part)
+    return " ".join(map(str, filter(None, parts)))
 
 
 def lines(*parts: object) -> str:
-    return "\n".join(str(part) for part in parts if part)
+    return "\n".join(map(str, filter(None, parts)))

@@ -20,7 +20,7 @@ from .._core.instance import Address
 from .._core.state import moment
 from .._store.mailbox import BacklogFull, Mailbox
 from .._store.redaction import RedactionError
-from .._tasks import Bell, together
+from .._tasks import Bell, cancel_scope, together
 from .rationed_log import RationedLog
 from .router import Pick, Routed, Router, checked
 from .routes import DEFAULT_KEY
@@ -132,7 +132,7 @@ class Intake:
             is_owed = None if is_empty else self.spool.has_waiting
             cause = _TOO_SLOW
             try:
-                with anyio.move_on_after(PATIENCE_SECONDS):
+                with cancel_scope(PATIENCE_SECONDS):
                     return await router.store(source, events, is_owed)
             except StoreError as error:
                 cause = str(error)

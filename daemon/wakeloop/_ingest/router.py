@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -12,7 +13,7 @@ from .._core.errors import WakeloopError
 from .._core.events import Event, frozen_event
 from .._core.instance import Address
 from .._core.values import clean, encode
-from .._store.mailbox import BacklogFull, Mailbox
+from .._store.mailbox import BacklogFull, IsAlias, Mailbox
 from .._store.redaction import Redaction, RedactionError
 from .._tasks import is_ours
 from .._usercode import describe, users_traceback
@@ -88,11 +89,17 @@ class Router:
         ValueError means that the event is at fault. After any other, sending it again may help.
         An instance that `is_owed` older events is refused new ones.
         """
-        routed, errors = [], list[Exception]()
+        routed: list[Routed] = []
+        errors: list[Exception] = []
         full: dict[Address, BacklogFull] = {}
         for event in events:
-            stored, passes, earlier = {}, list[str](), len(errors)
-            picks = await self.picks(source, event, errors, passes)
+            passes: list[str] = []
+            earlier, picks = len(errors), await self.picks(source, event, errors, passes)
+            if not (full or is_owed) and (stored := await self._put_by_key(event, picks)):
+                routed.append(Routed(event, stored))
+                self.note(source, routed[-1], errors[earlier:], passes)
+                continue
+            stored = {}
             for address, into in (await self.targets(source, event, picks, passes)).items():
                 try:
                     if is_owed and is_owed(address):
@@ -112,6 +119,21 @@ class Router:
         if errors:
             raise min(errors, key=lambda error: isinstance(error, ValueError))
         return routed
+
+    async def _put_by_key(self, event: Event, picks: Sequence[Pick]) -> dict[Address, bool]:
+        """Store the usual event in one call, which also checks that its key is not an alias.
+
+        If this stores nothing, the general way finds the event's instances, or meets its error.
+        """
+        mailbox = self._mailbox
+        if len(picks) != 1 or event.aliases or mailbox.store.shards > 1:
+            return {}
+        agent, keys, place, audience = picks[0]
+        if keys is None and audience == "keys" and not mailbox.names.is_renamed(agent):
+            address = Address(agent, event.key or DEFAULT_KEY)
+            with suppress(IsAlias, BacklogFull, ValueError, RedactionError):
+                return {address: await mailbox.event(address, event, [place], unless_alias=True)}
+        return {}
 
     async def put(
         self, address: Address, event: Event, into: Sequence[str], is_redacted: bool = False

@@ -46,10 +46,11 @@ class Input(msgspec.Struct, frozen=True):
     max_instances: int | None = None  # of its agent, if not the general limit
     version: str = ""  # if it creates the instance, no older app may run that
     dry: bool = False  # from now on the instance takes no alias, and nothing for ANY_INCARNATION
+    unless_alias: bool = False  # it is not stored if an instance has its key as an alias
 
 
 class Receipt(msgspec.Struct, frozen=True):
-    outcome: Literal["stored", "duplicate", "full", "crowded", "gone"]
+    outcome: Literal["stored", "duplicate", "full", "crowded", "gone", "alias"]
     pending: int = 0
 
 
@@ -208,6 +209,8 @@ class Unreadable(WakeloopError):
 
 class Inputs(Protocol):
     """What is waiting for instances, and which instance an input is for."""
+
+    shards: int  # with more than one, `Input.unless_alias` cannot be checked
 
     def now(self) -> int: ...
 

@@ -32,6 +32,10 @@ class BacklogFull(WakeloopError):
     """An instance has as many pending inputs as it may, or its agent as many instances."""
 
 
+class IsAlias(Exception):
+    """The key that an event was sent to is an alias."""
+
+
 class TooLarge(WakeloopError, ValueError):
     """An input can never fit."""
 
@@ -90,6 +94,8 @@ class Mailbox:
         self.limits.check_key(address.key)
         cap = self.max_instances.get(address.agent)
         receipt = await self.store.put(address, replace(input, max_instances=cap) if cap else input)
+        if receipt.outcome == "alias":
+            raise IsAlias
         if receipt.outcome == "crowded":
             limit = f"max_instances={cap}" if cap else self.limits.cite("instances")
             raise BacklogFull(
@@ -127,6 +133,7 @@ class Mailbox:
         sender: tuple[str, str, int] | None = None,
         is_redacted: bool = False,
         create: bool = True,
+        unless_alias: bool = False,
     ) -> bool:
         if not is_redacted and (redaction := self.redactions.of(address.agent)):
             event = redaction.event(event)
@@ -136,7 +143,9 @@ class Mailbox:
         id = event_id(address, event.source, event.id)
         body = self.received(event, into, hops, sender)
         only_for = "" if create else ANY_INCARNATION
-        input = Input(id, Lane.OTHER, body, REMEMBER_IDS_MS, aliases, only_for)
+        input = Input(
+            id, Lane.OTHER, body, REMEMBER_IDS_MS, aliases, only_for, unless_alias=unless_alias
+        )
         return await self._put(address, input)
 
     def received(
@@ -147,9 +156,9 @@ class Mailbox:
         sender: tuple[str, str, int] | None = None,
     ) -> bytes:
         """The event as an input. Raises ValueError if it can never be one."""
-        if places := {name: event for name in into if name != INBOX}:
-            self.checked_ext(places)
-        return self._readable(r.EventReceived(event, tuple(into), hops, _trace.get(), sender))
+        if (into := tuple(into)) != (INBOX,):
+            self.checked_ext({name: event for name in into if name != INBOX})
+        return self._readable(r.EventReceived(event, into, hops, _trace.get(), sender))
 
     async def keep(self, agent: str, event: Event) -> int:
         """Keep a redacted event for `look_back`. Returns when it first arrived."""

@@ -60,6 +60,8 @@ class _Stored:
 
 
 class MemoryStore:
+    shards = 1
+
     def __init__(self, limits: Limits, clock: Callable[[], int] = wall_clock) -> None:
         self.blobs: base.Blobs | None = None
         self.on_departure: list[Callable[[base.Owner], None]] = []
@@ -106,6 +108,8 @@ class MemoryStore:
         exists = base.ANY_INCARNATION * (address in self._instances)
         if input.incarnation not in ("", exists, stored.incarnation):
             return base.Receipt("gone")
+        if input.unless_alias and address in self._aliases:
+            return base.Receipt("alias")
         if self._seen.get(input.id, 0) > now or input.id in stored.lanes[input.lane]:
             return base.Receipt("duplicate")
         too_big = stored.pending_bytes + len(input.body) > self._limits.pending_bytes

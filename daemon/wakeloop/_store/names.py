@@ -22,6 +22,9 @@ class Names:
         """Take each agent's names, from the first to the present one."""
         self._of = {name: names for names in agents if len(names) > 1 for name in names}
 
+    def is_renamed(self, agent: str) -> bool:
+        return agent in self._of
+
     def present(self, agent: str) -> str:
         return self._of[agent][-1] if agent in self._of else agent
 

@@ -3,7 +3,7 @@
 import re
 
 from .._code import Facts, branch_of, commit_of, is_bot
-from .._payload import Payload
+from .._payload import NOTHING, Payload
 
 CI_EVENTS = ("workflow_run", "workflow_job", "check_run", "check_suite", "status")
 
@@ -25,9 +25,7 @@ class Delivery:
         self.actor = payload["sender"]["login"].text
         self.topic = payload["pull_request"] or payload["issue"] or payload["discussion"]
         self.remark = payload["comment"] or payload["review"]
-        self.run = (
-            (payload if name == "status" else payload[name]) if name in CI_EVENTS else Payload(None)
-        )
+        self.run = payload if name == "status" else payload[name] if name in CI_EVENTS else NOTHING
         pull = self.topic or self._pull_of_run()
         self.branch = self._branch(pull)
         self.number = pull["number"].serial or _queued_pull(self.branch)
@@ -42,7 +40,7 @@ class Delivery:
             head, base = (pull[side]["repo"]["id"].number for side in ("head", "base"))
             if base in (ours, None) or head != ours:
                 return pull
-        return Payload(None)
+        return NOTHING
 
     def _branch(self, pull: Payload) -> str | None:
         payload, ref = self.payload, self.payload["ref"].text or ""
@@ -150,5 +148,5 @@ class Delivery:
 
 def _queued_pull(branch: str | None) -> int | None:
     """A merge queue tests each pull request on a branch that is named after it."""
-    found = re.fullmatch(r"gh-readonly-queue/.+/pr-(\d{1,19})-[0-9a-f]+", branch or "")
+    found = branch and re.fullmatch(r"gh-readonly-queue/.+/pr-(\d{1,19})-[0-9a-f]+", branch)
     return int(found[1]) if found else None

@@ -3,9 +3,8 @@
 import re
 
 from .._code import Facts, branch_of, commit_of, pull_of, repo_of
-from .._payload import Payload
+from .._payload import NOTHING, Payload
 
-_NOTHING = Payload(None)
 _CI = {
     **dict.fromkeys(("success", "skipped"), "passed"),
     "failed": "failed",
@@ -29,7 +28,7 @@ class Delivery:
             details if kind in ("issue", "work_item") else payload["issue"] or payload["work_item"]
         )
         self.topic = self.merge_request or self.issue
-        self.note = details if kind == "note" else _NOTHING
+        self.note = details if kind == "note" else NOTHING
         self.sign = "#" if self.issue and not self.merge_request else "!"
         self.status = (details["status"] or payload["build_status"] or payload["status"]).text
         self.action = (details["action"] or payload["action"]).text

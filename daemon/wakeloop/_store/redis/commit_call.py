@@ -14,7 +14,7 @@ from .keys import Keys
 from .link import Argument
 from .totals import MOST_GROUPS, OVERFLOW
 
-_pack = msgspec.msgpack.Encoder().encode
+pack = msgspec.msgpack.Encoder().encode
 
 
 @lru_cache(2048)  # two statuses for each instance that is at work, and room to spare
@@ -35,7 +35,7 @@ def of(
     address, token = lease
     names = keys(k, address, write.entries[-1].status)
     own = (*address, token, write.id, write.unless, feed_cap, FRONT_LENGTH, write.input_ids)
-    packed = _pack((*names, *own, _flat(write.head), _parts(k, address, write, has_archive)))
+    packed = pack((*names, *own, _flat(write.head), _parts(k, address, write, has_archive)))
     args: list[Argument] = [packed, write.snapshot]
     for entry in write.entries:
         args += entry

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Self, get_args
 
 import anyio
@@ -55,6 +56,7 @@ _PENDING_PAGE_BYTES = 4 * MIB
 _UPGRADE_POLL_SECONDS = 0.5
 
 
+@lru_cache(1024)
 def _put_keys(k: Keys, address: Address) -> Sequence[str]:
     agent = address.agent
     return (
@@ -164,14 +166,16 @@ class RedisStore:
 
     async def put(self, address: Address, input: Input) -> base.Receipt:
         k, limits = self._shard(address), self._limits
-        keys = [*_put_keys(k, address), k.seen(address, input.id)]
+        keys = _put_keys(k, address)
         room = -(-(input.max_instances or limits.instances) // self.shards)
-        args: list[Argument] = [*address, k.hints, input.id, int(input.lane), input.body]
-        args += (input.remember_ms, input.incarnation, os.urandom(8).hex())
-        args += (limits.pending_inputs, limits.pending_bytes, room)
-        args += (len(input.aliases), *input.aliases, input.version, int(input.dry))
-        grows = input.lane == Lane.OTHER
-        outcome, (pending,) = await self._run("put", keys, args, grows, durable=True)
+        values = (
+            *(*keys, k.seen(address, input.id), *address, k.hints, os.urandom(8).hex()),
+            *(input.id, input.lane, input.remember_ms, input.incarnation, input.aliases),
+            *(input.version, input.dry, input.unless_alias),
+            *(limits.pending_inputs, limits.pending_bytes, room),
+        )
+        args, grows = (commit_call.pack(values), input.body), input.lane == Lane.OTHER
+        outcome, (pending,) = await self._run("put", keys[:1], args, grows, durable=True)
         return base.Receipt(outcome, pending)
 
     async def claim(
@@ -224,7 +228,7 @@ class RedisStore:
 
     async def save_result(self, lease: Lease, id: str, body: bytes) -> int:
         keys = commit_call.keys(self._shard(lease.address), lease.address, "running")[:4]
-        args = lease.address.key, lease.token, id, Lane.RESULT.value, body
+        args = lease.address.key, lease.token, id, int(Lane.RESULT), body
         _, (pending,) = await self._run("save_result", keys, args, durable=True)
         return int(pending)
 

@@ -1,14 +1,15 @@
 -- put: store an input once, however often it is sent, and mark its instance ready.
--- Returns: "stored" and how many are pending; or "duplicate", "full", "crowded" or "gone", writing nothing.
+-- KEYS: the guard. The other keys are in its slot, and come with the values.
+-- Returns: "stored" and how many are pending; or "duplicate", "full", "crowded", "gone" or "alias",
+--          writing nothing.
 -- Emits: a hint.
 
-local guard, pending, inputs, names, due, leases, aliases, instances, uncommitted, seen = unpack(KEYS)
-local agent, key, channel = arg(), arg(), arg()
-local id, lane, body, remember_ms = arg(), tonumber(arg()), arg(), tonumber(arg())
-local only_for = arg()
-local attempt = arg() -- random: tells a resent call from a duplicate, and names a new incarnation
-local max_inputs, max_bytes, max_instances = tonumber(arg()), tonumber(arg()), tonumber(arg())
-local new_aliases, version, makes_dry = args(), arg(), arg() == '1'
+local guard, pending, inputs, names, due, leases, aliases, instances, uncommitted, seen,
+  agent, key, channel,
+  attempt, -- random: tells a resent call from a duplicate, and names a new incarnation
+  id, lane, remember_ms, only_for, new_aliases, version, makes_dry, unless_alias,
+  max_inputs, max_bytes, max_instances = unpack(cmsgpack.unpack(ARGV[1]))
+local body = ARGV[2]
 
 local incarnation, bytes, is_dry = unpack(redis.call('HMGET', guard, 'incarnation', 'bytes', 'dry'))
 if only_for == '*' and incarnation and not is_dry then only_for = '' end
@@ -16,6 +17,7 @@ if only_for ~= '' and only_for ~= incarnation then return {'gone', now, 0} end
 
 local stored_by = redis.call('GET', seen)
 if stored_by == attempt then return {'stored', now, 0} end
+if unless_alias and redis.call('HEXISTS', aliases, key) == 1 then return {'alias', now, 0} end
 if stored_by or redis.call('HEXISTS', inputs, id) == 1 then return {'duplicate', now, 0} end
 
 local count = redis.call('ZCARD', pending)
