@@ -24,7 +24,7 @@ from .._core.instance import Instance
 from .._core.values import encode
 from .._store.base import Claim, Front, Input, Lane, LeaseLost, Pending, Write
 from .._store.journal import reading
-from .._tasks import Bell, take_turn
+from .._tasks import take_turn
 from .services import Services
 
 
@@ -51,7 +51,8 @@ class InputQueue:
         self._send_outcomes: list[list[r.Record]] = []
         self._in_hand: _InHand | None = None
         self._action_due: int | None = None
-        self._bell = Bell()
+        self._loop = asyncio.get_running_loop()
+        self._sleep: asyncio.Future[None] | None = None
 
     def hint(self) -> None:
         """An input may have been stored, or time may have jumped."""
@@ -60,15 +61,22 @@ class InputQueue:
 
     def wake(self) -> None:
         self.asleep = False
-        self._bell.ring()
+        if self._sleep and not self._sleep.done():
+            self._sleep.set_result(None)
 
     async def sleep(self, until: int | None) -> None:
-        if not self.stale:
-            self.asleep = True
-            self._services.watchers.notify(self._lease.address)
-            now = self._services.store.now
-            await self._bell.wait(None if until is None else (until - now()) / 1000)
-            self.asleep = False
+        """Call it straight after a look that found nothing to do, so that no `wake` is missed."""
+        if self.stale:
+            return
+        self.asleep, self._sleep = True, self._loop.create_future()
+        self._services.watchers.notify(self._lease.address)
+        if until is None:
+            return await self._sleep
+        alarm = self._loop.call_later(max(until - self._services.store.now(), 1) / 1000, self.wake)
+        try:
+            await self._sleep
+        finally:
+            alarm.cancel()
 
     @property
     def is_empty(self) -> bool:
@@ -224,7 +232,7 @@ class InputQueue:
         pending = Pending(self._lease.new_id(), Lane.RESULT, 0, encode(records))
         if may_keep_in_hand and self.asleep and not self._front:
             self.wake()  # first, so that the worker runs before the alarm does
-            self._in_hand = _InHand(pending, asyncio.get_running_loop().call_soon(self._let_go))
+            self._in_hand = _InHand(pending, self._loop.call_soon(self._let_go))
         elif await self._save(pending) and self.asleep:
             self._front = [pending]
             self.wake()

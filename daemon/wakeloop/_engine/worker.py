@@ -115,9 +115,10 @@ class Worker:
             await self._set_status(loaded.instance.status, loaded.instance.status_reason, False)
 
         while not self._released:
+            has_more = await self._step() and not self._only_waits
             if jobs.crash:
                 raise jobs.crash
-            if (await self._step() and not self._only_waits) or queue.has_send_outcomes:
+            if has_more or queue.has_send_outcomes:
                 continue
             if self._unstored:
                 await self._store_commits()

@@ -62,7 +62,7 @@ class Node:
     def call(
         self, *command: Argument, asking: bool = False, replicas: int = 0
     ) -> asyncio.Future[Any]:
-        loop = asyncio.get_running_loop()
+        loop = self._wire.loop if self._wire else asyncio.get_running_loop()
         request = _Request(pack(command), loop.create_future(), asking, replicas)
         self._queue.append(request)
         if len(self._queue) == _FULL_BATCH and not self._is_blocked:

@@ -35,6 +35,7 @@ class Wire(asyncio.Protocol):
 
     def __init__(self, on_reply: OnReply, on_loss: OnLoss) -> None:
         self.on_reply, self.on_loss = on_reply, on_loss
+        self.loop = asyncio.get_running_loop()
         self._is_open = True
         self._reader = hiredis.Reader(
             protocolError=exceptions.InvalidResponse,
