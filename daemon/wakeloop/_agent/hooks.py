@@ -72,6 +72,8 @@ class Hook:
         self.drains_inbox = drains_inbox
         self.watches = (watches,) if isinstance(watches, str) else tuple(watches)
         self.sources = tuple(sources) if isinstance(sources, list | tuple) else (sources,)
+        if not isinstance(self.name, str):
+            raise SetupError(f"A hook's name is a string, not {self.name!r}.")
         _check_signature(function, self.name)
         if timeout is not None and not timeout > 0:
             raise SetupError(f"The timeout of hook {self.name!r} must be more than 0 seconds.")

@@ -43,7 +43,7 @@ def check_patch(
         if (given := getattr(patch, field)) is not None:
             try:
                 fields.update(getattr(reader, field)(given))
-            except (TypeError, ValueError) as error:
+            except Exception as error:  # reading a value may run users' code
                 raise InvalidPatch(f"{field}: {str(error).rstrip('.')}.") from None
     if "ext" in fields or "append" in fields:
         _check_ext(fields.get("ext", {}), fields.get("append", {}), compiled, i)

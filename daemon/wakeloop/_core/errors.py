@@ -38,10 +38,10 @@ class ModelError(WakeloopError):
         max_tokens: int | None = None,
     ) -> None:
         super().__init__(message)
-        self.kind = kind
+        self.kind = str(kind)
         self.retryable = retryable
-        self.retry_after = retry_after
-        self.max_tokens = max_tokens
+        self.retry_after = None if retry_after is None else max(0.0, float(retry_after))
+        self.max_tokens = None if max_tokens is None else int(max_tokens)
 
 
 class OutputError(WakeloopError):

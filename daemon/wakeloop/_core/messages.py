@@ -11,7 +11,7 @@ from msgspec.structs import force_setattr
 from .pdfs import pdf as pdf
 from .pdfs import text_with_pdf
 from .spelling import suggest
-from .values import NO_ITEMS, NO_KEYS, Frozen, FrozenDict, as_json, clean, encode, frozen_list
+from .values import NO_ITEMS, NO_KEYS, Frozen, FrozenDict, as_json, clean, encode, frozen_list, thaw
 
 Role = Literal["user", "assistant", "tool"]
 Part = Mapping[str, Any]
@@ -27,6 +27,10 @@ _IMAGE_SIGNATURES = {
 }
 
 
+def _is_ascii_or_none(value: object) -> bool:
+    return value is None or (type(value) is str and value.isascii())
+
+
 # A struct's `kw_only` covers its own fields, so the one positional field lives in a base.
 class _Named(Frozen):
     name: str
@@ -40,6 +44,8 @@ class ToolSpec(_Named, kw_only=True):
     agent: str | None = None
 
     def __post_init__(self) -> None:
+        if not (_is_ascii_or_none(self.agent) and isinstance(self.schema, Mapping)):
+            raise TypeError("A ToolSpec's schema is a dict, and its agent is a name or None.")
         force_setattr(self, "description", clean(self.description))
         force_setattr(self, "schema", as_json(self.schema))
 
@@ -163,7 +169,7 @@ def as_content(content: object) -> Content:
 def as_message(value: object) -> Message:
     """A message from a `Message`, a dict of its fields, or a string, which is a user's."""
     if isinstance(value, Message):
-        return value
+        return storable(value)
     if isinstance(value, str):
         return Message("user", content=value)
     if not isinstance(value, Mapping):
@@ -173,7 +179,23 @@ def as_message(value: object) -> Message:
     fields["content"] = fields.get("content") or text
     for name in fields.keys() - Message.__struct_fields__:
         raise ValueError(f"A message has no {name!r}. {suggest(name, Message.__struct_fields__)}")
-    return Message(**fields)
+    return storable(Message(**fields))
+
+
+def storable(message: Message) -> Message:
+    """A user's message as the log can read it back. Raises ValueError if there is no such form."""
+    if (
+        type(message) is Message
+        and type(message.is_error) is type(message.hidden) is bool
+        and _is_ascii_or_none(message.tool_call_id)
+        and _is_ascii_or_none(message.tool_name)
+        and isinstance(message.native, dict)
+    ):
+        return message
+    fields = {name: getattr(message, name) for name in Message.__struct_fields__}
+    fields |= {"is_error": bool(message.is_error), "hidden": bool(message.hidden)}
+    fields |= {"native": message.native or NO_KEYS}
+    return msgspec.convert(thaw(fields), Message)
 
 
 def is_blank(message: Message) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from msgspec.structs import astuple
+import msgspec
+from msgspec.structs import asdict, astuple
 
 from .values import Frozen
 
@@ -47,3 +48,18 @@ class Usage(Frozen, kw_only=True):
 
 
 NO_USAGE = Usage()
+_KINDS = tuple(map(type, astuple(NO_USAGE)))
+_LARGEST = 1e15  # Redis's scripts add them as floats
+
+
+def checked(usage: Usage) -> Usage:
+    """A model's report as the log can read it back. Raises ValueError if there is no such form."""
+    if type(usage) is not Usage or tuple(map(type, astuple(usage))) != _KINDS:
+        given = asdict(usage) if isinstance(usage, Usage) else usage
+        try:
+            usage = msgspec.convert(given, Usage, strict=False)
+        except ValueError as error:
+            raise ValueError(f"{usage!r} is not valid: {error}. Use 0 if unknown.") from None
+    if not sum(map(abs, astuple(usage))) < _LARGEST:
+        raise ValueError(f"{usage!r} has an amount that is not a number under {_LARGEST:g}.")
+    return usage

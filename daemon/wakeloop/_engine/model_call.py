@@ -13,7 +13,7 @@ from .._config import mask
 from .._core import records as r
 from .._core.errors import ModelError, SetupError, StoreError
 from .._core.instance import Instance
-from .._core.messages import Message, ToolCall, is_blank, result_of
+from .._core.messages import Message, ToolCall, is_blank, result_of, storable
 from .._core.state import Failure
 from .._core.transcript import is_call_id
 from .._core.usage import NO_USAGE
@@ -103,14 +103,14 @@ class ModelCall:
     async def _respond(self, model: Model, request: ModelRequest) -> r.Responded:
         reply = await ask(model, request, self.stream)
         i, usage = self._instance, replace(self.stream.usage, turns=1)
-        if is_blank(reply.message):
+        message, stop_reason = storable(reply.message), clean(str(reply.stop_reason or "end_turn"))
+        if is_blank(message):
             again = () if i.messages and i.messages[-1] == _ASK_AGAIN else (_ASK_AGAIN,)
-            return r.Responded(i.model_call, usage, reply.stop_reason, None, again)
-        message = (
-            self._with_sound_calls(reply.message) if reply.message.tool_calls else reply.message
-        )
+            return r.Responded(i.model_call, usage, stop_reason, None, again)
+        if message.tool_calls:
+            message = self._with_sound_calls(message)
         if not reply.unreadable:
-            return r.Responded(i.model_call, usage, reply.stop_reason, message)
+            return r.Responded(i.model_call, usage, stop_reason, message)
         complaints = tuple(
             result_of(
                 message.tool_calls[position],
@@ -119,7 +119,7 @@ class ModelCall:
             )
             for position, raw in reply.unreadable.items()
         )
-        return r.Responded(i.model_call, usage, reply.stop_reason, message, complaints)
+        return r.Responded(i.model_call, usage, stop_reason, message, complaints)
 
     def _with_sound_calls(self, message: Message) -> Message:
         """Each has an id of its own. Gates must see the very arguments that a tool will get."""

@@ -8,7 +8,7 @@ import msgspec
 
 from .._core.messages import Message, ToolSpec
 from .._core.state import State
-from .._core.usage import NO_USAGE, Usage
+from .._core.usage import NO_USAGE, Usage, checked
 
 
 class ModelRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,8 +40,17 @@ class ModelStream:
     """Where a model reports as it goes. `usage` counts even if the call fails or is cancelled."""
 
     def __init__(self, on_text: Callable[[str], None] | None = None) -> None:
-        self.usage: Usage = NO_USAGE
+        self._usage = NO_USAGE
         self._on_text = on_text
+
+    @property
+    def usage(self) -> Usage:
+        """What the call has used so far. Setting it raises ValueError if an amount is no number."""
+        return self._usage
+
+    @usage.setter
+    def usage(self, usage: Usage) -> None:
+        self._usage = checked(usage)
 
     def write(self, text: str) -> None:
         """Pass a piece of the answer to whoever is watching."""

@@ -32,6 +32,8 @@ def split_name(name: str) -> tuple[str | None, str]:
 
 def resolve(model: str | Model) -> Model:
     if isinstance(model, Model):
+        if not isinstance(getattr(model, "name", ""), str):
+            raise SetupError(f"The model {type(model).__name__} needs a `name` that is a string.")
         return model
     provider, name = split_name(model) if isinstance(model, str) else (None, "")
     if provider is None:
