@@ -133,7 +133,7 @@ class ModelCall:
             calls.append(
                 ToolCall(call.name, args=tool._coerced(call.args) if tool else call.args, id=id)
             )
-        return message if calls == message.tool_calls else replace(message, tool_calls=calls)
+        return replace(message, tool_calls=calls)
 
     def _failed(self, raised: usercode.Raised) -> r.Retrying | r.ModelErred:
         i, error, usage = self._instance, raised.error, self.stream.usage

@@ -159,7 +159,7 @@ class InputQueue:
 
     def _records(self, pending: Pending) -> list[r.Record]:
         try:
-            return r.decode(pending.body)
+            return pending.records or r.decode(pending.body)
         except ValueError:
             with reading(self._lease.address, "a pending input"):
                 raise
@@ -229,7 +229,10 @@ class InputQueue:
         self._send_outcomes.append(outcome)  # unsaved: losing it costs only a second delivery
 
     async def add_result(self, records: list[r.Record], may_keep_in_hand: bool) -> None:
-        pending = Pending(self._lease.new_id(), Lane.RESULT, 0, encode(records))
+        # Any other may hold a value of the user's that JSON gives back in another form.
+        is_plain = len(records) == 1 and type(records[0]) in (r.Responded, r.ToolAnswered)
+        body = encode(records)
+        pending = Pending(self._lease.new_id(), Lane.RESULT, 0, body, records if is_plain else None)
         if may_keep_in_hand and self.asleep and not self._front:
             self.wake()  # first, so that the worker runs before the alarm does
             self._in_hand = _InHand(pending, self._loop.call_soon(self._let_go))

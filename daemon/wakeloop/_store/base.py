@@ -10,7 +10,7 @@ import msgspec
 from .._config import MIB
 from .._core.errors import StoreError, WakeloopError
 from .._core.instance import Address
-from .._core.records import Commit, decode
+from .._core.records import Commit, Record, decode
 from .._core.usage import Usage
 from .search import Where as Where
 from .shared import Tables
@@ -59,6 +59,7 @@ class Pending(msgspec.Struct, frozen=True):
     lane: Lane
     time: int
     body: bytes
+    records: list[Record] | None = None  # those of the body, if this process has them
 
 
 Front = list[Pending]
