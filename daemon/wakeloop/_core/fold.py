@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from . import records as r
 from .diff import rebuild
 from .events import INBOX, Event, StoredEvent, as_event, frozen_event
-from .instance import Attempts, Instance, measured
+from .instance import NO_ATTEMPTS, Attempts, Instance, measured
 from .messages import Message, ToolCall, result_of
 from .patch import Hold
 from .state import Change, Relative, moment
@@ -42,7 +42,7 @@ def apply(i: Instance, record: r.Record) -> Instance:
         i = replace(i, usage=i.usage + usage, run_usage=i.run_usage + usage)
     match record:
         case r.Responded():
-            return _responded(_changed(i, Change(kind="response", message=record.message)), record)
+            return _responded(i, record)
         case r.ToolAnswered(message=message):
             call = i.open_call(message.tool_call_id)
             i = _with_checkpoint(i, record.checkpoint) if record.checkpoint else i
@@ -214,10 +214,16 @@ def _place(i: Instance, arriving: Sequence[Message]) -> Instance:
 
 
 def _responded(i: Instance, record: r.Responded) -> Instance:
-    answer = [record.message] if record.message else []
-    queued = i.queued
-    i = replace(i, model_call=0, turn=i.turn + 1, attempts=Attempts(), silent=True, queued=())
-    i = _place(i, answer)
+    change, queued = Change(kind="response", message=record.message), i.queued
+    i = replace(
+        _changed(i, change),
+        model_call=0,
+        turn=i.turn + 1,
+        attempts=NO_ATTEMPTS,
+        silent=True,
+        queued=(),
+    )
+    i = _place(i, [record.message] if record.message else [])
     if counted := record.usage.tokens:
         estimate = i.prompt_tokens + i.messages.tokens
         i = replace(i, uncounted_tokens=counted - estimate)

@@ -26,14 +26,15 @@ def receive(draft: Draft, record: r.Record) -> bool:
     """Add an input to the draft, or a note that it came too late. Says whether hooks fire."""
     i = draft.instance
     match record:
-        case r.Responded() | r.ModelErred() | r.Retrying() if record.since != i.model_call:
-            record = r.Ignored("the model call was cancelled", record)
         case r.ToolAnswered(message=message):
             call = i.open_call(message.tool_call_id)
-            if call and call.state == "started" and call.since == record.since:
-                record = replace(record, message=notices.with_what_ran(i, call, message))
-            else:
+            if not (call and call.state == "started" and call.since == record.since):
                 record = r.Ignored("the call was already closed", record)
+            elif (told := notices.with_what_ran(i, call, message)) is not message:
+                record = replace(record, message=told)
+        case r.Responded() | r.ModelErred() | r.Retrying():
+            if record.since != i.model_call:
+                record = r.Ignored("the model call was cancelled", record)
         case r.ToolDeferred() if (record.id, record.since) not in _started(i):
             record = r.Ignored("the call was already closed", record)
         case r.Matched():

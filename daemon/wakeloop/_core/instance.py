@@ -44,6 +44,9 @@ class Attempts(msgspec.Struct, frozen=True):
     tools: bool = False  # it is the open tool calls that wait for `until`
 
 
+NO_ATTEMPTS = Attempts()
+
+
 class Instance(msgspec.Struct, frozen=True):
     """The fold of a log. `State` is the part of it that users see."""
 
@@ -68,7 +71,7 @@ class Instance(msgspec.Struct, frozen=True):
     deferred: dict[str, int | None] = {}  # call id -> its deadline
     model_call: int = 0  # the commit that began the call in flight
     variant: Variant | None = None  # of the latest model call
-    attempts: Attempts = Attempts()
+    attempts: Attempts = NO_ATTEMPTS
 
     definition: Defined = Defined()
     setup: Setup = Setup()

@@ -1,8 +1,7 @@
 """The state of an instance as hooks, tools and clients see it."""
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
@@ -25,9 +24,8 @@ Kind = Literal[
 EPOCH = datetime.fromtimestamp(0, UTC)
 
 
-@lru_cache(1024)  # a run's start is asked for at every change
 def moment(time_ms: int) -> datetime:
-    return EPOCH + timedelta(milliseconds=time_ms)
+    return datetime.fromtimestamp(time_ms / 1000, UTC)
 
 
 class Failure(Frozen, kw_only=True):

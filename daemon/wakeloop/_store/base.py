@@ -76,7 +76,7 @@ class Lease(NamedTuple):
 
     def new_id(self) -> str:
         """For a write or a result. Nothing else of this instance has it."""
-        return f"{self.token}{next(_serial):08x}"
+        return f"{self.token}{next(_serial)}"
 
 
 class Claim(NamedTuple):
