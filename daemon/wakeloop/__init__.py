@@ -1,5 +1,8 @@
 """Wakeloop: LLM agents that sleep in Redis, wake on events, and are steered by hooks."""
 
+import typing as _typing
+
+from . import _lazy
 from ._agent.accounts import account_usage, charge_to
 from ._agent.agent import Agent
 from ._agent.hooks import Hook, before, optional
@@ -28,10 +31,14 @@ from ._core.variant import Variant
 from ._http import http_session
 from ._ingest.routes import Route
 from ._ingest.sources import PullSource, PushSource, Rejected, Reply, Request, Sender
-from ._run.run import run, run_sync
-from ._run.session import Result
 from ._store.shared import SharedEntry
 from .tools import Deferred, Tool, ToolContext, ToolError, tool
+
+if _typing.TYPE_CHECKING:
+    from ._run.run import run, run_sync
+    from ._run.session import Result
+else:
+    __getattr__, __dir__ = _lazy.on_first_use(__name__, "._run.run", "._run.session")
 
 __all__ = [
     "Agent",

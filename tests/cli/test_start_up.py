@@ -9,6 +9,7 @@ HEAVY = {
     *("anthropic", "openai", "genai_prices", "mcp", "pydantic", "jsonschema"),
     *("aiohttp", "httpx2", "redis", "rattler", "opentelemetry", "prometheus_client"),
     *("lxml", "inscriptis", "imapclient", "aiosmtplib", "watchfiles", "structlog", "yaml"),
+    *("wakeloop._engine.worker", "wakeloop.tools._workspace"),
 }
 
 
@@ -28,6 +29,18 @@ def heavy_imports(*args):
 )
 def test_nothing_heavy_is_imported(args):
     assert heavy_imports(*args) == set()
+
+
+@pytest.mark.parametrize("package", ["wakeloop", "wakeloop.models", "wakeloop.tools"])
+def test_a_name_that_is_imported_on_first_use_is_like_any_other(package):
+    program = f"""
+import {package} as package
+assert set(package.__all__) <= set(dir(package))
+assert not hasattr(package, "nothing")
+from {package} import *
+assert all(globals()[name] is getattr(package, name) for name in package.__all__)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_heavy_import_would_show():

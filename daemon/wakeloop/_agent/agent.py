@@ -8,12 +8,13 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
+from .. import tools
 from .._core.errors import SetupError
 from .._core.events import INBOX
 from .._core.values import as_text, clean
 from ..models import Model
 from ..models._names import resolve
-from ..tools import Toolset, Workspace
+from ..tools import Toolset
 from ..tools._tool import former_names
 from .hooks import Hooks, ToolLike, as_tools, flatten
 from .output import FINISH, Fallback, Guard, Output
@@ -88,7 +89,7 @@ class Agent:
         redact: Callable[[str], str] | None = None,
         formerly: str | Sequence[str] = (),
         migrations: Sequence[Migration] = (),
-        workspace: Workspace | None = None,
+        workspace: "tools.Workspace | None" = None,
         index: Sequence[str] = (),
         chat_ext: Sequence[str] = (),
         chat_approves: Sequence[str | ToolLike] = (),
@@ -121,8 +122,7 @@ class Agent:
         self.system = clean(system)
         if not isinstance(tools, list | tuple):
             raise SetupError(f"The tools= of agent {name!r} is a list, not {tools!r}.")
-        if not isinstance(workspace, Workspace | None):
-            raise SetupError(f"The workspace= of agent {name!r} is a Workspace(...).")
+        _check_workspace(workspace, name)
         self.workspace = workspace
         tools = [*(workspace._tools if workspace else ()), *tools]
         self.tools = as_tools([each for each in tools if not isinstance(each, Toolset)])
@@ -172,6 +172,11 @@ def _names(option: str, given: Sequence[str | ToolLike]) -> tuple[str, ...]:
     if not isinstance(given, list | tuple):
         raise SetupError(f"The {option} is a list, not {given!r}.")
     return tuple(each if isinstance(each, str) else as_tools([each])[0].name for each in given)
+
+
+def _check_workspace(workspace: object, agent: str) -> None:
+    if workspace is not None and not isinstance(workspace, tools.Workspace):
+        raise SetupError(f"The workspace= of agent {agent!r} is a Workspace(...).")
 
 
 def _indexed(option: str, names: Sequence[str]) -> tuple[str, ...]:

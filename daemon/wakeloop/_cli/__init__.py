@@ -6,16 +6,17 @@ import sys
 from pathlib import Path
 
 from .._core.errors import WakeloopError
-from ..models._loading import allow_freezing
+from ..models._loading import allow_freezing, hidden_from_the_collector
 
 
 def main() -> None:
     if sys.argv[1:2] == ["serve"]:  # a reload that comes during start-up must not end the process
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
-    from .commands import command_line
-    from .env_file import load_dotenv
-    from .terminal import complain
+    with hidden_from_the_collector():
+        from .commands import command_line
+        from .env_file import load_dotenv
+        from .terminal import complain
 
     allow_freezing()
     try:

@@ -14,7 +14,6 @@ from .._core.messages import ToolCall
 from .._core.spelling import suggest
 from .._core.state import spelled_out
 from .._core.values import as_text, thaw
-from .._run.run import Options, run_with
 from .._tasks import in_thread, run_to_the_end
 from .logs import log_to_stderr
 from .options import Json
@@ -39,6 +38,8 @@ def run(
 
     Example: `wakeloop run 'Summarise README.md' --agent writer`
     """
+    from .._run.run import Options, run_with
+
     log_to_stderr(logging.CRITICAL)  # a failure is reported once, as the command's error
     loaded = load(app or default_app())
     agents = {each.name: each for each in loaded.agents}

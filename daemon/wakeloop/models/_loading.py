@@ -28,7 +28,7 @@ def allow_freezing() -> None:
 
 def load(sdk: str) -> Loaded:
     hide = _may_freeze and sdk not in sys.modules
-    with _hidden_from_the_collector() if hide else nullcontext():
+    with hidden_from_the_collector() if hide else nullcontext():
         importlib.import_module("genai_prices.data")
         importlib.import_module("._http", __package__)
         module = importlib.import_module(sdk)
@@ -38,9 +38,11 @@ def load(sdk: str) -> Loaded:
 
 
 @contextmanager
-def _hidden_from_the_collector() -> Iterator[None]:
-    """An SDK's many classes live for good, yet would make each full collection stop the loop for a
-    tenth of a second or more, during the import and ever after."""
+def hidden_from_the_collector() -> Iterator[None]:
+    """For an import. Its classes live for good, yet every full collection would walk them again.
+
+    With an SDK's, that stops the loop for a tenth of a second or more.
+    """
     with _one_at_a_time:
         young, middle, old = gc.get_threshold()
         gc.set_threshold(young, middle, _NEVER)

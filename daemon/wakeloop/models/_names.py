@@ -1,24 +1,21 @@
 """A model from its name."""
 
-from collections.abc import Callable
+import importlib
 
 from .._core.errors import SetupError
-from ._anthropic import Anthropic
-from ._clouds import Bedrock, Vertex
 from ._model import Model
-from ._openai import Azure, DeepSeek, Gemini, Mistral, Ollama, OpenAICompatible, OpenRouter
 
-PROVIDERS: dict[str, Callable[[str], Model]] = {
-    "anthropic": Anthropic,
-    "azure": Azure,
-    "bedrock": Bedrock,
-    "deepseek": DeepSeek,
-    "gemini": Gemini,
-    "mistral": Mistral,
-    "ollama": Ollama,
-    "openai": OpenAICompatible,
-    "openrouter": OpenRouter,
-    "vertex": Vertex,
+PROVIDERS = {  # each with the name of its class
+    "anthropic": "Anthropic",
+    "azure": "Azure",
+    "bedrock": "Bedrock",
+    "deepseek": "DeepSeek",
+    "gemini": "Gemini",
+    "mistral": "Mistral",
+    "ollama": "Ollama",
+    "openai": "OpenAICompatible",
+    "openrouter": "OpenRouter",
+    "vertex": "Vertex",
 }
 
 
@@ -41,4 +38,5 @@ def resolve(model: str | Model) -> Model:
             f"{model!r} is not a model. Write 'PROVIDER:NAME', such as 'anthropic:NAME', or pass "
             f"an object from wakeloop.models. The providers are {', '.join(PROVIDERS)}."
         )
-    return PROVIDERS[provider](name)
+    made: Model = getattr(importlib.import_module(__package__), PROVIDERS[provider])(name)
+    return made
