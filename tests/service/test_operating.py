@@ -281,6 +281,16 @@ async def test_metrics_count_what_happened_with_no_label_for_an_instance(serve):
         == state.usage.output_tokens
     )
     assert values["hook_seconds_count", "agent", "deliver"] > 0
+    buckets = [
+        count
+        for name, count in values.items()
+        if name[:2] == ("tool_call_seconds_bucket", "agent")
+        if name[-1] == "add"
+    ]
+    assert buckets == sorted(buckets)
+    assert values["tool_call_seconds_bucket", "agent", "+Inf", "add"] == 1
+    assert values["tool_call_seconds_bucket", "agent", "600.0", "add"] == 1
+    assert 0 < values["tool_call_seconds_sum", "agent", "add"] < 600
     assert ("private-key" in text, "invented" in text) == (False, False)
 
 

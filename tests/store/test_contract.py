@@ -218,6 +218,18 @@ async def test_an_alias_belongs_to_the_last_instance_that_took_it(store):
     assert await store.owner("other", ["shared"]) is None
 
 
+async def test_an_input_can_be_refused_if_its_key_is_an_alias(store):
+    async def put(id):
+        return (await store.put(A, input(id, unless_alias=True, remember_ms=LONG))).outcome
+
+    if store.shards > 1:
+        pytest.skip("an alias may be on another shard")
+    assert await put("before") == "stored"
+    await store.put(Address("agent", "owner"), input("taking", aliases=[A.key]))
+    assert [await put("after"), await put("before")] == ["alias", "alias"]
+    assert await store.place(A, "after") is None
+
+
 async def test_a_link_points_to_a_key_that_has_no_instance_yet(store):
     await store.link("agent", ["commit"], "pull request", LONG)
     assert await store.linked("agent", ["unknown", "commit"]) == "pull request"
