@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 
+import aiohttp
 import pytest
 
 from support import until
@@ -99,6 +100,18 @@ async def test_routes_pick_keys_and_places_in_ext(serve):
         "custom",
     )
     assert state.event.time is not None
+
+
+async def test_a_sender_that_asks_before_it_uploads_is_told_to_go_on(serve):
+    daemon = await serve(app(source=Custom()))
+    async with (
+        asyncio.timeout(30),
+        aiohttp.ClientSession() as http,
+        http.post(f"{daemon.url}/webhooks/custom", json=[{"key": "k"}], expect100=True) as answer,
+    ):
+        assert (await answer.json())["status"] == "stored"
+    metrics = (await daemon.http("GET", "/metrics")).body.decode()
+    assert 'wakeloop_deliveries_total{source="custom",status="200"} 1.0' in metrics
 
 
 async def test_aliases_lead_later_events_to_the_same_instance(serve):

@@ -8,8 +8,9 @@ import asyncio
 import logging
 import resource
 import socket
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar, cast
 
@@ -161,9 +162,8 @@ class Connection(asyncio.Protocol):
 CONNECTION = web.RequestKey("connection", Connection)
 
 
-@web.middleware
-async def _accounted(request: web.Request, handler: Handler) -> web.StreamResponse:
-    connection = request.transport and request.transport.get_protocol()
+async def _accounted(handler: Handler, request: web.Request) -> web.StreamResponse:
+    connection = (transport := request.transport) and transport.get_protocol()
     if not isinstance(connection, Connection):
         return web.Response(status=400)  # the sender has gone
     request[CONNECTION] = connection
@@ -178,8 +178,10 @@ async def _accounted(request: web.Request, handler: Handler) -> web.StreamRespon
 
 
 @asynccontextmanager
-async def accepting(app: web.Application, on: socket.socket, limits: Limits) -> AsyncIterator[None]:
-    app.middlewares.insert(0, _accounted)
+async def accepting(
+    app: web.Application, in_front: Callable[[Handler], Handler], on: socket.socket, limits: Limits
+) -> AsyncIterator[None]:
+    """`in_front` is given the app's own handler, and returns the one that gets each request."""
     # aiohttp would inflate even a body that nobody reads.
     runner = web.AppRunner(
         app, access_log=None, shutdown_timeout=3, auto_decompress=False, read_bufsize=_BUFFER_BYTES
@@ -187,6 +189,8 @@ async def accepting(app: web.Application, on: socket.socket, limits: Limits) -> 
     await runner.setup()
     try:
         http, budget = cast(web.Server, runner.server), UnverifiedBudget(limits)
+        handler = in_front(cast(Handler, http.request_handler))
+        http.request_handler = partial(_accounted, handler)
         async with aclosing(Acceptor(on, lambda: Connection(http(), budget))):
             yield
     finally:

@@ -35,7 +35,7 @@ from .._tasks import background
 from .connections import accepting
 from .deployment import Deployment, checked_agents
 from .feed import Feed
-from .http import make_http_app
+from .http import make_http_app, webhooks_first
 from .origins import checked_origins
 from .service import Role, Service
 
@@ -227,7 +227,8 @@ async def serving(app: App, settings: Settings) -> AsyncIterator[Daemon]:
         await keep("spool", intake.keep_forwarding)
         await keep("fan-out", partial(intake.router.fanout.keep_draining, settings.lease))
         http_app = make_http_app(service, origins)
-        await stack.enter_async_context(accepting(http_app, listening, limits))
+        in_front = partial(webhooks_first, http_app)
+        await stack.enter_async_context(accepting(http_app, in_front, listening, limits))
         stack.push_async_callback(service.feed.close)
         if settings.role != "ingest":
             with providing(WAKELOOP_REDIS_URL=redis_url):

@@ -1,11 +1,12 @@
 """The aiohttp application: the routes, behind the token, and the console."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Awaitable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 
 import anyio
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from .._ingest.sources import Rejected
 from .._store.mailbox import acting
@@ -24,6 +25,7 @@ from .service import SERVICE, Service
 from .telemetry import Telemetry
 from .telemetry.http import TELEMETRY, observed
 from .tokens import ENDED
+from .webhooks import deliver
 
 _STRANGER = Caller("chat", Scope((), ""))  # reaches nothing
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
@@ -42,6 +44,24 @@ def make_http_app(service: Service, origins: Collection[str] = ()) -> web.Applic
     allow_origins(app, origins)
     app.on_response_prepare.append(_note_response)
     return app
+
+
+def webhooks_first(app: web.Application, routed: Handler) -> Handler:
+    """Take a plain delivery straight to its source, past aiohttp's router and the middleware."""
+    service, telemetry = app[SERVICE], app[TELEMETRY]
+
+    async def direct(name: str, request: web.Request) -> web.StreamResponse:
+        response = await as_problems(request, partial(deliver, service, name))
+        telemetry.deliveries[name, str(response.status)] += 1
+        return response
+
+    def handle(request: web.Request) -> Awaitable[web.StreamResponse]:
+        before, _, name = request.path.partition("/webhooks/")
+        is_plain = request.method == "POST" and "Expect" not in request.headers
+        is_delivery = is_plain and not before and name in service.router.push_sources
+        return direct(name, request) if is_delivery else routed(request)
+
+    return routed if telemetry.tracing else handle
 
 
 async def _handle(endpoint: Endpoint, request: web.Request) -> web.StreamResponse:

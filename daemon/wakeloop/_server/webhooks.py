@@ -34,7 +34,10 @@ class _Received(NamedTuple):
 
 async def receive(call: Call) -> web.Response:
     """Take a delivery from a push source."""
-    service, request, name = call.service, call.request, call.request.match_info["source"]
+    return await deliver(call.service, call.request.match_info["source"], call.request)
+
+
+async def deliver(service: Service, name: str, request: web.Request) -> web.Response:
     try:
         return await _receive(service, name, request)
     except EXPECTED as error:
