@@ -321,7 +321,7 @@ async def test_commands_keep_their_order_and_outlive_a_cancelled_caller(redis_ur
         assert list(map(int, await link.call("LRANGE", namespace, -199, -1))) == [*range(1, 200)]
 
 
-async def test_every_caller_gets_its_own_reply_when_batches_overlap(redis_url):
+async def test_every_caller_gets_its_own_reply(redis_url):
     async def echo(link, caller):
         for n in range(caller % 7 + 1):
             assert await link.call("ECHO", f"{caller} {n}") == f"{caller} {n}".encode()

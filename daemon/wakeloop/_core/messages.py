@@ -75,7 +75,6 @@ class ToolCall(_Named, kw_only=True):
 
 
 _CALLS = list[ToolCall]
-_ONLY_CALLS = frozenset({ToolCall})
 
 
 class _Spoken(Frozen):
@@ -108,11 +107,9 @@ class Message(_Spoken, kw_only=True):
         if type(self.content) is not str or not self.content.isascii():
             force_setattr(self, "content", as_content(self.content))
         if self.tool_calls is not NO_ITEMS:
-            calls = list(self.tool_calls or ())
+            calls = msgspec.convert(list(self.tool_calls or ()), _CALLS)
             if calls and self.role != "assistant":
                 raise ValueError("Only an assistant message can have tool_calls.")
-            if not _ONLY_CALLS.issuperset(map(type, calls)):
-                calls = msgspec.convert(calls, _CALLS)
             force_setattr(self, "tool_calls", frozen_list(calls))
         if self.native is not NO_KEYS:
             force_setattr(self, "native", as_json(self.native))

@@ -1,7 +1,6 @@
 """A write as the arguments of `lua/commit.lua`."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -17,29 +16,22 @@ from .totals import MOST_GROUPS, OVERFLOW
 pack = msgspec.msgpack.Encoder().encode
 
 
-@lru_cache(2048)  # two statuses for each instance that is at work, and room to spare
-def keys(k: Keys, address: Address, status: str) -> tuple[str, ...]:
-    """Those that every commit needs."""
-    agent = address.agent
-    return (
-        *(k.guard(address), k.leases(agent), k.pending(address), k.inputs(address)),
-        *(k.log(address), k.head(address), k.instances(agent), k.instances(agent, status)),
-        *(k.feed, k.feed_meter, k.feed_parts),
-    )
-
-
 def of(
     k: Keys, lease: Lease, write: Write, feed_cap: int, has_archive: bool
-) -> tuple[tuple[str, ...], list[Argument]]:
+) -> tuple[list[str], list[Argument]]:
     """The one key that says which slot it is for, and the arguments."""
     address, token = lease
-    names = keys(k, address, write.entries[-1].status)
-    own = (*address, token, write.id, write.unless, feed_cap, FRONT_LENGTH, write.input_ids)
-    packed = pack((*names, *own, _flat(write.head), _parts(k, address, write, has_archive)))
-    args: list[Argument] = [packed, write.snapshot]
+    agent, guard, status = address.agent, k.guard(address), write.entries[-1].status
+    values = (
+        *(guard, k.leases(agent), k.pending(address), k.inputs(address), k.log(address)),
+        *(k.head(address), k.instances(agent), k.instances(agent, status)),
+        *(k.feed, k.feed_meter, k.feed_parts, *address, token, write.id, write.unless, feed_cap),
+        *(FRONT_LENGTH, write.input_ids, _flat(write.head), _parts(k, address, write, has_archive)),
+    )
+    args: list[Argument] = [pack(values), write.snapshot]
     for entry in write.entries:
         args += entry
-    return names[:1], args
+    return [guard], args
 
 
 def _parts(k: Keys, address: Address, write: Write, has_archive: bool) -> dict[str, Any]:

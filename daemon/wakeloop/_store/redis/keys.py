@@ -57,17 +57,14 @@ class Keys:
         self.hints = f"{prefix}:hints{database or ''}"
         self.tokens = f"{prefix}:tokens{database or ''}"
 
-    def _of(self, kind: str, address: Address) -> str:
-        return f"{self._prefix}:{kind}:{address.agent}:{address.key}"
-
     def log(self, address: Address) -> str:
-        return self._of("log", address)
+        return f"{self._prefix}:log:{address.agent}:{address.key}"
 
     def head(self, address: Address) -> str:
-        return self._of("head", address)
+        return f"{self._prefix}:head:{address.agent}:{address.key}"
 
     def ext(self, address: Address) -> str:
-        return self._of("ext", address)
+        return f"{self._prefix}:ext:{address.agent}:{address.key}"
 
     def guard(self, address: Address) -> str:
         """Hash: `incarnation`, `seq`, the last `commit`'s id, pending `bytes`, the seq of the
@@ -77,26 +74,26 @@ class Keys:
         With `max_log`, the log begins after the commit `start`, and will next be trimmed to `mark`.
         With an archive, `manifest` names the object that leads to the commits up to `archived`.
         """
-        return self._of("guard", address)
+        return f"{self._prefix}:guard:{address.agent}:{address.key}"
 
     def pending(self, address: Address) -> str:
         """Sorted set: input ids by lane and time."""
-        return self._of("pending", address)
+        return f"{self._prefix}:pending:{address.agent}:{address.key}"
 
     def inputs(self, address: Address) -> str:
         """Hash: input id -> body."""
-        return self._of("inputs", address)
+        return f"{self._prefix}:inputs:{address.agent}:{address.key}"
 
     def snapshot(self, address: Address) -> str:
-        return self._of("snapshot", address)
+        return f"{self._prefix}:snapshot:{address.agent}:{address.key}"
 
     def bases(self, address: Address) -> str:
         """Hash: the guard's `start` and `mark` -> the snapshot at that commit."""
-        return self._of("bases", address)
+        return f"{self._prefix}:bases:{address.agent}:{address.key}"
 
     def names(self, address: Address) -> str:
         """Set: the aliases that the instance has taken, for `delete` to find."""
-        return self._of("names", address)
+        return f"{self._prefix}:names:{address.agent}:{address.key}"
 
     def seen(self, address: Address, input_id: str) -> str:
         """String, expiring: this input was accepted. The checksum lets it move to another shard."""

@@ -6,7 +6,6 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, Self, get_args
 
 import anyio
@@ -54,16 +53,6 @@ from .shared import RedisTables
 
 _PENDING_PAGE_BYTES = 4 * MIB
 _UPGRADE_POLL_SECONDS = 0.5
-
-
-@lru_cache(1024)
-def _put_keys(k: Keys, address: Address) -> Sequence[str]:
-    agent = address.agent
-    return (
-        *(k.guard(address), k.pending(address), k.inputs(address), k.names(address)),
-        *(k.due(agent), k.leases(agent), k.aliases(agent)),
-        *(k.instances(agent), k.uncommitted(agent)),
-    )
 
 
 def _claim(agent: str, token: str, key: bytes, abandoned: int, guard: Any, front: Any) -> Claim:
@@ -166,16 +155,18 @@ class RedisStore:
 
     async def put(self, address: Address, input: Input) -> base.Receipt:
         k, limits = self._shard(address), self._limits
-        keys = _put_keys(k, address)
+        agent, guard = address.agent, k.guard(address)
         room = -(-(input.max_instances or limits.instances) // self.shards)
         values = (
-            *(*keys, k.seen(address, input.id), *address, k.hints, os.urandom(8).hex()),
+            *(guard, k.pending(address), k.inputs(address), k.names(address), k.due(agent)),
+            *(k.leases(agent), k.aliases(agent), k.instances(agent), k.uncommitted(agent)),
+            *(k.seen(address, input.id), *address, k.hints, os.urandom(8).hex()),
             *(input.id, input.lane, input.remember_ms, input.incarnation, input.aliases),
             *(input.version, input.dry, input.unless_alias),
             *(limits.pending_inputs, limits.pending_bytes, room),
         )
         args, grows = (commit_call.pack(values), input.body), input.lane == Lane.OTHER
-        outcome, (pending,) = await self._run("put", keys[:1], args, grows, durable=True)
+        outcome, (pending,) = await self._run("put", [guard], args, grows, durable=True)
         return base.Receipt(outcome, pending)
 
     async def claim(
@@ -227,8 +218,9 @@ class RedisStore:
         await self._run("renew", [k.due(agent), k.leases(agent)], [key, lease.token, lease_ms])
 
     async def save_result(self, lease: Lease, id: str, body: bytes) -> int:
-        keys = commit_call.keys(self._shard(lease.address), lease.address, "running")[:4]
-        args = lease.address.key, lease.token, id, int(Lane.RESULT), body
+        k, address = self._shard(lease.address), lease.address
+        keys = [k.guard(address), k.leases(address.agent), k.pending(address), k.inputs(address)]
+        args = address.key, lease.token, id, int(Lane.RESULT), body
         _, (pending,) = await self._run("save_result", keys, args, durable=True)
         return int(pending)
 

@@ -1,9 +1,8 @@
 """A connection to one server that every task shares.
 
-Commands go out in batches: those of one pass of the loop, or all that come while replies are owed.
-A full batch goes at once, so that the server works while more are being made. That costs a third of
-the CPU of a connection per task, and a caller can be cancelled at any moment without breaking the
-connection for others.
+Commands that arrive while a batch is on the wire go out together as the next batch. That costs a
+third of the CPU of a connection per task, and a caller can be cancelled at any moment without
+breaking the connection for others.
 """
 
 import asyncio
@@ -22,7 +21,6 @@ from .wire import OUT_OF_TURN, TIMEOUT_SECONDS, Argument, Wire, connect, pack
 # Silence is counted in checks and not in seconds, so that a stalled event loop costs only one.
 CHECKS = 8
 CHECK_SECONDS = TIMEOUT_SECONDS / CHECKS
-_FULL_BATCH = 32
 _REPLICA_SECONDS = 2
 _WAIT_MS = 200  # WAIT blocks the connection, so it is done in steps with other commands between
 
@@ -55,7 +53,6 @@ class Node:
         self._queue: list[_Request] = []
         self._owed: deque[_Request | str] = deque()  # a reply each. A text is our own command
         self._unreplicated: list[_Request] = []
-        self._is_blocked = False  # by a WAIT
         self._watchdog: asyncio.TimerHandle | None = None
         self._silent_checks = 0
 
@@ -64,24 +61,18 @@ class Node:
     ) -> asyncio.Future[Any]:
         loop = self._wire.loop if self._wire else asyncio.get_running_loop()
         request = _Request(pack(command), loop.create_future(), asking, replicas)
+        if not (self._queue or self._owed):
+            loop.call_soon(self._send)
         self._queue.append(request)
-        if len(self._queue) == _FULL_BATCH and not self._is_blocked:
-            self._send()
-        elif len(self._queue) == 1 and not self._owed:
-            loop.call_soon(self._send_if_idle)
         return request.reply
 
-    def _send_if_idle(self) -> None:
-        if not self._owed and (self._queue or self._unreplicated):
-            self._send()
-
     def _send(self) -> None:
+        if self._owed or not (self._queue or self._unreplicated):
+            return
         if self._wire is None:
             self._connecting = self._connecting or asyncio.create_task(self._connect())
             return
         batch, self._queue, commands, owed = self._queue, [], [], self._owed
-        if not owed:
-            self._silent_checks = 0
         replicas = max(each.replicas for each in self._unreplicated) if self._unreplicated else 0
         for request in batch:
             if request.asking:
@@ -93,7 +84,7 @@ class Node:
         if replicas:
             commands.append(pack(("WAIT", replicas, _WAIT_MS)))
             owed.append("WAIT")
-            self._is_blocked = True
+        self._silent_checks = 0
         self._watchdog = self._watchdog or self._check_later()
         self._wire.send(b"".join(commands))
 
@@ -105,7 +96,7 @@ class Node:
             self._fail(error)
         else:
             self._connecting = None
-            self._send_if_idle()
+            self._send()
 
     def _on_reply(self, reply: Any) -> None:
         if not self._owed:
@@ -124,7 +115,7 @@ class Node:
                 request.settle(reply)
         elif request == "WAIT":
             self._acknowledge(reply)
-        if not self._owed and (self._queue or self._unreplicated):
+        if not self._owed:
             self._send()
 
     def _check_later(self) -> asyncio.TimerHandle:
@@ -144,14 +135,13 @@ class Node:
             self._wire.close()
         sent = (each for each in self._owed if not isinstance(each, str))
         requests = (*self._unreplicated, *sent, *self._queue)
-        self._wire, self._unreplicated, self._queue, self._is_blocked = None, [], [], False
+        self._wire, self._unreplicated, self._queue = None, [], []
         self._owed.clear()
         self.failing |= bool(requests)
         for request in requests:
             request.settle(explain(cause, self.where))
 
     def _acknowledge(self, replicas: int | StoreError) -> None:
-        self._is_blocked = False
         for request in self._unreplicated:
             if isinstance(replicas, StoreError):
                 request.settle(StoreError(f"Cannot wait for --replicas. {replicas}"))
