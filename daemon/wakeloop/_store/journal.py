@@ -60,15 +60,19 @@ class Step(NamedTuple):
     size: int = 0  # of its records, if they were read from the log
 
 
+def _unreadable(address: Address, part: str, error: Exception) -> Unreadable:
+    return Unreadable(
+        f"Cannot read {part} of {address} ({type(error).__name__}: {error}). If a later "
+        "Wakeloop wrote it, upgrade. Otherwise restore it from a backup, or `wakeloop rm` it."
+    )
+
+
 @contextmanager
 def reading(address: Address, part: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise Unreadable(
-            f"Cannot read {part} of {address} ({type(error).__name__}: {error}). If a later "
-            "Wakeloop wrote it, upgrade. Otherwise restore it from a backup, or `wakeloop rm` it."
-        ) from None
+        raise _unreadable(address, part, error) from None
 
 
 def read_snapshot(address: Address, stored: bytes) -> Instance:
@@ -147,11 +151,12 @@ class Journal:
         async for entry in self.entries(instance.address, instance.seq, last):
             if entry.seq != instance.seq + 1:
                 return
-            with reading(instance.address, f"commit {entry.seq}"):
-                commit = entry.decoded()
-                step = Step(instance, commit, fold(instance, commit), len(entry.records))
-            yield step
-            instance = step.after
+            try:  # `with reading` would make a replay a fifth slower
+                after = fold(instance, commit := entry.decoded())
+            except Exception as error:
+                raise _unreadable(instance.address, f"commit {entry.seq}", error) from None
+            yield Step(instance, commit, after, len(entry.records))
+            instance = after
 
     async def history(self, address: Address, last: int | None = None) -> AsyncIterator[Step]:
         """From the log's first commit. One that format 1 capped begins after its snapshot."""
