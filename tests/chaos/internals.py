@@ -26,8 +26,8 @@ RUN = HERE.parent
 SAFEGUARDS = {
     "fencing": {
         "redis.call('HGET', leases, key) ~= token": "false",
-        "if seq_number(parent) ~= commits[1] - 1 then return {'lost', now} end": (
-            "for i = 1, #commits, 4 do commits[i] = digits(seq_number(parent) + (i + 3) / 4) end"
+        "if seq_number(parent) ~= ARGV[3] - 1 then return {'lost', now} end": (
+            "for i = 3, #ARGV, 4 do ARGV[i] = digits(seq_number(parent) + (i + 1) / 4) end"
         ),
     },
     "deduplication": {"redis.call('GET', seen)": "false"},
