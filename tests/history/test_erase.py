@@ -68,6 +68,14 @@ def stored(raw_redis, namespace):
     return lambda: everything_in(raw_redis, namespace)
 
 
+async def test_a_note_that_another_daemon_has_yet_to_write_goes_too(serve, stored):
+    accepting, erasing = await serve(app()), await serve(app())
+    await accepting.webhook("key=k", {"Idempotency-Key": "private-id"}, data="private")
+    await accepting.rested("lead", "k")
+    assert (await erasing.client.erase("lead", "k"))["delivery_notes"] == 1
+    assert "private" not in await stored()
+
+
 async def test_an_instance_goes_with_its_family_and_traces(serve, stored):
     daemon = await serve(app(), shards=2)
     client = daemon.client

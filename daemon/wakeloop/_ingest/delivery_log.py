@@ -160,6 +160,11 @@ class DeliveryLog:
                 self._unsent = None
             return self._unsent is None
 
+    async def wait_for_all(self) -> None:
+        """Give every daemon that reaches Redis the time to write what it has noted so far."""
+        await anyio.sleep(2 * _GATHER_SECONDS)
+        await self.write()
+
     async def find(self, id: str, sources: Iterable[str]) -> list[Note]:
         """The notes with this id, oldest first."""
         await self.write()

@@ -171,7 +171,7 @@ async def _drop_recent_events(
 
 async def _notes_about(service: Service, addresses: Collection[Address]) -> list[bytes]:
     """Every note of each delivery that went to one of these."""
-    await service.delivery_log.write()
+    await service.delivery_log.wait_for_all()
     stored = await service.engine.store.deliveries.find(b"", ())
     notes = {each: msgspec.json.decode(each, type=Note) for each in stored}
     theirs = {
