@@ -116,8 +116,7 @@ def secrets_in(text: str) -> tuple[str, ...]:
 def mask(text: str) -> str:
     """The text with each known secret replaced by `${ITS_NAME}`."""
     for value in sorted(_secrets, key=len, reverse=True):
-        if value in text:
-            text = text.replace(value, f"${{{_secrets[value]}}}")
+        text = text.replace(value, f"${{{_secrets[value]}}}")
     return text
 
 

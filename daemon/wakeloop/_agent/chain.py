@@ -168,7 +168,7 @@ class Chain:
 
     def _next(self) -> Action | None:
         i = self._draft.instance
-        return "rest" if self._controls.stopped and i.in_run else i.action_at(i.now)
+        return "rest" if self._controls.stopped and i.in_run else i.next_action
 
     async def _check_output(self) -> bool:
         """Give the ending its data, or send the answer back to the model and return False."""
@@ -253,8 +253,10 @@ class Chain:
 
     def _all_in(self, seen: Sequence[ToolCall]) -> bool:
         calls = self._draft.instance.calls
-        if calls is seen or not (calls and seen):  # so it is unless a gate has ruled
-            return calls is seen or not calls
+        if calls is seen:  # as it is unless a gate has ruled
+            return True
+        if not seen:
+            return not calls
         forms = {call.id: (call.name, call.args) for call in seen}
         return all(same(forms.get(call.id), (call.name, call.args)) for call in calls)
 

@@ -25,7 +25,7 @@ from .output import FINISH, finish_tool
 
 log = logging.getLogger("wakeloop")
 
-Hooks = dict[Gate | None, list[Hook]]
+HooksByGate = dict[Gate | None, list[Hook]]
 
 NO_SETUP = Setup()
 NO_LIFESPAN = Lifespan()
@@ -74,7 +74,7 @@ class CompiledAgent:
         self.models = ModelNames(agent._model_name, agent.model, agent.models, shared)
         self.model, self.name_of = self.models.get, self.models.name_of
         self._plain_definition: Defined | None = None
-        self._hooks: dict[tuple[str, ...], Hooks] = {}
+        self._hooks: dict[tuple[str, ...], HooksByGate] = {}
         self._warned: set[str] = set()
 
     def definition(self, setup: Setup = NO_SETUP, parent: Parent | None = None) -> Defined:
@@ -109,7 +109,7 @@ class CompiledAgent:
     def is_task(self, setup: Setup) -> bool:
         return self.agent.task if setup.task is None else setup.task
 
-    def hooks(self, lineage: tuple[str, ...]) -> Hooks:
+    def hooks(self, lineage: tuple[str, ...]) -> HooksByGate:
         """An instance's plain hooks and gates: those it inherits, then its agent's own."""
         if lineage not in self._hooks:
             hooks = dict.fromkeys([*self.passed_down(lineage), *self.agent.hooks])

@@ -40,7 +40,7 @@ class Draft:
     def add(self, record: r.Record) -> None:
         self.instance = apply(self.instance, record)
         self.records.append(record)
-        if usage := getattr(record, "usage", None):
+        if usage := r.usage_of(record):
             self.usage += usage
         elif type(record) in _STARTS:
             self.starts_work = True
@@ -71,7 +71,5 @@ class Draft:
 
     def seal(self) -> tuple[r.Commit, Instance]:
         """The commit, and the instance once it is stored."""
-        records = self.records[:]
-        if r.Patched in map(type, records):
-            records = [x for x in records if not (type(x) is r.Patched and x.is_empty)]
+        records = [x for x in self.records if not (type(x) is r.Patched and x.is_empty)]
         return r.Commit(self.base.seq + 1, self.instance.now, records), committed(self.instance)

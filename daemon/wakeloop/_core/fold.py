@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from . import records as r
 from .diff import rebuild
 from .events import INBOX, Event, StoredEvent, as_event, frozen_event
-from .instance import NO_ATTEMPTS, Attempts, Instance, measured
+from .instance import Attempts, Instance, measured
 from .messages import Message, ToolCall, result_of
 from .patch import Hold
 from .state import Change, Relative, moment
@@ -38,7 +38,7 @@ def committed(i: Instance) -> Instance:
 
 
 def apply(i: Instance, record: r.Record) -> Instance:
-    if usage := getattr(record, "usage", None):
+    if usage := r.usage_of(record):
         i = replace(i, usage=i.usage + usage, run_usage=i.run_usage + usage)
     match record:
         case r.Responded():
@@ -219,7 +219,7 @@ def _responded(i: Instance, record: r.Responded) -> Instance:
         _changed(i, change),
         model_call=0,
         turn=i.turn + 1,
-        attempts=NO_ATTEMPTS,
+        attempts=Attempts(),
         silent=True,
         queued=(),
     )

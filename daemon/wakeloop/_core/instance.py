@@ -17,7 +17,7 @@ from .state import Action, Change, Failure, Outcome, Relative, RunResult, State,
 from .subscriptions import Subscription, id_of
 from .transcript import Transcript
 from .usage import Usage
-from .values import NO_ITEMS, NO_KEYS, FrozenDict, FrozenList, encode
+from .values import NO_KEYS, FrozenDict, encode, frozen_list
 from .variant import Variant
 
 _name = attrgetter("name")
@@ -44,9 +44,6 @@ class Attempts(msgspec.Struct, frozen=True):
     tools: bool = False  # it is the open tool calls that wait for `until`
 
 
-NO_ATTEMPTS = Attempts()
-
-
 class Instance(msgspec.Struct, frozen=True):
     """The fold of a log. `State` is the part of it that users see."""
 
@@ -71,7 +68,7 @@ class Instance(msgspec.Struct, frozen=True):
     deferred: dict[str, int | None] = {}  # call id -> its deadline
     model_call: int = 0  # the commit that began the call in flight
     variant: Variant | None = None  # of the latest model call
-    attempts: Attempts = NO_ATTEMPTS
+    attempts: Attempts = Attempts()
 
     definition: Defined = Defined()
     setup: Setup = Setup()
@@ -206,7 +203,7 @@ class Instance(msgspec.Struct, frozen=True):
         return self.action_at(self.now)
 
     def action_at(self, now: int) -> Action | None:
-        if self.model_call or not self.in_run or self.paused is not None or self.failure:
+        if self.model_call or not self.in_run or self.held:
             return None
         for call in self.calls:
             if call.state != "held":
@@ -258,17 +255,17 @@ class Instance(msgspec.Struct, frozen=True):
             result=self.result,
             error=self.failure,
             messages=self.messages,
-            queued=FrozenList(self.queued) if self.queued else NO_ITEMS,
-            calls=FrozenList(self.calls) if self.calls else NO_ITEMS,
-            running=FrozenList(self.running) if self.running else NO_ITEMS,
+            queued=frozen_list(self.queued),
+            calls=frozen_list(self.calls),
+            running=frozen_list(self.running),
             system=self.system,
             sections=self.sections,
-            tools=FrozenList(self.tools) or NO_ITEMS,
+            tools=frozen_list(self.tools),
             model=self.model,
             variant=self.variant,
             ext=self.ext,
             timers=_moments(self.timers) if self.timers else NO_KEYS,
-            aliases=FrozenList(self.aliases) if self.aliases else NO_ITEMS,
+            aliases=frozen_list(self.aliases),
             subscriptions=self.subscriptions,
             parent=Relative(agent=self.parent.agent, key=self.parent.key) if self.parent else None,
             children=FrozenDict(self.active_children) if self.children else NO_KEYS,

@@ -109,8 +109,6 @@ class ModelCall:
             return r.Responded(i.model_call, usage, stop_reason, None, again)
         if message.tool_calls:
             message = self._with_sound_calls(message)
-        if not reply.unreadable:
-            return r.Responded(i.model_call, usage, stop_reason, message)
         complaints = tuple(
             result_of(
                 message.tool_calls[position],

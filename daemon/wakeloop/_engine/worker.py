@@ -346,10 +346,7 @@ class Worker:
         await self._write(starts_work, acts, None if starts_work else self._release_with_commit())
         # A stored result, or an input with nothing in flight, shows that the step which crashed
         # the process has passed.
-        has_passed = pending and (
-            pending.lane == Lane.RESULT or not (old.model_call or old.in_flight)
-        )
-        if has_passed and self._guard.is_open:
+        if pending and (pending.lane == Lane.RESULT or not (old.model_call or old.in_flight)):
             await self._guard.close()
         return True
 

@@ -258,7 +258,7 @@ def prepare(
 def _note(write: Write, records: Sequence[r.Record], i: Instance) -> None:
     """Add what records store outside the log."""
     for record in records:
-        if (usage := getattr(record, "usage", None)) and usage != NO_USAGE:
+        if (usage := r.usage_of(record)) and usage != NO_USAGE:
             write.usage = write.usage + usage if write.usage else usage
             for name in () if r.is_relayed(record) else i.accounts:
                 write.charges = {**write.charges, name: write.charges.get(name, NO_USAGE) + usage}

@@ -81,7 +81,7 @@ class Metrics(Observer):
                 self._failures[agent, record.error.kind] += 1
             elif type(record) is r.Retrying:
                 self._retries[agent, record.error.kind] += 1
-            if (usage := getattr(record, "usage", None)) and not r.is_relayed(record):
+            if usage := r.own_usage(record):
                 # A model may report a negative amount, and a counter never falls.
                 self._tokens[agent, "input"] += max(0, usage.input_tokens)
                 self._tokens[agent, "output"] += max(0, usage.output_tokens)
